@@ -1,0 +1,156 @@
+//! The payload of each request, response and error, in each dialect.
+//!
+//! This module is for the other attache crates, and may change in any release.
+
+mod errors;
+mod payload;
+mod routes;
+
+pub(crate) use errors::BAD_REQUEST;
+pub use errors::{
+    GrpcStatus, error_code, error_from_grpc, error_from_http, error_from_rpc, error_losses,
+    http_status, write_grpc_error, write_rest_error, write_rpc_error,
+};
+pub use payload::json_text;
+pub(crate) use payload::{Payload, Sink, Source};
+pub use routes::{Route, match_route, read_rest_request, rest_route};
+
+pub use crate::losses::Losses;
+use crate::losses::{At, Audit};
+use crate::v03::{proto_calls, rpc_calls};
+use crate::{Binding, Dialect, Error, ErrorKind, Operation, Request, Response, Version, card};
+
+/// How to read payloads, and where to note what the model cannot hold of them.
+pub struct Reader<'a> {
+    pub dialect: Dialect,
+    /// The most levels of nesting. JSON is measured by [`json_text`] instead, envelope and all.
+    pub max_depth: usize,
+    pub losses: &'a mut Losses,
+}
+
+impl Reader<'_> {
+    pub fn request(&mut self, operation: Operation, payload: &[u8]) -> Result<Request, Error> {
+        let dialect = self.dialect;
+        let from = &mut Source::new(self, payload);
+        match (dialect.version, dialect.binding) {
+            (Version::V0_3, Binding::JsonRpc) => rpc_calls::read_request(operation, from),
+            (Version::V0_3, _) => proto_calls::read_request(operation, from),
+            _ => Request::read(operation, from),
+        }
+    }
+
+    pub fn response(&mut self, operation: Operation, payload: &[u8]) -> Result<Response, Error> {
+        let dialect = self.dialect;
+        let from = &mut Source::new(self, payload);
+        let response = match (dialect.version, dialect.binding) {
+            (_, Binding::JsonRpc | Binding::HttpJson)
+                if operation == Operation::GetExtendedAgentCard =>
+            {
+                from.read_card()
+            }
+            (Version::V0_3, Binding::JsonRpc) => rpc_calls::read_response(operation, from),
+            (Version::V0_3, _) => proto_calls::read_response(operation, from),
+            _ => read_response(operation, from),
+        };
+        let checked = response.and_then(|r| crate::validate::check_response(&r).map(|()| r));
+        checked.map_err(|error| not_an_answer(dialect, &error))
+    }
+}
+
+/// Blames the agent for a payload that could not be read.
+pub fn not_an_answer(dialect: Dialect, cause: &Error) -> Error {
+    let message = format!("the agent's answer is not valid {dialect}: {}", cause.message());
+    Error::new(ErrorKind::InvalidAgentResponse, message)
+}
+
+fn read_response(operation: Operation, from: &mut Source<'_>) -> Result<Response, Error> {
+    use Operation as Op;
+    match operation {
+        Op::SendMessage => from.read().map(Response::Sent),
+        Op::SendStreamingMessage | Op::SubscribeToTask => from.read().map(Response::Event),
+        Op::GetTask | Op::CancelTask => from.read().map(Response::Task),
+        Op::ListTasks => from.read().map(Response::Tasks),
+        Op::CreateTaskPushNotificationConfig | Op::GetTaskPushNotificationConfig => {
+            from.read().map(Response::PushConfig)
+        }
+        Op::ListTaskPushNotificationConfigs => from.read().map(Response::PushConfigs),
+        Op::DeleteTaskPushNotificationConfig => Ok(Response::Deleted),
+        Op::GetExtendedAgentCard => from.read().map(Response::Card),
+    }
+}
+
+pub fn write_request(dialect: Dialect, request: &Request, out: &mut Vec<u8>) {
+    let to = Sink::new(dialect, out);
+    match (dialect.version, dialect.binding) {
+        (Version::V0_3, Binding::JsonRpc) => rpc_calls::write_request(request, to),
+        (Version::V0_3, _) => proto_calls::write_request(request, to),
+        _ => to.write(request.as_record()),
+    }
+}
+
+pub fn write_response(dialect: Dialect, response: &Response, out: &mut Vec<u8>) {
+    let to = Sink::new(dialect, out);
+    match (dialect.version, dialect.binding, response) {
+        // Over HTTP+JSON, 0.3 answers with the card in its published shape.
+        (Version::V0_3, Binding::JsonRpc, _)
+        | (Version::V0_3, Binding::HttpJson, Response::Card(_)) => {
+            rpc_calls::write_response(response, to);
+        }
+        (Version::V0_3, ..) => proto_calls::write_response(response, to),
+        _ => match as_record(response) {
+            Some(record) => to.write(record),
+            None => to.write_empty(),
+        },
+    }
+}
+
+fn as_record(response: &Response) -> Option<&dyn Payload> {
+    Some(match response {
+        Response::Sent(sent) => sent,
+        Response::Event(event) => event,
+        Response::Task(task) => task,
+        Response::Tasks(page) => page,
+        Response::PushConfig(config) => config,
+        Response::PushConfigs(page) => page,
+        Response::Card(card) => card,
+        Response::Deleted => return None,
+    })
+}
+
+/// Notes what [`write_request`] leaves out.
+pub fn request_losses(dialect: Dialect, request: &Request, losses: &mut Losses) {
+    // An HTTP+JSON call without a body has no place for unknown fields, just as 0.3 has none.
+    let has_no_body =
+        dialect.binding == Binding::HttpJson && request.operation().row().verb != "POST";
+    let target = Some(dialect).filter(|_| !has_no_body);
+    request.as_record().audit(&At::Root, &mut Audit { target, losses });
+}
+
+/// Notes what [`write_response`] leaves out.
+pub fn response_losses(dialect: Dialect, response: &Response, losses: &mut Losses) {
+    match (response, as_record(response)) {
+        (Response::Card(card), _) if dialect.version == Version::V0_3 => {
+            card::write(card, card::Form::V0_3).lost.iter().for_each(|pointer| losses.add(pointer));
+        }
+        (_, Some(record)) => record.audit(&At::Root, &mut Audit { target: Some(dialect), losses }),
+        (_, None) => {}
+    }
+}
+
+/// Fills in the ids that came in a path or a resource name.
+pub(crate) fn set_ids(request: &mut Request, task: &str, config: &str) {
+    let (task_field, config_field) = match request {
+        Request::GetTask(get) => (&mut get.id, None),
+        Request::CancelTask(cancel) => (&mut cancel.id, None),
+        Request::SubscribeToTask(subscribe) => (&mut subscribe.id, None),
+        Request::CreateTaskPushNotificationConfig(create) => (&mut create.task_id, None),
+        Request::ListTaskPushNotificationConfigs(list) => (&mut list.task_id, None),
+        Request::GetTaskPushNotificationConfig(get) => (&mut get.task_id, Some(&mut get.id)),
+        Request::DeleteTaskPushNotificationConfig(delete) => {
+            (&mut delete.task_id, Some(&mut delete.id))
+        }
+        _ => return,
+    };
+    task.clone_into(task_field);
+    config_field.into_iter().for_each(|field| config.clone_into(field));
+}
