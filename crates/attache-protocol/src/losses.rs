@@ -7,7 +7,7 @@ use crate::model::*;
 use crate::{Binding, Dialect, Version};
 
 /// A receipt stays small whatever the call.
-const MAX_LOSSES: usize = 64;
+pub(crate) const MAX_LOSSES: usize = 64;
 const MAX_POINTER_CHARS: usize = 200;
 
 /// JSON pointers, each once.
@@ -59,6 +59,8 @@ impl fmt::Display for At<'_> {
         match self {
             Self::Root => Ok(()),
             Self::Key(parent, key) => {
+                // A huge key would otherwise be copied once for each thing lost under it.
+                let key = &key[..key.floor_char_boundary(MAX_POINTER_CHARS)];
                 write!(f, "{parent}/{}", key.replace('~', "~0").replace('/', "~1"))
             }
             Self::Index(parent, index) => write!(f, "{parent}/{index}"),

@@ -1,18 +1,29 @@
 //! Agent Cards as people publish them: of any generation, and often not quite valid.
 
+mod canonical;
+mod duplicates;
+mod fields;
 mod interfaces;
+mod keys;
 mod loose;
 mod normalize;
+mod pkcs8;
 mod security;
+mod signature;
+mod signing_key;
 mod write;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use canonical::SignedForm;
 pub use interfaces::Interface;
+pub use keys::KeySet;
 use loose::Loose;
 pub(crate) use normalize::normalize;
+pub use signature::{Signature, SignatureStatus};
+pub use signing_key::SigningKey;
 pub use write::{Form, Written, write};
 pub(crate) use write::{VERSION_03, interfaces_for_03};
 
