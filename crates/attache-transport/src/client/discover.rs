@@ -1,0 +1,158 @@
+//! From what a person types to a card.
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use attache_protocol::card::Card;
+use attache_protocol::{Error, ErrorKind};
+use http::header::ACCEPT;
+use http::{HeaderMap, HeaderValue, StatusCode};
+use tokio::io::AsyncReadExt;
+use url::Url;
+
+use crate::call::VERSION;
+use crate::egress::{Http, Range, classify};
+use crate::{Call, Limits};
+
+const WELL_KNOWN: [&str; 2] = [".well-known/agent-card.json", ".well-known/agent.json"];
+
+/// Where to look for a card.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reference {
+    File(PathBuf),
+    /// A base URL or a card's own.
+    Url(Url),
+}
+
+impl FromStr for Reference {
+    type Err = Error;
+
+    /// A bare host gets `https`, unless it is plainly local: a private address or a name without dots.
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let text = text.trim();
+        let invalid = || {
+            let message = format!("{text:?} is not a host, an http or https URL, or a card file");
+            Error::new(ErrorKind::InvalidParams, message)
+        };
+        if text.contains("://") {
+            let url = Url::parse(text).map_err(|_| invalid())?;
+            return match url.scheme() {
+                "file" => url.to_file_path().map(Self::File).map_err(|()| invalid()),
+                "http" | "https" => Ok(Self::Url(url)),
+                _ => Err(invalid()),
+            };
+        }
+        let first_segment = text.split('/').next().unwrap_or_default();
+        let names_no_host = text.ends_with(".json")
+            && (first_segment == text || !first_segment.contains(['.', ':']));
+        if text.starts_with(['.', '/']) || names_no_host || Path::new(text).is_file() {
+            return Ok(Self::File(text.into()));
+        }
+        let plain = Url::parse(&format!("http://{text}")).map_err(|_| invalid())?;
+        let host = plain.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let is_local = match host.parse::<IpAddr>() {
+            Ok(address) => classify(address) != Range::Public,
+            Err(_) => !host.contains('.') || host.ends_with(".localhost"),
+        };
+        if is_local && plain.port() != Some(443) {
+            return Ok(Self::Url(plain));
+        }
+        Url::parse(&format!("https://{text}")).map(Self::Url).map_err(|_| invalid())
+    }
+}
+
+#[derive(Debug)]
+pub struct Found {
+    pub card: Card,
+    /// The URL that was asked, or `None` for a file.
+    pub url: Option<Url>,
+    pub headers: HeaderMap,
+}
+
+/// Tries the well-known paths under a URL, and the URL itself. `call` carries the credential.
+pub async fn find_card(
+    http: &Http,
+    reference: &Reference,
+    call: &Call,
+    limits: &Limits,
+) -> Result<Found, Error> {
+    let base = match reference {
+        Reference::File(path) => return read_file(path, limits).await,
+        Reference::Url(url) => url,
+    };
+    let mut public = HeaderMap::new();
+    public.insert(VERSION, HeaderValue::from_static("1.0"));
+    public.insert(ACCEPT, HeaderValue::from_static("application/json, application/a2a+json"));
+    let (mut tried, mut telling) = (Vec::new(), None);
+    for url in candidates(base) {
+        let fetched = http.get(&url, &public, &call.outgoing, limits.card_bytes).await?;
+        let (shown, status) = (without_secrets(&url), fetched.status);
+        let failure = match status {
+            StatusCode::OK => match Card::read(fetched.body) {
+                Ok(card) => return Ok(Found { card, url: Some(url), headers: fetched.headers }),
+                Err(error) => Error::new(error.kind(), format!("{shown}: {}", error.message())),
+            },
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+                let advice = if call.outgoing.is_empty() {
+                    "the card needs a credential"
+                } else {
+                    "it refuses the credential"
+                };
+                Error::new(
+                    ErrorKind::Unauthenticated,
+                    format!("{shown} answered {status}: {advice}"),
+                )
+            }
+            _ => {
+                tried.push(format!("{shown} ({status})"));
+                continue;
+            }
+        };
+        telling.get_or_insert(failure);
+    }
+    Err(telling.unwrap_or_else(|| {
+        Error::new(ErrorKind::AgentNotFound, format!("no Agent Card at {}", tried.join(" or ")))
+    }))
+}
+
+fn candidates(base: &Url) -> Vec<Url> {
+    let path = base.path().trim_end_matches('/');
+    if path.ends_with(".json") {
+        return vec![base.clone()];
+    }
+    let under = WELL_KNOWN.map(|name| {
+        let mut url = base.clone();
+        url.set_path(&format!("{path}/{name}"));
+        url
+    });
+    under.into_iter().chain((!path.is_empty()).then(|| base.clone())).collect()
+}
+
+fn without_secrets(url: &Url) -> String {
+    format!("{}{}", url.origin().ascii_serialization(), url.path())
+}
+
+async fn read_file(path: &Path, limits: &Limits) -> Result<Found, Error> {
+    let about = |kind, problem: &dyn std::fmt::Display| {
+        Error::new(kind, format!("{}: {problem}", path.display()))
+    };
+    let mut bytes = Vec::new();
+    let read = async {
+        tokio::fs::File::open(path)
+            .await?
+            .take(limits.card_bytes as u64 + 1)
+            .read_to_end(&mut bytes)
+            .await
+    };
+    if read.await.map_err(|error| about(ErrorKind::AgentNotFound, &error.kind()))?
+        > limits.card_bytes
+    {
+        return Err(about(
+            ErrorKind::InvalidCard,
+            &crate::limits::too_large(limits.card_bytes).message(),
+        ));
+    }
+    let card = Card::read(bytes).map_err(|error| about(error.kind(), &error.message()))?;
+    Ok(Found { card, url: None, headers: HeaderMap::new() })
+}

@@ -1,0 +1,287 @@
+//! An agent's HTTP response as an answer, a stream of events, or the error that it means.
+
+use std::time::Duration;
+
+use attache_protocol::codec::{self, Reader};
+use attache_protocol::{Binding, Dialect, Error, ErrorKind, Operation, Response, Version};
+use bytes::Bytes;
+use futures_util::stream;
+use http::HeaderMap;
+use http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
+use http_body_util::BodyExt;
+use hyper::body::{Frame, Incoming};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::agent::Reply;
+use crate::call::{RECEIPT, extension_list};
+use crate::events::Numbered;
+use crate::framing::{SseReader, broken, grpc, media_type, read_body};
+use crate::{Call, Events, Limits};
+
+/// How the response to one call is read.
+pub(super) struct Reading {
+    pub(super) dialect: Dialect,
+    pub(super) operation: Operation,
+    pub(super) call: Call,
+    pub(super) limits: Limits,
+    pub(super) timeout: Duration,
+}
+
+pub(super) fn timed_out(waited: Duration) -> Error {
+    Error::new(
+        ErrorKind::Timeout,
+        format!("the agent sent nothing within its time-out of {waited:?}"),
+    )
+}
+
+impl Reading {
+    pub(super) async fn reply(self, response: http::Response<Incoming>) -> Result<Reply, Error> {
+        let (head, body) = response.into_parts();
+        {
+            let mut notes = self.call.notes();
+            notes.activated.extend(extension_list(&head.headers));
+            if let Some(receipt) = head.headers.get(RECEIPT).and_then(|id| id.to_str().ok()) {
+                notes.receipt.get_or_insert_with(|| receipt.to_owned());
+            }
+        }
+        let lacks_lists =
+            self.dialect.version == Version::V0_3 && self.operation == Operation::ListTasks;
+        let reply = self.read(head.status.as_u16(), &head.headers, body).await;
+        reply.map_err(|error| match error.kind() {
+            ErrorKind::MethodNotFound | ErrorKind::Internal | ErrorKind::InvalidAgentResponse
+                if lacks_lists =>
+            {
+                error.restated(ErrorKind::UnsupportedOperation, "this 0.3 agent cannot list tasks")
+            }
+            _ => with_advice(error, &head.headers),
+        })
+    }
+
+    async fn read(
+        self,
+        status: u16,
+        headers: &HeaderMap,
+        mut body: Incoming,
+    ) -> Result<Reply, Error> {
+        let media_type = media_type(headers);
+        if self.dialect.binding == Binding::Grpc {
+            if let Some(status) = grpc::read_status(headers).filter(|status| status.code != 0) {
+                return Err(self.grpc_error(&status));
+            }
+            if status != 200 || !media_type.starts_with(grpc::MEDIA_TYPE) {
+                return Err(codec::error_from_http(self.operation, status, b""));
+            }
+            let finished = headers.contains_key(grpc::STATUS);
+            let messages = GrpcMessages { body, frames: grpc::Frames::default(), finished };
+            return self.read_grpc(messages).await;
+        }
+        if status == 200
+            && self.operation.is_streaming()
+            && media_type.eq_ignore_ascii_case("text/event-stream")
+        {
+            let reader = SseReader::new(self.limits.message_bytes);
+            return Ok(self.stream(Source::Sse(body, reader)));
+        }
+        let bytes = read_body(&mut body, self.limits.message_bytes, self.timeout)
+            .await
+            .map_err(|e| self.blame(e))?;
+        Ok(match self.read_json(status, &bytes, false)? {
+            Response::Event(event) => Reply::Stream([event].into_iter().collect()),
+            response => Reply::One(response),
+        })
+    }
+
+    async fn read_grpc(self, mut messages: GrpcMessages) -> Result<Reply, Error> {
+        if self.operation.is_streaming() {
+            return Ok(self.stream(Source::Grpc(messages)));
+        }
+        let first = messages.next(&self).await?;
+        match (first, messages.next(&self).await?) {
+            (Some(message), None) => self.decode(&message).map(Reply::One),
+            _ => Err(self.nonsense("it is not exactly one message")),
+        }
+    }
+
+    fn stream(mut self, source: Source) -> Reply {
+        self.call.forget_received();
+        Reply::Stream(Events::numbered(stream::try_unfold(
+            (self, source),
+            |(reading, mut source)| async {
+                let event = source.next(&reading).await?;
+                Ok(event.map(|event| (event, (reading, source))))
+            },
+        )))
+    }
+
+    fn read_json(&self, status: u16, body: &[u8], is_error_event: bool) -> Result<Response, Error> {
+        let failed = !(200..300).contains(&status) || is_error_event;
+        let as_error = || codec::error_from_http(self.operation, status, body);
+        let text = codec::json_text(body, self.limits.max_depth());
+        let text = text.map_err(|error| {
+            if failed {
+                codec::error_from_http(self.operation, status, b"")
+            } else {
+                self.blame(error)
+            }
+        })?;
+        let is_page = text.trim_start().starts_with('<');
+        if self.dialect.binding == Binding::HttpJson {
+            return match () {
+                () if failed => Err(as_error()),
+                () if is_page => Err(self.nonsense("it is a web page")),
+                () if text
+                    .strip_prefix('{')
+                    .is_some_and(|rest| rest.trim_start().starts_with(r#""error""#)) =>
+                {
+                    Err(as_error())
+                }
+                () if text.is_empty()
+                    && self.operation != Operation::DeleteTaskPushNotificationConfig =>
+                {
+                    Err(self.nonsense("it is empty"))
+                }
+                () => self.decode(text.as_bytes()),
+            };
+        }
+        #[derive(Deserialize)]
+        struct Envelope<'a> {
+            #[serde(borrow)]
+            result: Option<&'a RawValue>,
+            #[serde(borrow)]
+            error: Option<&'a RawValue>,
+            jsonrpc: Option<serde::de::IgnoredAny>,
+        }
+        match serde_json::from_str(text) {
+            Ok(Envelope { error: Some(error), .. }) => {
+                Err(codec::error_from_rpc(self.operation, status, error.get()))
+            }
+            // JSON-RPC does not use these statuses, so they speak of the address and not of the task.
+            _ if matches!(status, 404 | 405) => Err(self
+                .nonsense(&format!("its address answers HTTP {status}"))
+                .with_received_as(status.to_string())),
+            _ if failed => Err(as_error()),
+            Ok(Envelope { result: Some(result), .. }) => self.decode(result.get().as_bytes()),
+            Ok(Envelope { jsonrpc: Some(_), .. })
+                if self.operation == Operation::DeleteTaskPushNotificationConfig =>
+            {
+                Ok(Response::Deleted)
+            }
+            Ok(_) => Err(self.nonsense("it has neither a result nor an error")),
+            Err(_) if is_page => Err(self.nonsense("it is a web page")),
+            Err(error) => Err(self.nonsense(&format!("{:.200}", error.to_string()))),
+        }
+    }
+
+    fn decode(&self, payload: &[u8]) -> Result<Response, Error> {
+        let (max_depth, losses) = (self.limits.max_depth(), &mut self.call.notes().losses);
+        Reader { dialect: self.dialect, max_depth, losses }.response(self.operation, payload)
+    }
+
+    fn grpc_error(&self, status: &codec::GrpcStatus) -> Error {
+        codec::error_from_grpc(self.operation, status, &mut self.call.notes().losses)
+    }
+
+    fn nonsense(&self, problem: &str) -> Error {
+        self.blame(Error::new(ErrorKind::Parse, problem))
+    }
+
+    /// The framing reports a bad body as its sender's fault, and here the sender is the agent.
+    fn blame(&self, error: Error) -> Error {
+        match error.kind() {
+            ErrorKind::Parse | ErrorKind::InvalidRequest | ErrorKind::TooLarge => {
+                codec::not_an_answer(self.dialect, &error)
+            }
+            _ => error,
+        }
+    }
+
+    async fn frame(&self, body: &mut Incoming) -> Result<Option<Frame<Bytes>>, Error> {
+        let frame = tokio::time::timeout(self.timeout, body.frame()).await;
+        frame.map_err(|_| timed_out(self.timeout))?.transpose().map_err(|error| broken(&error))
+    }
+}
+
+fn with_advice(mut error: Error, headers: &HeaderMap) -> Error {
+    let text = |name| headers.get(name)?.to_str().ok();
+    if let Some(challenge) = text(WWW_AUTHENTICATE) {
+        error = error.with_challenge(challenge);
+    }
+    match text(RETRY_AFTER).and_then(|seconds| seconds.parse::<u32>().ok()) {
+        Some(seconds) => error.with_retry_after(Duration::from_secs(seconds.into())),
+        None => error,
+    }
+}
+
+fn cut_short() -> Error {
+    Error::new(ErrorKind::Unavailable, "the connection broke in the middle of the agent's answer")
+}
+
+struct GrpcMessages {
+    body: Incoming,
+    frames: grpc::Frames,
+    finished: bool,
+}
+
+impl GrpcMessages {
+    async fn next(&mut self, reading: &Reading) -> Result<Option<Bytes>, Error> {
+        while !self.finished {
+            let message = self.frames.next_message(reading.limits.message_bytes);
+            if let Some(message) = message.map_err(|error| reading.blame(error))? {
+                return Ok(Some(message));
+            }
+            match reading.frame(&mut self.body).await?.ok_or_else(cut_short)?.into_data() {
+                Ok(data) => self.frames.unread.extend_from_slice(&data),
+                Err(trailers) => {
+                    let trailers = trailers.into_trailers().unwrap_or_default();
+                    match grpc::read_status(&trailers).ok_or_else(cut_short)? {
+                        status if status.code != 0 => {
+                            return Err(with_advice(reading.grpc_error(&status), &trailers));
+                        }
+                        _ if !self.frames.unread.is_empty() => return Err(cut_short()),
+                        _ => self.finished = true,
+                    }
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+enum Source {
+    Sse(Incoming, SseReader),
+    Grpc(GrpcMessages),
+}
+
+impl Source {
+    async fn next(&mut self, reading: &Reading) -> Result<Option<Numbered>, Error> {
+        let (response, id) = match self {
+            Self::Grpc(messages) => match messages.next(reading).await? {
+                Some(message) => (reading.decode(&message)?, None),
+                None => return Ok(None),
+            },
+            Self::Sse(body, reader) => loop {
+                match reader.next_event().map_err(|error| reading.blame(error))? {
+                    // Agents keep streams alive with events as well as with comments.
+                    Some(event) if matches!(&*event.name, "ping" | "heartbeat" | "keepalive") => {}
+                    Some(event) if matches!(event.data.trim_ascii(), b"" | b"[DONE]") => {}
+                    Some(event) => {
+                        break (
+                            reading.read_json(200, &event.data, event.name == "error")?,
+                            event.id,
+                        );
+                    }
+                    None => match reading.frame(body).await? {
+                        Some(frame) => reader.feed(frame.into_data().unwrap_or_default()),
+                        None if reader.is_inside_event() => return Err(cut_short()),
+                        None => return Ok(None),
+                    },
+                }
+            },
+        };
+        match response {
+            Response::Event(event) => Ok(Some(Numbered { event, id })),
+            _ => Err(reading.nonsense("it is not an event")),
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! Resolves, checks and connects, so that the address that was checked is the one that is used.
+
+use std::io;
+use std::net::IpAddr;
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use attache_protocol::{Error, ErrorKind};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use futures_util::future::BoxFuture;
+use http::Uri;
+use hyper::rt::{Read, ReadBufCursor, Write};
+use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
+use hyper_util::rt::TokioIo;
+use percent_encoding::percent_decode_str;
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+use tokio_util::either::Either;
+use tower_service::Service;
+use url::Url;
+
+use super::{Egress, Tls, bare};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub(super) struct Connector(Arc<Settings>);
+
+struct Settings {
+    egress: Egress,
+    tls: Tls,
+    protocol: &'static [u8],
+    /// Made on first use: loading the system's authorities takes longer than all else at start-up.
+    tls_connector: OnceLock<Result<TlsConnector, rustls::Error>>,
+}
+
+impl Connector {
+    pub(super) fn new(egress: &Egress, tls: &Tls, protocol: &'static [u8]) -> Self {
+        let (egress, tls) = (egress.clone(), tls.clone());
+        Self(Arc::new(Settings { egress, tls, protocol, tls_connector: OnceLock::new() }))
+    }
+
+    async fn connect(&self, uri: &Uri) -> Result<Stream, Error> {
+        let (host, secure) = (uri.host().unwrap_or_default(), uri.scheme_str() == Some("https"));
+        let port = uri.port_u16().unwrap_or(if secure { 443 } else { 80 });
+        let egress = &self.0.egress;
+        let resolved = egress.resolve(host).await;
+        let tcp = match &egress.proxy {
+            // The proxy picks the address, so every one has to pass. It may know names that we do not.
+            Some(proxy) => {
+                resolved.iter().flatten().try_for_each(|address| egress.check(host, *address))?;
+                tunnel(proxy, host, port).await?
+            }
+            None => {
+                let unknown = |_| unreachable(&"its host name does not resolve");
+                self.connect_directly(host, port, &resolved.map_err(unknown)?).await?
+            }
+        };
+        tcp.set_nodelay(true).map_err(|error| unreachable(&error))?;
+        if !secure {
+            return Ok(Stream(TokioIo::new(Either::Left(tcp))));
+        }
+        let make = || self.0.tls.config(&[self.0.protocol]).map(|config| Arc::new(config).into());
+        let tls =
+            self.0.tls_connector.get_or_init(make).as_ref().map_err(|error| unreachable(error))?;
+        let name =
+            ServerName::try_from(bare(host).to_owned()).map_err(|error| unreachable(&error))?;
+        let stream = tls
+            .connect(name, tcp)
+            .await
+            .map_err(|error| unreachable(&format!("TLS failed: {error}")))?;
+        Ok(Stream(TokioIo::new(Either::Right(Box::new(stream)))))
+    }
+
+    #[allow(clippy::disallowed_methods, reason = "this is the egress guard")]
+    async fn connect_directly(
+        &self,
+        host: &str,
+        port: u16,
+        addresses: &[IpAddr],
+    ) -> Result<TcpStream, Error> {
+        let (mut refusal, mut failure) = (None, None);
+        // One dead address must leave time for the next.
+        let share = CONNECT_TIMEOUT / addresses.len().clamp(1, 4) as u32;
+        for &address in addresses {
+            if let Err(refused) = self.0.egress.check(host, address) {
+                refusal = Some(refused);
+                continue;
+            }
+            match timeout(share, TcpStream::connect((address, port))).await {
+                Ok(Ok(stream)) => return Ok(stream),
+                Ok(Err(error)) => failure = Some(unreachable(&error.kind())),
+                Err(_) => failure = Some(unreachable(&"connecting timed out")),
+            }
+        }
+        Err(failure.or(refusal).unwrap_or_else(|| unreachable(&"its host name has no address")))
+    }
+}
+
+async fn tunnel(proxy: &Url, host: &str, port: u16) -> Result<TcpStream, Error> {
+    let failed = |error: &dyn std::fmt::Display| unreachable(&format!("the proxy failed: {error}"));
+    let uri = |text: String| text.parse::<Uri>().map_err(|error| failed(&error));
+    let mut tunnel = Tunnel::new(uri(proxy.origin().ascii_serialization())?, HttpConnector::new());
+    if !proxy.username().is_empty() {
+        let pair = format!("{}:{}", proxy.username(), proxy.password().unwrap_or_default());
+        let pair = STANDARD.encode(percent_decode_str(&pair).collect::<Vec<_>>());
+        tunnel = tunnel.with_auth(format!("Basic {pair}").parse().map_err(|error| failed(&error))?);
+    }
+    let stream = tunnel.call(uri(format!("http://{host}:{port}"))?).await;
+    stream.map(TokioIo::into_inner).map_err(|error| failed(&error))
+}
+
+fn unreachable(cause: &dyn std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Unavailable, cause.to_string())
+}
+
+impl Service<Uri> for Connector {
+    type Response = Stream;
+    type Error = Error;
+    type Future = BoxFuture<'static, Result<Stream, Error>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, uri: Uri) -> Self::Future {
+        let connector = self.clone();
+        Box::pin(async move {
+            let connected = timeout(CONNECT_TIMEOUT * 2, connector.connect(&uri)).await;
+            connected.unwrap_or_else(|_| Err(unreachable(&"connecting timed out")))
+        })
+    }
+}
+
+pub(super) struct Stream(TokioIo<Either<TcpStream, Box<TlsStream<TcpStream>>>>);
+
+impl Connection for Stream {
+    fn connected(&self) -> Connected {
+        Connected::new()
+    }
+}
+
+impl Read for Stream {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: ReadBufCursor<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_read(cx, buffer)
+    }
+}
+
+impl Write for Stream {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write_vectored(cx, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.0.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(cx)
+    }
+}

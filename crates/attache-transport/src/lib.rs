@@ -1,0 +1,41 @@
+//! Call and serve A2A agents over JSON-RPC, HTTP+JSON and gRPC, at versions 1.0 and 0.3.
+//!
+//! Everything meets in the [`Agent`] trait. A [`Server`] offers any `Agent` in all six dialects on
+//! one port, and a [`Client`] is an `Agent` that speaks whichever dialect a remote card offers.
+//! The `examples` folder has one of each.
+
+mod agent;
+mod call;
+mod client;
+mod egress;
+mod events;
+mod follow;
+mod framing;
+mod limits;
+mod server;
+
+pub use agent::Agent;
+pub use attache_protocol as protocol;
+pub use call::{Call, Credential};
+pub use client::{Client, ClientOptions};
+pub use egress::{Egress, Tls};
+pub use events::Events;
+pub use limits::Limits;
+pub use server::Server;
+
+/// The layers under [`Client`] and [`Server`], for the other attache crates. They may change in
+/// any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::agent::{Relay, Reply};
+    pub use crate::call::Notes;
+    pub use crate::client::{Found, Reference, choose_interfaces, find_card};
+    pub use crate::egress::{Fetched, Http, Range, Resolver, classify};
+    pub use crate::events::Numbered;
+    pub use crate::follow::{Followed, Follower, Origin, Position, Progress, Way};
+    pub use crate::framing::{Body, SseEvent, SseReader, read_body};
+    pub use crate::server::{
+        Inbound, Listener, Responder, ServedCard, ServerTls, asks_for_10, interfaces_at,
+        is_card_path, is_grpc, receive,
+    };
+}

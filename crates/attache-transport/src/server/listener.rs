@@ -1,0 +1,110 @@
+//! Accepts connections, and keeps those that do nothing from crowding out those that do.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use attache_protocol::{Error, ErrorKind};
+use hyper::body::Incoming;
+use rustls::ServerConfig;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+use super::connection::{Connection, Newcomer};
+use crate::egress::{certificates, private_key, provider};
+use crate::framing::Body;
+
+const MAX_CONNECTIONS: u32 = 60_000;
+/// Connections that have not yet sent a request. Past this, the oldest makes room.
+const MAX_NEWCOMERS: usize = 4096;
+
+/// A server's certificate and key.
+#[derive(Clone)]
+pub struct ServerTls(TlsAcceptor);
+
+impl ServerTls {
+    pub fn from_pem(certificate: &[u8], key: &[u8]) -> Result<Self, Error> {
+        let invalid = |error| {
+            Error::new(
+                ErrorKind::InvalidParams,
+                format!("the TLS certificate and key cannot be used: {error}"),
+            )
+        };
+        let builder =
+            ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+        let builder = builder.map_err(invalid)?.with_no_client_auth();
+        let mut config = builder
+            .with_single_cert(certificates(certificate)?, private_key(key)?)
+            .map_err(invalid)?;
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        Ok(Self(Arc::new(config).into()))
+    }
+}
+
+/// HTTP/1.1 and HTTP/2 on one socket.
+pub struct Listener {
+    socket: TcpListener,
+    pub tls: Option<ServerTls>,
+    /// How long open calls may go on after the signal to stop.
+    pub drain: Duration,
+}
+
+impl Listener {
+    pub fn new(socket: TcpListener) -> Self {
+        Self { socket, tls: None, drain: Duration::from_secs(5) }
+    }
+
+    pub async fn serve<H, F>(self, handler: H, shutdown: impl Future<Output = ()>)
+    where
+        H: Fn(http::Request<Incoming>, SocketAddr) -> F + Clone + Send + Sync + 'static,
+        F: Future<Output = http::Response<Body>> + Send + 'static,
+    {
+        let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS as usize));
+        let (draining, stopped) = (CancellationToken::new(), CancellationToken::new());
+        // Also ends the connections when this future is dropped.
+        let _stop_on_exit = stopped.clone().drop_guard();
+        let mut newcomers = VecDeque::<Arc<Newcomer>>::new();
+        let mut shutdown = pin!(shutdown);
+        loop {
+            let accepted = tokio::select! {
+                accepted = self.socket.accept() => accepted,
+                () = &mut shutdown => break,
+            };
+            let admitted = accepted.ok().zip(Arc::clone(&slots).try_acquire_owned().ok());
+            let room = if admitted.is_some() { MAX_NEWCOMERS } else { newcomers.len() / 2 };
+            while newcomers.len() > room
+                || newcomers.front().is_some_and(|oldest| oldest.has_spoken())
+            {
+                newcomers.pop_front().inspect(|oldest| oldest.evict());
+            }
+            let Some(((tcp, peer), slot)) = admitted else {
+                // Out of slots or file descriptors, some of which the evictions free.
+                sleep(Duration::from_millis(10)).await;
+                continue;
+            };
+            let newcomer = Arc::new(Newcomer::default());
+            newcomers.push_back(Arc::clone(&newcomer));
+            let tls = self.tls.as_ref().map(|tls| tls.0.clone());
+            let connection = Connection {
+                peer,
+                newcomer,
+                draining: draining.child_token(),
+                stopped: stopped.child_token(),
+            };
+            let handler = handler.clone();
+            tokio::spawn(async move {
+                connection.serve(tcp, tls, handler).await;
+                drop(slot);
+            });
+        }
+        drop(self.socket);
+        newcomers.iter().for_each(|newcomer| newcomer.evict());
+        draining.cancel();
+        let _ = timeout(self.drain, slots.acquire_many(MAX_CONNECTIONS)).await;
+    }
+}

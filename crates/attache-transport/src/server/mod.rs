@@ -1,0 +1,136 @@
+//! Serves an agent in every dialect on one port.
+
+mod card;
+mod connection;
+mod listener;
+mod receive;
+mod respond;
+
+use std::io;
+use std::sync::Arc;
+
+use attache_protocol::card::Interface;
+use attache_protocol::{AgentCard, Dialect, Error, ErrorKind, Response};
+use hyper::body::Incoming;
+use tokio::net::TcpListener;
+
+pub use card::{ServedCard, asks_for_10, interfaces_at, is_card_path};
+pub use listener::{Listener, ServerTls};
+pub use receive::{Inbound, is_grpc, receive};
+pub use respond::Responder;
+
+use crate::agent::Reply;
+use crate::framing::Body;
+use crate::{Agent, Call, Limits};
+
+/// Serves an [`Agent`] and its card: JSON-RPC at `/`, HTTP+JSON under it, and gRPC on the same port.
+#[derive(Debug)]
+pub struct Server<A> {
+    agent: A,
+    card: AgentCard,
+    dialects: Vec<Dialect>,
+    public_url: Option<String>,
+    limits: Limits,
+}
+
+impl<A: Agent> Server<A> {
+    /// The server fills in the card's interfaces, unless it has some.
+    pub fn new(card: AgentCard, agent: A) -> Self {
+        Self {
+            agent,
+            card,
+            dialects: Dialect::ALL.to_vec(),
+            public_url: None,
+            limits: Limits::default(),
+        }
+    }
+
+    /// Speaks only these dialects, and lists them in this order.
+    #[must_use]
+    pub fn dialects(mut self, dialects: impl IntoIterator<Item = Dialect>) -> Self {
+        self.dialects = dialects.into_iter().collect();
+        self
+    }
+
+    /// The URL at which clients reach the server, where that is not its listener's address.
+    #[must_use]
+    pub fn public_url(mut self, url: impl Into<String>) -> Self {
+        self.public_url = Some(url.into());
+        self
+    }
+
+    #[must_use]
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.limits = limits;
+        self
+    }
+
+    /// Serves until `shutdown` completes, and then gives open calls a few seconds to end.
+    pub async fn serve(
+        mut self,
+        listener: TcpListener,
+        shutdown: impl Future<Output = ()>,
+    ) -> io::Result<()> {
+        let base = self.public_url.clone().unwrap_or(format!("http://{}", listener.local_addr()?));
+        if self.card.supported_interfaces.is_empty() {
+            let base = base.parse().map_err(|error| {
+                io::Error::other(format!("the public URL is not valid: {error}"))
+            })?;
+            let interfaces: Vec<Interface> = interfaces_at(&base, &self.dialects);
+            self.card.supported_interfaces = interfaces.iter().map(Into::into).collect();
+        }
+        let served = ServedCard::new(&self.card, |_| Ok(())).map_err(io::Error::other)?;
+        let server = Arc::new((self, served));
+        let handler = move |request: http::Request<Incoming>, _| {
+            let server = Arc::clone(&server);
+            async move {
+                match request.uri().path() {
+                    path if is_card_path(request.method(), path) => {
+                        server.1.respond(&request, "max-age=300")
+                    }
+                    _ => server.0.answer(request).await,
+                }
+            }
+        };
+        Listener::new(listener).serve(handler, shutdown).await;
+        Ok(())
+    }
+
+    async fn answer(&self, request: http::Request<Incoming>) -> http::Response<Body> {
+        let Inbound { responder, call, request, .. } = receive(request, 0, &self.limits).await;
+        let reply = match request {
+            Ok(request) => self.run(responder.dialect(), &call, request).await,
+            Err(error) => Err(error),
+        };
+        responder.respond(&call, reply)
+    }
+
+    async fn run(
+        &self,
+        dialect: Dialect,
+        call: &Call,
+        request: attache_protocol::Request,
+    ) -> Result<Reply, Error> {
+        if !self.dialects.contains(&dialect) {
+            let offered: Vec<_> = self.dialects.iter().map(Dialect::to_string).collect();
+            let has_binding = self.dialects.iter().any(|offer| offer.binding == dialect.binding);
+            let kind = if has_binding {
+                ErrorKind::VersionNotSupported
+            } else {
+                ErrorKind::MethodNotFound
+            };
+            return Err(Error::new(
+                kind,
+                format!("this agent speaks {}, not {dialect}", offered.join(", ")),
+            ));
+        }
+        self.card.admit(&request, call.extensions())?;
+        let mut reply = self.agent.dispatch(call, request).await?;
+        if let Reply::One(Response::Card(card)) = &mut reply
+            && card.supported_interfaces.is_empty()
+        {
+            card.supported_interfaces.clone_from(&self.card.supported_interfaces);
+        }
+        Ok(reply)
+    }
+}

@@ -1,0 +1,297 @@
+//! From an HTTP request to a call: its binding, its version (§3.6), and its parameters.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use attache_protocol::codec::{self, Reader};
+use attache_protocol::{Binding, Dialect, Error, ErrorKind, Operation, Request, Version};
+use bytes::Bytes;
+use http::header::{CONTENT_ENCODING, EXPECT};
+use http::{HeaderMap, Method};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use url::form_urlencoded;
+
+use super::Responder;
+use crate::call::VERSION;
+use crate::framing::{grpc, media_type, read_body};
+use crate::limits::too_large;
+use crate::{Call, Limits};
+
+const BODY_PATIENCE: Duration = Duration::from_secs(15);
+
+/// A call as far as it could be read. Even a broken one can be answered in its own dialect.
+pub struct Inbound {
+    pub responder: Responder,
+    pub call: Call,
+    pub request: Result<Request, Error>,
+}
+
+/// Whether `path` is a method of either version's gRPC service.
+pub fn is_grpc(path: &str) -> bool {
+    grpc_method(path).is_some()
+}
+
+fn grpc_method(path: &str) -> Option<(Version, &str)> {
+    let versions = [Version::V1_0, Version::V0_3];
+    versions
+        .into_iter()
+        .find_map(|version| Some((version, path.strip_prefix(grpc::service(version))?)))
+}
+
+/// `mount` is the length of the part of the path that led to the agent.
+pub async fn receive(request: http::Request<Incoming>, mount: usize, limits: &Limits) -> Inbound {
+    let (head, body) = request.into_parts();
+    let path = head.uri.path().get(mount..).unwrap_or_default();
+    let mut call = Call::from_headers(head.headers);
+    call.received_query = head.uri.query().unwrap_or_default().to_owned();
+    let binding = match path {
+        _ if is_grpc(path)
+            || media_type(&call.received).starts_with(grpc::MEDIA_TYPE)
+                && head.version == http::Version::HTTP_2 =>
+        {
+            Binding::Grpc
+        }
+        "" | "/" => Binding::JsonRpc,
+        _ => Binding::HttpJson,
+    };
+    let stated = stated_version(&call.received, &call.received_query).map(|text| text.parse());
+    let version = stated.clone().map_or(Version::V0_3, |stated| stated.unwrap_or(Version::V1_0));
+    let mut responder = Responder::new(Dialect::new(binding, version));
+    let mut reception = Reception { call: &call, responder: &mut responder, stated, limits };
+    let request = match binding {
+        Binding::Grpc => reception.grpc(path, body).await,
+        Binding::HttpJson => reception.rest(&head.method, path, body).await,
+        _ => reception.json_rpc(&head.method, body).await,
+    };
+    call.dialect = Some(responder.dialect());
+    Inbound {
+        responder,
+        call,
+        request: request.and_then(|request| request.validate().map(|()| request)),
+    }
+}
+
+/// The header wins over the query parameter, and an empty value is no value.
+pub(super) fn stated_version<'a>(headers: &'a HeaderMap, query: &'a str) -> Option<Cow<'a, str>> {
+    let in_header = headers.get(VERSION).map(|value| String::from_utf8_lossy(value.as_bytes()));
+    let in_query = || {
+        form_urlencoded::parse(query.as_bytes())
+            .find(|(key, _)| key.eq_ignore_ascii_case(VERSION.as_str()))
+    };
+    let is_set = |text: &Cow<'_, str>| !text.trim().is_empty();
+    in_header.filter(is_set).or_else(|| in_query().map(|(_, value)| value).filter(is_set))
+}
+
+struct Reception<'a> {
+    call: &'a Call,
+    responder: &'a mut Responder,
+    stated: Option<Result<Version, Error>>,
+    limits: &'a Limits,
+}
+
+impl Reception<'_> {
+    async fn grpc(&mut self, path: &str, body: Incoming) -> Result<Request, Error> {
+        let unknown = || {
+            Error::new(
+                ErrorKind::MethodNotFound,
+                format!("{path:.200} is not a method of an A2A service"),
+            )
+        };
+        let (version, method) = grpc_method(path).ok_or_else(unknown)?;
+        self.responder.dialect.version = version;
+        let operation = Operation::all()
+            .find(|op| op.method(self.responder.dialect) == method)
+            .ok_or_else(unknown)?;
+        self.responder.operation = Some(operation);
+        let media_type = media_type(&self.call.received);
+        if !matches!(media_type, grpc::MEDIA_TYPE | "application/grpc+proto") {
+            self.responder.peer_is_grpc = media_type.starts_with(grpc::MEDIA_TYPE);
+            return Err(wrong_type(media_type, grpc::MEDIA_TYPE));
+        }
+        let bytes = self.body(body, grpc::PREFIX_BYTES).await?;
+        self.agree_on(version, operation)?;
+        let message = grpc::only_message(&bytes, self.limits.message_bytes)?;
+        self.read(|reader| reader.request(operation, message))
+    }
+
+    async fn rest(
+        &mut self,
+        method: &Method,
+        path: &str,
+        body: Incoming,
+    ) -> Result<Request, Error> {
+        let route = codec::match_route(method.as_str(), path).ok_or_else(|| {
+            let message = format!(
+                "{method} {path:.200} is not an A2A route; to send a message, POST to /message:send"
+            );
+            Error::new(ErrorKind::MethodNotFound, message)
+        })?;
+        (self.responder.operation, self.responder.dialect.version) =
+            (Some(route.operation), route.version);
+        let bytes = self.json_body(body).await?;
+        self.agree_on(route.version, route.operation)?;
+        let text = codec::json_text(&bytes, self.limits.max_depth())?;
+        self.read(|reader| {
+            codec::read_rest_request(reader, &route, &self.call.received_query, text)
+        })
+    }
+
+    async fn json_rpc(&mut self, method: &Method, body: Incoming) -> Result<Request, Error> {
+        #[derive(Deserialize)]
+        struct Envelope<'a> {
+            #[serde(borrow)]
+            jsonrpc: Option<&'a RawValue>,
+            #[serde(borrow)]
+            id: Option<&'a RawValue>,
+            #[serde(borrow)]
+            method: Option<&'a RawValue>,
+            #[serde(borrow)]
+            params: Option<&'a RawValue>,
+        }
+        let invalid = |problem: &str| Error::new(ErrorKind::InvalidRequest, problem);
+        if method != Method::POST {
+            self.responder.needs_post = true;
+            return Err(invalid(
+                "JSON-RPC calls are sent with POST; the card is at .well-known/agent-card.json",
+            ));
+        }
+        let bytes = self.json_body(body).await?;
+        let text = codec::json_text(&bytes, self.limits.max_depth())?;
+        let envelope =
+            serde_json::from_str::<Envelope<'_>>(text).map_err(|error| error.to_string());
+        let is_object = text.trim_start().starts_with('{');
+        let envelope = envelope
+            .and_then(|e| if is_object { Ok(e) } else { Err(String::new()) })
+            .map_err(|problem| match serde_json::from_str::<serde::de::IgnoredAny>(text) {
+                Err(syntax) => Error::new(ErrorKind::Parse, format!("invalid JSON: {syntax}")),
+                Ok(_) if is_object => invalid(&problem),
+                Ok(_) => invalid("a JSON-RPC call is one object; batches are not supported"),
+            })?;
+        if envelope
+            .id
+            .is_some_and(|id| id.get().starts_with(['{', '[', 't', 'f']) || id.get().len() > 1024)
+        {
+            return Err(invalid("id must be a number, or a string of at most 1024 bytes"));
+        }
+        self.responder.rpc_id = envelope.id.map(|id| id.get().into());
+        let name = envelope.method.and_then(|name| serde_json::from_str::<String>(name.get()).ok());
+        let name =
+            name.ok_or_else(|| invalid("method must be a string such as \"SendMessage\""))?;
+        let found = find_rpc_method(&name);
+        self.responder.operation = found.map(|(operation, _)| operation);
+        if envelope.jsonrpc.is_none_or(|version| version.get() != r#""2.0""#) {
+            return Err(invalid("jsonrpc must be \"2.0\""));
+        }
+        let Some((operation, version)) = found else {
+            self.stated.take().transpose()?;
+            return Err(Error::new(
+                ErrorKind::MethodNotFound,
+                format!("{:?} is not an A2A method", format!("{name:.100}")),
+            ));
+        };
+        self.agree_on(version, operation)?;
+        let params = envelope.params.map_or("", RawValue::get);
+        self.read(|reader| reader.request(operation, params.as_bytes()))
+    }
+
+    /// The method or route belongs to one version, and the caller must have asked for that one.
+    fn agree_on(&mut self, implied: Version, operation: Operation) -> Result<(), Error> {
+        let binding = self.responder.dialect.binding;
+        self.responder.dialect.version = implied;
+        let refuse = |kind, message: String| Err(Error::new(kind, message));
+        match self.stated.take().transpose()? {
+            stated if stated.unwrap_or(Version::V0_3) == implied => Ok(()),
+            Some(stated @ Version::V1_0) if binding == Binding::JsonRpc => {
+                self.responder.dialect.version = stated;
+                let old = operation.method(Dialect::new(binding, implied));
+                refuse(
+                    ErrorKind::MethodNotFound,
+                    format!("{old} is a 0.3 method; with A2A-Version: 1.0 it is {operation}"),
+                )
+            }
+            Some(stated) => refuse(
+                ErrorKind::VersionNotSupported,
+                format!(
+                    "this is an A2A {implied} call that names version {stated}; send A2A-Version: {implied}"
+                ),
+            ),
+            None => refuse(
+                ErrorKind::VersionNotSupported,
+                format!(
+                    "this is an A2A {implied} call, and a call without a version is 0.3; send A2A-Version: {implied}"
+                ),
+            ),
+        }
+    }
+
+    fn read(
+        &self,
+        read: impl FnOnce(&mut Reader<'_>) -> Result<Request, Error>,
+    ) -> Result<Request, Error> {
+        let losses = &mut self.call.notes().losses;
+        read(&mut Reader {
+            dialect: self.responder.dialect,
+            max_depth: self.limits.max_depth(),
+            losses,
+        })
+    }
+
+    async fn json_body(&self, body: Incoming) -> Result<Bytes, Error> {
+        let bytes = self.body(body, 0).await?;
+        let media_type = media_type(&self.call.received);
+        let is_json = ["application/json", "application/a2a+json", ""]
+            .iter()
+            .any(|t| t.eq_ignore_ascii_case(media_type));
+        if is_json || bytes.is_empty() {
+            Ok(bytes)
+        } else {
+            Err(wrong_type(media_type, "application/json"))
+        }
+    }
+
+    async fn body(&self, mut body: Incoming, framing_bytes: usize) -> Result<Bytes, Error> {
+        let limit = self.limits.message_bytes;
+        let headers = &self.call.received;
+        let read = match headers.get(CONTENT_ENCODING) {
+            Some(encoding) if encoding != "identity" => Err(Error::new(
+                ErrorKind::ContentTypeNotSupported,
+                "compressed bodies are not accepted; send it without Content-Encoding",
+            )),
+            _ => read_body(&mut body, limit.saturating_add(framing_bytes), BODY_PATIENCE).await,
+        };
+        read.map_err(|error| {
+            if error.kind() != ErrorKind::Timeout && !headers.contains_key(EXPECT) {
+                tokio::spawn(discard(body));
+            }
+            match error.kind() {
+                ErrorKind::TooLarge => too_large(limit),
+                ErrorKind::ContentTypeNotSupported => error,
+                _ => Error::new(ErrorKind::InvalidRequest, error.message()),
+            }
+        })
+    }
+}
+
+fn find_rpc_method(name: &str) -> Option<(Operation, Version)> {
+    [Version::V1_0, Version::V0_3].into_iter().find_map(|version| {
+        let dialect = Dialect::new(Binding::JsonRpc, version);
+        Operation::all()
+            .find(|operation| operation.method(dialect) == name)
+            .map(|operation| (operation, version))
+    })
+}
+
+/// A client that is still writing would lose the refusal if the connection closed on it.
+async fn discard(mut body: Incoming) {
+    let until_end = async { while let Some(Ok(_)) = body.frame().await {} };
+    let _ = tokio::time::timeout(Duration::from_secs(5), until_end).await;
+}
+
+fn wrong_type(given: &str, wanted: &str) -> Error {
+    let message =
+        format!("the content type {:?} is not supported; send {wanted}", format!("{given:.100}"));
+    Error::new(ErrorKind::ContentTypeNotSupported, message)
+}

@@ -1,0 +1,245 @@
+//! An answer, a stream or an error in the caller's dialect, framed as its official clients need.
+
+use std::time::Duration;
+
+use attache_protocol::codec::{self, GrpcStatus};
+use attache_protocol::{Binding, Dialect, Error, Event, Operation, Response, Version};
+use bytes::Bytes;
+use futures_util::stream;
+use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::{HeaderMap, HeaderValue, StatusCode};
+use hyper::body::Frame;
+
+use crate::agent::Reply;
+use crate::call::{EXTENSIONS, EXTENSIONS_03, RECEIPT};
+use crate::events::Numbered;
+use crate::framing::{Body, grpc};
+use crate::{Call, Events};
+
+/// Under the idle limits of common proxies. gRPC streams are kept alive by HTTP/2 pings instead.
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
+const EVENT_STREAM: &str = "text/event-stream";
+
+/// What must be remembered of a request in order to answer it.
+#[derive(Debug)]
+pub struct Responder {
+    pub(super) dialect: Dialect,
+    pub(super) operation: Option<Operation>,
+    /// As JSON text.
+    pub(super) rpc_id: Option<Box<str>>,
+    pub(super) needs_post: bool,
+    pub(super) peer_is_grpc: bool,
+}
+
+impl Responder {
+    pub(super) fn new(dialect: Dialect) -> Self {
+        Self { dialect, operation: None, rpc_id: None, needs_post: false, peer_is_grpc: true }
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        self.dialect
+    }
+
+    /// `None` if the request did not get as far as naming one.
+    pub fn operation(&self) -> Option<Operation> {
+        self.operation
+    }
+
+    pub fn respond(self, call: &Call, reply: Result<Reply, Error>) -> http::Response<Body> {
+        let old = self.dialect.version == Version::V0_3;
+        let mut response = match reply {
+            Ok(Reply::One(answer)) => self.answer(&answer),
+            Ok(Reply::Stream(events)) => self.stream(events),
+            Err(error) => self.refusal(&error),
+        };
+        let notes = call.notes();
+        let headers = response.headers_mut();
+        if let Some(id) = notes.receipt.as_deref().and_then(|id| id.parse().ok()) {
+            headers.insert(RECEIPT, id);
+        }
+        if !notes.activated.is_empty()
+            && let Ok(list) = notes.activated.join(",").parse()
+        {
+            headers.insert(if old { EXTENSIONS_03 } else { EXTENSIONS }, list);
+        }
+        response
+    }
+
+    fn with_body(&self, body: Body) -> http::Response<Body> {
+        let media_type = match (self.dialect.binding, self.dialect.version) {
+            (Binding::Grpc, _) => grpc::MEDIA_TYPE,
+            (Binding::HttpJson, Version::V1_0) => "application/a2a+json",
+            _ => "application/json",
+        };
+        let mut response = http::Response::new(body);
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+        response
+    }
+
+    fn answer(&self, answer: &Response) -> http::Response<Body> {
+        let mut response = self.with_body(if self.dialect.binding == Binding::Grpc {
+            Body::with_trailers(self.grpc_message(answer), self.grpc_trailers(None))
+        } else {
+            let mut out = Vec::with_capacity(1024);
+            self.write_json(Ok(answer), &mut out);
+            out.into()
+        });
+        if matches!(answer, Response::Card(_)) {
+            response
+                .headers_mut()
+                .insert(CACHE_CONTROL, HeaderValue::from_static("private, no-store"));
+        }
+        response
+    }
+
+    fn refusal(self, error: &Error) -> http::Response<Body> {
+        let Dialect { binding, version } = self.dialect;
+        let status = match codec::http_status(binding, error) {
+            _ if binding == Binding::Grpc => {
+                if self.peer_is_grpc {
+                    200
+                } else {
+                    415
+                }
+            }
+            200 if self.needs_post => 405,
+            status => status,
+        };
+        // The 0.3 JSON-RPC client loses the code of a plain error to a streaming call.
+        let streams = self.operation.is_some_and(Operation::is_streaming);
+        if streams && status == 200 && (binding, version) == (Binding::JsonRpc, Version::V0_3) {
+            return self.stream(Events::new(stream::iter([Err(error.clone())])));
+        }
+        let mut response = self.with_body(Body::default());
+        if binding == Binding::Grpc {
+            response.headers_mut().extend(self.grpc_trailers(Some(error)));
+        } else {
+            let mut out = Vec::new();
+            self.write_json(Err(error), &mut out);
+            *response.body_mut() = out.into();
+        }
+        *response.status_mut() =
+            StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let headers = response.headers_mut();
+        if let Some(wait) = error.retry_after() {
+            headers.insert(RETRY_AFTER, wait.as_secs().max(1).into());
+        }
+        if let Some(challenge) =
+            error.challenge().or((status == 401).then_some("Bearer")).and_then(|c| c.parse().ok())
+        {
+            headers.insert(WWW_AUTHENTICATE, challenge);
+        }
+        if status == 405 {
+            headers.insert(ALLOW, HeaderValue::from_static("POST"));
+        }
+        response
+    }
+
+    fn stream(self, events: Events) -> http::Response<Body> {
+        let mut response = self.with_body(Body::default());
+        if self.dialect.binding != Binding::Grpc {
+            let headers = response.headers_mut();
+            headers.insert(CONTENT_TYPE, HeaderValue::from_static(EVENT_STREAM));
+            headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+            // Tells nginx to pass events on as they come.
+            headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
+        }
+        *response.body_mut() =
+            Body::stream(stream::unfold((self, Some(events)), |(responder, mut events)| async {
+                let frame = responder.next_frame(&mut events).await?;
+                Some((frame, (responder, events)))
+            }));
+        response
+    }
+
+    /// `events` becomes `None` with the last frame.
+    async fn next_frame(&self, events: &mut Option<Events>) -> Option<Frame<Bytes>> {
+        let is_grpc = self.dialect.binding == Binding::Grpc;
+        let old = self.dialect.version == Version::V0_3;
+        loop {
+            let next = tokio::time::timeout(KEEP_ALIVE, events.as_mut()?.next_numbered()).await;
+            match next {
+                Err(_) if is_grpc => {}
+                Err(_) => return Some(Frame::data(Bytes::from_static(b": keep-alive\n\n"))),
+                // 0.3 has no form for an event of a later version.
+                Ok(Some(Ok(Numbered { event, .. }))) if old && event.payload.is_none() => {}
+                Ok(Some(Ok(Numbered { event, id }))) => {
+                    let is_update = matches!(event.payload, Some(Event::StatusUpdate(_)));
+                    // It is marked `final`, after which 0.3 promises nothing more.
+                    if old
+                        && is_update
+                        && event.status().is_some_and(|status| status.state.is_settled())
+                    {
+                        *events = Some(Events::from_iter([]));
+                    }
+                    let event = Response::Event(event);
+                    let bytes = if is_grpc {
+                        self.grpc_message(&event)
+                    } else {
+                        self.sse_event(Ok(&event), id)
+                    };
+                    return Some(Frame::data(bytes.into()));
+                }
+                Ok(end) => {
+                    *events = None;
+                    let error = end.and_then(Result::err);
+                    if is_grpc {
+                        return Some(Frame::trailers(self.grpc_trailers(error.as_ref())));
+                    }
+                    return error
+                        .map(|error| Frame::data(self.sse_event(Err(&error), None).into()));
+                }
+            }
+        }
+    }
+
+    fn sse_event(&self, item: Result<&Response, &Error>, id: Option<String>) -> Vec<u8> {
+        let mut out = Vec::with_capacity(512);
+        if let Some(id) = id {
+            out.extend_from_slice(format!("id: {id}\n").as_bytes());
+        }
+        // The JavaScript client passes over an HTTP+JSON error that is not named so.
+        if item.is_err() && self.dialect != Dialect::new(Binding::JsonRpc, Version::V0_3) {
+            out.extend_from_slice(b"event: error\n");
+        }
+        out.extend_from_slice(b"data: ");
+        self.write_json(item, &mut out);
+        out.extend_from_slice(b"\n\n");
+        out
+    }
+
+    fn write_json(&self, item: Result<&Response, &Error>, out: &mut Vec<u8>) {
+        if self.dialect.binding == Binding::HttpJson {
+            return match item {
+                Ok(response) => codec::write_response(self.dialect, response, out),
+                Err(error) => codec::write_rest_error(self.dialect.version, error, out),
+            };
+        }
+        out.extend_from_slice(br#"{"jsonrpc":"2.0","id":"#);
+        out.extend_from_slice(self.rpc_id.as_deref().unwrap_or("null").as_bytes());
+        match item {
+            Ok(response) => {
+                out.extend_from_slice(br#","result":"#);
+                codec::write_response(self.dialect, response, out);
+            }
+            Err(error) => {
+                out.extend_from_slice(br#","error":"#);
+                codec::write_rpc_error(self.dialect.version, error, out);
+            }
+        }
+        out.push(b'}');
+    }
+
+    fn grpc_message(&self, response: &Response) -> Vec<u8> {
+        grpc::frame(|out| codec::write_response(self.dialect, response, out))
+    }
+
+    fn grpc_trailers(&self, error: Option<&Error>) -> HeaderMap {
+        let status = error.map_or_else(GrpcStatus::default, |error| {
+            codec::write_grpc_error(self.dialect.version, error)
+        });
+        let mut trailers = HeaderMap::new();
+        grpc::write_status(&status, &mut trailers);
+        trailers
+    }
+}
