@@ -132,7 +132,7 @@ impl Progress {
         match self.artifacts.get_mut(artifact) {
             Some((_, known)) => *known = position,
             None if count < MAX_ARTIFACTS => {
-                drop(self.artifacts.insert(artifact.into(), (count, position)))
+                self.artifacts.insert(artifact.into(), (count, position));
             }
             None => {}
         }
