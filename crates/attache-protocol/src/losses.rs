@@ -9,6 +9,7 @@ use crate::{Binding, Dialect, Version};
 /// A receipt stays small whatever the call.
 pub(crate) const MAX_LOSSES: usize = 64;
 const MAX_POINTER_CHARS: usize = 200;
+const MORE: &str = "(and more)";
 
 /// JSON pointers, each once.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -16,15 +17,17 @@ pub struct Losses(Vec<String>);
 
 impl Losses {
     pub fn add(&mut self, pointer: impl fmt::Display) {
-        match self.0.len() {
-            MAX_LOSSES => self.0.push("(and more)".into()),
-            count if count < MAX_LOSSES => {
-                let pointer = format!("{:.MAX_POINTER_CHARS$}", pointer.to_string());
-                if !self.0.contains(&pointer) {
-                    self.0.push(pointer);
-                }
-            }
-            _ => {}
+        if self.0.last().is_some_and(|last| last == MORE) {
+            return;
+        }
+        let mut pointer = pointer.to_string();
+        let cut = pointer.char_indices().nth(MAX_POINTER_CHARS).map(|(end, _)| end);
+        pointer.truncate(cut.unwrap_or(pointer.len()));
+        match self.0.contains(&pointer) {
+            false if self.0.len() < MAX_LOSSES => self.0.push(pointer),
+            true if cut.is_none() => {}
+            // Pointers that are cut to the same text would otherwise never fill the list.
+            _ => self.0.push(MORE.into()),
         }
     }
 
@@ -129,10 +132,20 @@ impl Audit<'_> {
             let bare =
                 matches!(&part.content, Some(Content::Data(d)) if !d.as_str().starts_with('{'));
             check(bare, "data");
+            // The wrapper's mark goes in the metadata, and takes an empty one away with it.
+            check(bare && part.metadata == Some(crate::JsonObject::default()), "metadata");
+            // It becomes an empty text, for 0.3 readers refuse a part with no content.
+            self.lose_if(part.content.is_none() && part.unknown.is_empty(), at);
         } else if let Some(message) = record.downcast_ref::<Message>() {
             check(uses_proto_model && !message.reference_task_ids.is_empty(), "referenceTaskIds");
+            check(message.role == Role::Unspecified, "role");
         } else if let Some(configuration) = record.downcast_ref::<SendMessageConfiguration>() {
             check(uses_proto_model && configuration.history_length == Some(0), "historyLength");
+            let push = configuration.task_push_notification_config.as_ref();
+            let names_task = push.is_some_and(|push| !push.task_id.is_empty());
+            self.lose_if(names_task, &at.key("taskPushNotificationConfig").key("taskId"));
+        } else if let Some(card) = record.downcast_ref::<AgentCard>() {
+            check(binding == Binding::Grpc && card.icon_url.is_some(), "iconUrl");
         } else if let Some(get) = record.downcast_ref::<GetTaskRequest>() {
             check(binding == Binding::Grpc && get.history_length == Some(0), "historyLength");
         } else if let Some(cancel) = record.downcast_ref::<CancelTaskRequest>() {

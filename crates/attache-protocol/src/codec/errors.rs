@@ -22,6 +22,7 @@ const CUSTOM_CODE: &str = "jsonRpcCode";
 /// gRPC peers refuse metadata over 8 KiB, and the status travels there.
 const MAX_GRPC_MESSAGE_BYTES: usize = 700;
 const MAX_GRPC_DETAIL_BYTES: usize = 2500;
+const MAX_GRPC_DETAIL_DEPTH: usize = 32;
 const GRPC_NAMES: [&str; 17] = [
     "OK",
     "CANCELLED",
@@ -182,7 +183,10 @@ fn packed_details(error: &Error, losses: &mut Losses) -> Vec<Any> {
         let whole = match type_url.as_str() {
             ERROR_INFO => detail.to::<ErrorInfo>().ok().map(|info| encoded(&info)),
             BAD_REQUEST => detail.to::<BadRequest>().ok().map(|request| encoded(&request)),
-            PLAIN_VALUE => value.map(|value| crate::runtime::encode_value(&value)),
+            // An agent's error is not measured on its way in, and the encoder recurses.
+            PLAIN_VALUE => value
+                .filter(|value| !crate::json::nests_deeper(value.as_str(), MAX_GRPC_DETAIL_DEPTH))
+                .map(|value| crate::runtime::encode_value(&value)),
             _ => None,
         };
         let whole = whole.filter(|bytes| bytes.len() + type_url.len() <= room);
@@ -203,7 +207,7 @@ fn packed_details(error: &Error, losses: &mut Losses) -> Vec<Any> {
 }
 
 fn unpacked(detail: &Any) -> Option<Json> {
-    let wire = Wire::Delimited { bytes: &detail.value, depth: 32 };
+    let wire = Wire::Delimited { bytes: &detail.value, depth: MAX_GRPC_DETAIL_DEPTH };
     let mut fields = match detail.type_url.as_str() {
         ERROR_INFO => json!(wire.parse::<ErrorInfo>().ok()?),
         BAD_REQUEST => json!(wire.parse::<BadRequest>().ok()?),
@@ -219,10 +223,10 @@ fn unpacked(detail: &Any) -> Option<Json> {
 #[serde(default)]
 struct Received {
     code: Value,
-    #[serde(alias = "detail")]
     message: Value,
-    #[serde(alias = "details")]
+    detail: Value,
     data: Option<Json>,
+    details: Option<Json>,
     error: Option<Json>,
 }
 
@@ -232,21 +236,21 @@ impl Received {
     }
 
     fn into_error(self, fallback: ErrorKind, received_as: String) -> Error {
-        let details = match &self.data {
+        let details = match self.data.or(self.details) {
             None => Vec::new(),
             Some(data) => match data.to::<Vec<Json>>() {
                 Ok(list) if list.iter().all(|detail| !typed(detail).type_url.is_empty()) => list,
                 _ => {
                     let plain = Typed {
                         type_url: PLAIN_VALUE.into(),
-                        value: self.data,
+                        value: Some(data),
                         ..Typed::default()
                     };
                     Json::new(&plain).into_iter().collect()
                 }
             },
         };
-        let message = match self.message {
+        let message = match if self.message.is_null() { self.detail } else { self.message } {
             Value::String(text) => text,
             Value::Null => format!("the agent answered {received_as}"),
             other => other.to_string(),
@@ -288,6 +292,7 @@ pub fn error_from_rpc(operation: Operation, status: u16, object: &str) -> Error 
 
 /// Reads an HTTP error, or an error event, for which `status` is 200.
 pub fn error_from_http(operation: Operation, status: u16, body: &[u8]) -> Error {
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     let Ok(outer) = serde_json::from_slice::<Received>(body) else {
         let message =
             format!("the agent answered HTTP {status} with a body that is not an A2A error");

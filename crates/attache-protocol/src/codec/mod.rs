@@ -128,12 +128,11 @@ pub fn request_losses(dialect: Dialect, request: &Request, losses: &mut Losses) 
 
 /// Notes what [`write_response`] leaves out.
 pub fn response_losses(dialect: Dialect, response: &Response, losses: &mut Losses) {
-    match (response, as_record(response)) {
-        (Response::Card(card), _) if dialect.version == Version::V0_3 => {
-            card::write(card, card::Form::V0_3).lost.iter().for_each(|pointer| losses.add(pointer));
-        }
-        (_, Some(record)) => record.audit(&At::Root, &mut Audit { target: Some(dialect), losses }),
-        (_, None) => {}
+    if let (Response::Card(card), Version::V0_3) = (response, dialect.version) {
+        card::write(card, card::Form::V0_3).lost.iter().for_each(|pointer| losses.add(pointer));
+    }
+    if let Some(record) = as_record(response) {
+        record.audit(&At::Root, &mut Audit { target: Some(dialect), losses });
     }
 }
 

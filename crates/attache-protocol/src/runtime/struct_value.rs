@@ -227,7 +227,7 @@ fn audit_value(token: Token<'_>, rest: &mut Tokens<'_>, at: &At<'_>, audit: &mut
         Token::String(quoted) => {
             audit.lose_if(quoted.contains("\\u") && unquote(quoted).is_none(), at);
         }
+        Token::Word("true" | "false" | "null") | Token::Close => {}
         Token::Word(word) => audit.lose_if(!survives_as_double(word), at),
-        Token::Close => {}
     }
 }

@@ -10,7 +10,7 @@ mod shared;
 use std::any::Any;
 
 use crate::losses::{At, Audit};
-use crate::{Json, JsonObject, SendMessageConfiguration};
+use crate::{Json, JsonObject, ListTasksRequest, SendMessageConfiguration};
 
 /// The official SDKs' mark on a part whose data is not an object, and was wrapped for 0.3.
 const WRAPPED: &str = "data_part_compat";
@@ -21,6 +21,7 @@ fn wrap_data(data: &Json, metadata: Option<&JsonObject>) -> (JsonObject, Option<
         return (object, metadata.cloned());
     }
     let mut members = metadata.map(JsonObject::members).unwrap_or_default();
+    members.retain(|(key, _)| key != WRAPPED);
     members.push((WRAPPED.into(), Json::new(&true).unwrap_or_default()));
     let wrapper = JsonObject::from_members(&[("value".into(), data.clone())]);
     (wrapper, Some(JsonObject::from_members(&members)))
@@ -43,6 +44,11 @@ fn unwrap_data(data: Json, metadata: Option<JsonObject>) -> (Json, Option<JsonOb
 /// 0.3 is always told to block, which in 1.0 needs no configuration.
 fn unless_default(configuration: SendMessageConfiguration) -> Option<SendMessageConfiguration> {
     (configuration != SendMessageConfiguration::default()).then_some(configuration)
+}
+
+/// Task lists have the 1.0 request, without the unknown fields that 0.3 agents may refuse.
+fn known_filters(list: &ListTasksRequest) -> ListTasksRequest {
+    ListTasksRequest { unknown: Default::default(), ..list.clone() }
 }
 
 fn each<A, B: From<A>>(items: impl IntoIterator<Item = A>) -> Vec<B> {

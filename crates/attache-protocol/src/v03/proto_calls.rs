@@ -71,7 +71,7 @@ pub(crate) fn write_request(request: &Request, to: Sink<'_>) {
             history_length: get.history_length.unwrap_or_default(),
             ..Default::default()
         }),
-        Request::ListTasks(list) => to.write(list),
+        Request::ListTasks(list) => to.write(&super::known_filters(list)),
         Request::CancelTask(cancel) => to.write(&named(task_name(&cancel.id))),
         Request::SubscribeToTask(subscribe) => to.write(&named(task_name(&subscribe.id))),
         Request::CreateTaskPushNotificationConfig(config) => {

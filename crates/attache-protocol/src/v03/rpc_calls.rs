@@ -47,7 +47,7 @@ pub(crate) fn write_request(request: &Request, to: Sink<'_>) {
         Request::CreateTaskPushNotificationConfig(config) => {
             return to.write(&old::TaskPushConfig::from(config));
         }
-        Request::ListTasks(list) => return to.write(list),
+        Request::ListTasks(list) => return to.write(&super::known_filters(list)),
         Request::GetExtendedAgentCard(_) => return to.write_empty(),
         Request::GetTask(get) => params.history_length = get.history_length,
         Request::CancelTask(cancel) => params.metadata.clone_from(&cancel.metadata),
