@@ -1,6 +1,7 @@
 //! Where and how a card says that its agent can be called.
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use url::Url;
 
 use super::Loose;
@@ -60,16 +61,32 @@ impl From<&Interface> for AgentInterface {
 }
 
 /// One place in a card that names an address, usable or not.
-pub(super) struct Declared {
+pub(super) struct Declared<'a> {
     /// The entry, or `/url`.
     pub(super) pointer: String,
-    url: String,
-    binding: String,
+    /// The entry, or the card.
+    pub(super) source: Loose<'a>,
+    pub(super) url: String,
+    pub(super) binding: String,
     version: (u32, u32),
     tenant: String,
 }
 
-impl Declared {
+impl Declared<'_> {
+    pub(super) fn url_pointer(&self) -> String {
+        if self.pointer == "/url" { self.pointer.clone() } else { format!("{}/url", self.pointer) }
+    }
+
+    pub(super) fn binding_pointer(&self) -> String {
+        if self.pointer == "/url" {
+            format!("/{}", self.source.spelling("preferredTransport"))
+        } else if self.source.get("protocolBinding").is_present() {
+            format!("{}/{}", self.pointer, self.source.spelling("protocolBinding"))
+        } else {
+            format!("{}/transport", self.pointer)
+        }
+    }
+
     pub(super) fn has_url(&self) -> bool {
         !self.url.is_empty()
     }
@@ -92,24 +109,28 @@ impl Declared {
     }
 
     /// In the model's terms. A custom binding keeps its own name.
-    pub(super) fn into_model(self) -> AgentInterface {
+    pub(super) fn to_model(&self) -> AgentInterface {
         let (major, minor) = self.version.max((0, 3));
         AgentInterface::default()
             .with_protocol_binding(
-                self.binding.parse().map_or(self.binding, |b: Binding| b.to_string()),
+                self.binding.parse().map_or(self.binding.clone(), |b: Binding| b.to_string()),
             )
             .with_protocol_version(format!("{major}.{minor}"))
-            .with_url(self.url)
-            .with_tenant(self.tenant)
+            .with_url(&self.url)
+            .with_tenant(&self.tenant)
     }
 }
 
 /// `supportedInterfaces`, then `url`, then `additionalInterfaces`. The last two are 0.3's,
 /// whatever version the card claims: an agent that has moved on has the first.
-pub(super) fn declared(card: Loose<'_>) -> impl Iterator<Item = Declared> {
+pub(super) fn declared(card: Loose<'_>) -> impl Iterator<Item = Declared<'_>> {
     let entries = move |key: &'static str, fallback: (u32, u32)| {
-        card.get(key).items().enumerate().map(move |(index, entry)| Declared {
-            pointer: format!("/{}/{index}", card.spelling(key)),
+        card.get(key).indexed().map(move |(index, entry)| Declared {
+            pointer: match card.get(key).0 {
+                Value::Array(_) => format!("/{}/{index}", card.spelling(key)),
+                _ => format!("/{}", card.spelling(key)),
+            },
+            source: entry,
             url: entry.get("url").text(),
             binding: entry.get("protocolBinding").or(entry.get("transport")).text(),
             version: entry.get("protocolVersion").version().unwrap_or(fallback),
@@ -119,6 +140,7 @@ pub(super) fn declared(card: Loose<'_>) -> impl Iterator<Item = Declared> {
     let preferred = card.get("preferredTransport").optional_text().filter(|name| !name.is_empty());
     let main = card.get("url").optional_text().map(|url| Declared {
         pointer: "/url".into(),
+        source: card,
         url,
         binding: preferred.unwrap_or_else(|| Binding::JsonRpc.to_string()),
         version: (0, 3),

@@ -25,7 +25,8 @@ impl<'a> Loose<'a> {
 
     /// The key as this object spells it.
     pub(super) fn spelling<'k>(self, key: &'k str) -> std::borrow::Cow<'k, str> {
-        if self.0[key].is_null() { snake_case(key).into() } else { key.into() }
+        let snake = self.0[key].is_null().then(|| snake_case(key));
+        snake.filter(|snake| !self.0[snake].is_null()).map_or(key.into(), Into::into)
     }
 
     pub(super) fn or(self, other: Self) -> Self {
@@ -64,8 +65,18 @@ impl<'a> Loose<'a> {
 
     /// The items of a list. A lone value counts as a list of one.
     pub(super) fn items(self) -> impl Iterator<Item = Self> {
+        self.indexed().map(|(_, item)| item)
+    }
+
+    /// The items with their positions, which count the `null`s that are passed over.
+    pub(super) fn indexed(self) -> impl Iterator<Item = (usize, Self)> {
         let items = self.0.as_array().map_or(std::slice::from_ref(self.0), Vec::as_slice);
-        items.iter().map(Self).filter(|item| item.is_present())
+        items.iter().map(Self).enumerate().filter(|(_, item)| item.is_present())
+    }
+
+    /// The same, but nothing for a lone value, which has no position to point to.
+    pub(super) fn listed(self) -> impl Iterator<Item = (usize, Self)> {
+        self.indexed().filter(move |_| self.0.is_array())
     }
 
     pub(super) fn texts(self) -> Vec<String> {

@@ -1,10 +1,12 @@
 //! Agent Cards as people publish them: of any generation, and often not quite valid.
 
 mod canonical;
+mod convert;
 mod duplicates;
 mod fields;
 mod interfaces;
 mod keys;
+mod lint;
 mod loose;
 mod normalize;
 mod pkcs8;
@@ -18,8 +20,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use canonical::SignedForm;
+pub use convert::convert;
 pub use interfaces::Interface;
 pub use keys::KeySet;
+pub use lint::{Finding, Level, Lint, lint};
 use loose::Loose;
 pub(crate) use normalize::normalize;
 pub use signature::{Signature, SignatureStatus};

@@ -13,7 +13,7 @@ pub(crate) fn normalize(json: &Value) -> AgentCard {
     AgentCard {
         name: card.get("name").text(),
         description: card.get("description").text(),
-        supported_interfaces: interfaces::distinct(declared.map(|entry| entry.into_model())),
+        supported_interfaces: interfaces::distinct(declared.map(|entry| entry.to_model())),
         provider: provider.is_present().then(|| AgentProvider {
             url: provider.get("url").text(),
             organization: provider.get("organization").or(provider.get("name")).or(provider).text(),

@@ -24,24 +24,36 @@ pub(super) fn schemes(card: Loose<'_>) -> BTreeMap<String, SecurityScheme> {
     schemes
 }
 
-/// The member `key` of a oneof, as ProtoJSON has it or as the JavaScript SDK keeps it in memory.
-fn member<'a>(holder: Loose<'a>, oneof: &str, key: &str) -> Option<Loose<'a>> {
+/// The member `key` of a oneof, as ProtoJSON has it or as the JavaScript SDK keeps it in memory,
+/// and the pointer to it from `holder`.
+fn member<'a>(holder: Loose<'a>, oneof: &str, key: &str) -> Option<(Loose<'a>, String)> {
     let tagged = holder.get(oneof);
-    let found = if tagged.0["$case"] == key { tagged.get("value") } else { holder.get(key) };
-    found.0.is_object().then_some(found)
+    let (found, path) = if tagged.0["$case"] == key {
+        (tagged.get("value"), format!("/{oneof}/value"))
+    } else {
+        (holder.get(key), format!("/{}", holder.spelling(key)))
+    };
+    found.0.is_object().then_some((found, path))
+}
+
+const WRAPPERS: [(&str, &str); 5] = [
+    ("apiKeySecurityScheme", "apikey"),
+    ("httpAuthSecurityScheme", "http"),
+    ("oauth2SecurityScheme", "oauth2"),
+    ("openIdConnectSecurityScheme", "openidconnect"),
+    ("mtlsSecurityScheme", "mutualtls"),
+];
+
+/// The object that holds a scheme's settings, and the pointer to it from `entry`.
+pub(super) fn body(entry: Loose<'_>) -> (Loose<'_>, String) {
+    let wrapped = WRAPPERS.iter().find_map(|(key, _)| member(entry, "scheme", key));
+    wrapped.unwrap_or((entry, String::new()))
 }
 
 pub(super) fn scheme(entry: Loose<'_>) -> Option<Scheme> {
-    const WRAPPERS: [(&str, &str); 5] = [
-        ("apiKeySecurityScheme", "apikey"),
-        ("httpAuthSecurityScheme", "http"),
-        ("oauth2SecurityScheme", "oauth2"),
-        ("openIdConnectSecurityScheme", "openidconnect"),
-        ("mtlsSecurityScheme", "mutualtls"),
-    ];
     let wrapped = WRAPPERS
         .iter()
-        .find_map(|(key, kind)| Some((member(entry, "scheme", key)?, kind.to_string())));
+        .find_map(|(key, kind)| Some((member(entry, "scheme", key)?.0, kind.to_string())));
     let (body, kind) = wrapped.unwrap_or_else(|| {
         let kind = entry.get("type").or(entry.get("scheme")).text();
         (entry, kind.to_ascii_lowercase().replace(['_', '-'], ""))
@@ -79,11 +91,17 @@ pub(super) fn scheme(entry: Loose<'_>) -> Option<Scheme> {
     })
 }
 
-/// 0.3 allows several flows and 1.0 one, so the one that best suits a program is kept.
-fn flow(flows: Loose<'_>) -> Option<Flow> {
+/// The name, settings and pointer of each flow, the one that best suits a program first.
+pub(super) fn flows(flows: Loose<'_>) -> impl Iterator<Item = (&'static str, Loose<'_>, String)> {
     let names = ["clientCredentials", "deviceCode", "authorizationCode", "implicit", "password"];
-    let (name, body) =
-        names.into_iter().find_map(|name| Some((name, member(flows, "flow", name)?)))?;
+    names
+        .into_iter()
+        .filter_map(move |name| member(flows, "flow", name).map(|(body, path)| (name, body, path)))
+}
+
+/// 0.3 allows several flows and 1.0 one.
+fn flow(offered: Loose<'_>) -> Option<Flow> {
+    let (name, body, _) = flows(offered).next()?;
     let text = |key| body.get(key).text();
     let (token_url, refresh_url) = (text("tokenUrl"), text("refreshUrl"));
     let described =
@@ -131,13 +149,14 @@ fn flow(flows: Loose<'_>) -> Option<Flow> {
 pub(super) fn requirements(holder: Loose<'_>) -> Vec<SecurityRequirement> {
     let current = holder.get("securityRequirements");
     let listed = if current.items().next().is_some() { current } else { holder.get("security") };
-    let requirement = |entry: Loose<'_>| {
-        let named = if entry.get("schemes").0.is_object() { entry.get("schemes") } else { entry };
-        let scopes =
-            |value: Loose<'_>| StringList::default().with_list(value.get("list").or(value).texts());
-        let with_scopes = named.members().map(|(name, value)| (name.clone(), scopes(value)));
-        let bare = entry.optional_text().map(|name| (name, StringList::default()));
-        SecurityRequirement::default().with_schemes(with_scopes.chain(bare).collect())
-    };
     listed.items().map(requirement).collect()
+}
+
+pub(super) fn requirement(entry: Loose<'_>) -> SecurityRequirement {
+    let named = if entry.get("schemes").0.is_object() { entry.get("schemes") } else { entry };
+    let scopes =
+        |value: Loose<'_>| StringList::default().with_list(value.get("list").or(value).texts());
+    let with_scopes = named.members().map(|(name, value)| (name.clone(), scopes(value)));
+    let bare = entry.optional_text().map(|name| (name, StringList::default()));
+    SecurityRequirement::default().with_schemes(with_scopes.chain(bare).collect())
 }

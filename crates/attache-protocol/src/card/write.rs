@@ -21,7 +21,7 @@ pub enum Form {
 #[non_exhaustive]
 pub struct Written {
     pub json: Value,
-    /// JSON pointers into the 1.0 form, to what this form has no place for.
+    /// JSON pointers to what this form has no place for. From [`write()`], they are into the 1.0 form.
     pub lost: Vec<String>,
 }
 
@@ -44,7 +44,13 @@ pub(crate) fn interfaces_for_03(
 ) -> impl Iterator<Item = (usize, &AgentInterface)> {
     let is_old = |interface: &AgentInterface| interface.protocol_version.starts_with("0.");
     let has_old = card.supported_interfaces.iter().any(is_old);
-    card.supported_interfaces.iter().enumerate().filter(move |(_, i)| is_old(i) || !has_old)
+    // Without a binding, 0.3 would take an address for JSON-RPC.
+    let bound = card
+        .supported_interfaces
+        .iter()
+        .enumerate()
+        .filter(|(_, i)| !i.protocol_binding.is_empty());
+    bound.filter(move |(_, i)| is_old(i) || !has_old)
 }
 
 fn add_03_fields(card: &AgentCard, json: &mut Value) {
@@ -91,6 +97,11 @@ fn scheme_03(scheme: &Scheme) -> Map<String, Value> {
     let mut old = Map::from_iter([("type".to_owned(), json!(kind))]);
     for (key, value) in fields.as_object().into_iter().flatten() {
         old.insert(if key == "location" { "in" } else { key }.into(), value.clone());
+    }
+    // 0.3 requires the scopes of the withdrawn flows too.
+    let flows = old.get_mut("flows").and_then(Value::as_object_mut);
+    for flow in flows.into_iter().flat_map(Map::values_mut).filter_map(Value::as_object_mut) {
+        flow.entry("scopes").or_insert_with(|| json!({}));
     }
     old
 }

@@ -1,0 +1,126 @@
+//! What is wrong with a card, and how to mend it.
+
+mod endpoints;
+mod meaning;
+mod rules;
+mod shape;
+
+use std::fmt::{self, Display};
+
+use serde::Serialize;
+
+use super::{Generation, Interface, Loose, duplicates, generation, interfaces, parse};
+use crate::losses::At;
+use rules::Rule;
+
+/// A report stays readable, and one noisy rule cannot crowd out another.
+const MAX_FINDINGS_PER_RULE: usize = 25;
+
+/// The result of [`lint`].
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Lint {
+    /// `None` for what is not a card.
+    pub generation: Option<Generation>,
+    pub usable: bool,
+    /// The usable ones, in the card's order.
+    pub interfaces: Vec<Interface>,
+    /// The gravest first.
+    pub findings: Vec<Finding>,
+}
+
+/// One thing to mend.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    pub rule: &'static str,
+    pub level: Level,
+    /// A JSON pointer to the field, or to where it is missing.
+    pub pointer: String,
+    /// Of the 1.0 specification.
+    pub section: &'static str,
+    pub message: String,
+    pub fix: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Level {
+    /// The card breaks the specification.
+    Error,
+    /// Some clients will misread it.
+    Warning,
+    Info,
+}
+
+impl Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Checks a card of any generation against the version whose shape it has. Takes any bytes.
+pub fn lint(bytes: &[u8]) -> Lint {
+    let mut lint = Lint::default();
+    let read = parse(bytes).map_err(|error| (rules::INVALID_JSON, error)).and_then(|json| {
+        Ok((generation(Loose(&json)).map_err(|error| (rules::NOT_A_CARD, error))?, json))
+    });
+    let (generation, json) = match read {
+        Ok(read) => read,
+        Err((rule, error)) => {
+            lint.report(rule, At::Root, error.message());
+            return lint;
+        }
+    };
+    let card = Loose(&json);
+    lint.generation = Some(generation);
+    lint.interfaces = interfaces::usable(card);
+    lint.usable = !lint.interfaces.is_empty();
+    for pointer in duplicates::find(bytes).iter().filter(|pointer| pointer.starts_with('/')) {
+        lint.report(
+            rules::DUPLICATE_KEY,
+            pointer,
+            "this key is given twice, and readers differ on which counts",
+        );
+    }
+    shape::check(card, generation, &mut lint);
+    endpoints::check(card, &mut lint);
+    meaning::check(card, generation, &mut lint);
+    lint.findings.sort_by_key(|finding| finding.level);
+    lint
+}
+
+impl Lint {
+    pub fn has_errors(&self) -> bool {
+        self.findings.iter().any(|finding| finding.level == Level::Error)
+    }
+
+    fn report(&mut self, rule: Rule, at: impl Display, message: impl Display) {
+        self.report_with_fix(rule, at, message, rule.fix);
+    }
+
+    fn report_with_fix(
+        &mut self,
+        rule: Rule,
+        at: impl Display,
+        message: impl Display,
+        fix: impl Display,
+    ) {
+        if self.findings.iter().filter(|f| f.rule == rule.id).count() < MAX_FINDINGS_PER_RULE {
+            self.findings.push(Finding {
+                rule: rule.id,
+                level: rule.level,
+                pointer: at.to_string(),
+                section: rule.section,
+                message: format!("{:.400}", message.to_string()),
+                fix: fix.to_string(),
+            });
+        }
+    }
+}
+
+/// Whether the card is held to 1.0's rules, and not to 0.3's.
+fn is_current(card: Loose<'_>) -> bool {
+    card.get("supportedInterfaces").is_present()
+}
