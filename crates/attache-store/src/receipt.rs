@@ -1,0 +1,111 @@
+//! The record of one call. It holds no message content and no secret.
+
+use std::borrow::Cow;
+
+use attache_protocol::{Dialect, Timestamp};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Receipt {
+    /// A version 7 UUID, made when the call arrived.
+    pub id: String,
+    pub time: Timestamp,
+    /// `None` when the caller's credential was refused.
+    pub caller: Option<String>,
+    pub agent: String,
+    pub card_hash: Option<String>,
+    /// `None` when the request was too broken to name one.
+    pub operation: Option<Cow<'static, str>>,
+    pub delivery: Delivery,
+    pub inbound: Option<Leg>,
+    /// `None` when the agent was not called.
+    pub upstream: Option<Leg>,
+    pub compat_mode: CompatMode,
+    pub extensions: Vec<String>,
+    pub losses: Vec<String>,
+    pub task_id: Option<String>,
+    pub context_id: Option<String>,
+    pub state: Option<String>,
+    pub artifacts: Vec<ArtifactDigest>,
+    pub error: Option<Failure>,
+    pub duration_ms: f64,
+    pub trace_id: Option<String>,
+    /// The gateway's own words on what happened, never an agent's or a caller's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+    /// The rules that the agent's answer broke.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub violations: Vec<String>,
+    /// The call has not ended.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub open: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Delivery {
+    #[default]
+    Unary,
+    Stream,
+    Resubscribe,
+    Poll,
+    Push,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CompatMode {
+    #[default]
+    #[serde(rename = "native")]
+    Native,
+    #[serde(rename = "v0.3")]
+    V0_3,
+}
+
+/// How one side of a call was spoken.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Leg {
+    pub binding: Cow<'static, str>,
+    pub version: Cow<'static, str>,
+}
+
+impl From<Dialect> for Leg {
+    fn from(dialect: Dialect) -> Self {
+        Self {
+            binding: Cow::Borrowed(dialect.binding.into()),
+            version: Cow::Borrowed(dialect.version.into()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ArtifactDigest {
+    pub id: String,
+    pub sha256: String,
+    pub bytes: u64,
+}
+
+/// An error, and its code on each side.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    pub name: String,
+    pub upstream: Option<String>,
+    pub inbound: Option<String>,
+}
+
+/// Which receipts to list, newest first. Unset fields match everything.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ReceiptFilter {
+    pub agent: Option<String>,
+    pub caller: Option<String>,
+    pub task: Option<String>,
+    /// An error's name, or `any`.
+    pub error: Option<String>,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    /// The `next` of the page before.
+    pub cursor: Option<String>,
+    /// 50 unless given, and at most 1,000.
+    pub limit: Option<usize>,
+}

@@ -1,0 +1,109 @@
+//! What is stored beside receipts. A `sealed` field is ciphertext that only the gateway can open.
+
+use attache_protocol::{TaskState, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::Receipt;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// The cursor of the next page, if there is one.
+    pub next: Option<String>,
+}
+
+/// The kinds of JSON document, each with its own names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Agent,
+    Key,
+    Operator,
+    /// Single things of the whole gateway, such as its policy and its signing key.
+    Setting,
+}
+
+/// One version of an agent's card.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CardVersion {
+    pub hash: String,
+    pub fetched_at: Timestamp,
+    /// As it was published.
+    pub text: String,
+}
+
+/// Who changed an agent, a key or the policy, and when.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Change {
+    pub time: Timestamp,
+    pub operator: String,
+    /// Such as `agent.add` or `key.revoke`.
+    pub action: String,
+    pub subject: String,
+    pub detail: Option<String>,
+}
+
+/// Whose a task is, and how it stood when it was last seen.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TaskRecord {
+    pub agent: String,
+    pub id: String,
+    pub caller: String,
+    /// May be empty.
+    pub context_id: String,
+    pub state: TaskState,
+    pub updated: Timestamp,
+    /// The agent no longer knows the task, so lists leave it out.
+    pub gone: bool,
+}
+
+/// What one call leaves behind. It is stored whole or not at all.
+#[derive(Clone, Debug, Default)]
+pub struct Entry {
+    /// An `open` one stands until another with its id is stored.
+    pub receipt: Option<Receipt>,
+    /// Adds or updates the task, never changing its caller, and gives that caller its context.
+    pub task: Option<TaskRecord>,
+    /// The context of a direct message, which the receipt's caller then owns at the receipt's agent.
+    pub context_id: Option<String>,
+    /// Identifies the send that led to `task`, for recognising a retry after a restart.
+    pub retry_key: Option<[u8; 16]>,
+}
+
+/// A page of one caller's tasks at one agent, latest change first.
+#[derive(Clone, Debug, Default)]
+pub struct TaskQuery {
+    pub agent: String,
+    pub caller: String,
+    pub context_id: Option<String>,
+    /// Any state, if empty.
+    pub states: Vec<TaskState>,
+    /// Changed at this time or later.
+    pub since: Option<Timestamp>,
+    /// Only tasks after this `(updated, id)` in descending order. The total ignores it.
+    pub after: Option<(Timestamp, String)>,
+    pub limit: usize,
+}
+
+/// A task at an agent.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct TaskKey {
+    pub agent: String,
+    pub task: String,
+}
+
+/// A task that is followed, and whose notifications are delivered, by the gateway that leases it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Watch {
+    pub key: TaskKey,
+    pub since: Timestamp,
+    pub sealed: String,
+}
+
+/// A notification that waits for its webhook.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Notification {
+    pub number: i64,
+    pub queued: Timestamp,
+    pub sealed: String,
+}
