@@ -1,0 +1,111 @@
+//! Signed checkpoints, and the chain as JSON Lines.
+
+use attache_protocol::Timestamp;
+use attache_protocol::card::SigningKey;
+use serde::{Deserialize, Serialize};
+
+use super::{Block, Hash, Head, first_block, link, to_hash};
+use crate::Page;
+use crate::error::{Result, StoreError};
+use crate::sql::{Db, params};
+
+pub(super) const FORMAT: &str = "attache-receipts/1";
+const LINES_PER_PAGE: usize = 2000;
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Role {
+    Start,
+    Periodic,
+    End,
+}
+
+/// Says that the chain's hash was `chain` after `seq` receipts.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Checkpoint {
+    pub(super) format: String,
+    pub(super) role: Role,
+    pub(super) seq: i64,
+    pub(super) chain: String,
+    pub(super) time: Timestamp,
+}
+
+/// A JWS whose payload is the text of `checkpoint`.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Signed {
+    pub(super) checkpoint: Box<serde_json::value::RawValue>,
+    pub(super) protected: String,
+    pub(super) signature: String,
+}
+
+fn sign(key: &SigningKey, role: Role, seq: i64, chain: &Hash) -> Result<String> {
+    let (format, chain, time) = (FORMAT.into(), hex::encode(chain), Timestamp::now());
+    let checkpoint =
+        serde_json::value::to_raw_value(&Checkpoint { format, role, seq, chain, time })?;
+    let jws = key.sign_jws(checkpoint.get().as_bytes(), None).map_err(StoreError::new)?;
+    let signed = Signed { checkpoint, protected: jws.protected, signature: jws.signature };
+    Ok(serde_json::to_string(&signed)?)
+}
+
+/// Signs the newest end of the chain, unless that is done.
+pub(crate) fn checkpoint(db: &mut Db, key: &SigningKey) -> Result<()> {
+    let head = Head::read(db)?;
+    let signed = db.one("SELECT MAX(block) FROM checkpoints", &[])?.int(0);
+    if head.blocks > signed && head.blocks >= first_block(db)? {
+        let line = sign(key, Role::Periodic, head.receipts, &head.chain)?;
+        db.execute("INSERT INTO checkpoints VALUES (?1, ?2)", params![head.blocks, &line])?;
+    }
+    Ok(())
+}
+
+/// What takes the place of a receipt's closing brace.
+pub(super) fn ending(seq: i64, chain: &Hash) -> String {
+    format!(r#","seq":{seq},"chain":"{}"}}"#, hex::encode(chain))
+}
+
+pub(crate) fn page(db: &mut Db, key: &SigningKey, cursor: Option<&str>) -> Result<Page<String>> {
+    let head = Head::read(db)?;
+    let start = db.one("SELECT pruned, pruned_chain FROM head", &[])?;
+    let mut items = Vec::new();
+    let mut number = if let Some(cursor) = cursor {
+        let parsed = cursor.split_once('.').and_then(|(number, seq)| {
+            Some((i64::from(number.parse::<u32>().ok()?), seq.parse::<i64>().ok()?))
+        });
+        let is_known = |(number, _): &(i64, i64)| (1..=head.blocks).contains(number);
+        let (number, seq) = parsed.filter(is_known).ok_or_else(StoreError::bad_cursor)?;
+        if seq < start.int(0) {
+            return Err(StoreError::bad_input(
+                "receipts were pruned while they were being exported; start the export again",
+            ));
+        }
+        number
+    } else {
+        items.push(sign(key, Role::Start, start.int(0), &to_hash(start.bytes(1)))?);
+        first_block(db)?
+    };
+    while number <= head.blocks {
+        // A missing block leaves a gap in the export, where verification finds it.
+        if let Some(block) = Block::load(db, number)? {
+            if items.len() >= LINES_PER_PAGE {
+                return Ok(Page { items, next: Some(format!("{number}.{}", block.earlier)) });
+            }
+            write_block(&block, &mut items);
+        }
+        let signed = db.first("SELECT line FROM checkpoints WHERE block = ?1", params![number])?;
+        items.extend(signed.map(|row| row.text(0)));
+        number += 1;
+    }
+    items.push(sign(key, Role::End, head.receipts, &head.chain)?);
+    Ok(Page { items, next: None })
+}
+
+fn write_block(block: &Block, items: &mut Vec<String>) {
+    let mut chain = block.previous;
+    let mut lines = (block.earlier + 1..).zip(block.text.lines()).peekable();
+    while let Some((seq, line)) = lines.next() {
+        // The last hash is the stored one, so that an export never mends a block that was edited.
+        chain = if lines.peek().is_some() { link(&chain, line.as_bytes()) } else { block.chain };
+        items.push([line.strip_suffix('}').unwrap_or(line), &ending(seq, &chain)].concat());
+    }
+}

@@ -1,0 +1,237 @@
+//! Receipts in the order they were stored, each hashed with the one before, many to a block.
+
+pub(crate) mod export;
+pub(crate) mod search;
+pub(crate) mod verify;
+
+use attache_protocol::Timestamp;
+
+use crate::error::{Result, StoreError};
+use crate::index::{self, Space, hash};
+use crate::log::frame::{Frame, Summary};
+use crate::sql::{Db, params};
+use crate::{Failure, Receipt};
+
+const RECEIPTS_PER_BLOCK: usize = 128;
+
+pub(crate) type Hash = [u8; 32];
+
+fn link(previous: &Hash, receipt: &[u8]) -> Hash {
+    let mut context = ring::digest::Context::new(&ring::digest::SHA256);
+    context.update(previous);
+    context.update(receipt);
+    to_hash(context.finish().as_ref())
+}
+
+/// The chain starts from zeros, which the database holds as null.
+fn to_hash(bytes: &[u8]) -> Hash {
+    bytes.try_into().unwrap_or_default()
+}
+
+/// What a receipt can be found by.
+#[derive(Clone, Copy)]
+enum Label<'a> {
+    Id(&'a str),
+    Task(&'a str),
+    Error(&'a str),
+    Agent(&'a str),
+    Caller(&'a str),
+    Both { agent: &'a str, caller: &'a str },
+}
+
+const ANY_ERROR: &str = "any";
+
+impl Label<'_> {
+    fn hash(self) -> u64 {
+        match self {
+            Self::Id(id) => hash("#i", id),
+            Self::Task(id) => hash("#t", id),
+            Self::Error(name) => hash("#e", name),
+            Self::Agent(name) => hash("#a", name),
+            Self::Caller(name) => hash("#c", name),
+            Self::Both { agent, caller } => hash(agent, caller),
+        }
+    }
+}
+
+/// The newest end of the chain, and the last number given to a row of `holdings`.
+pub(crate) struct Head {
+    pub(crate) blocks: i64,
+    pub(crate) receipts: i64,
+    chain: Hash,
+    pub(crate) holdings: i64,
+}
+
+impl Head {
+    pub(crate) fn read(db: &mut Db) -> Result<Self> {
+        let row = db.one("SELECT blocks, receipts, chain, holdings FROM head", &[])?;
+        let chain = to_hash(row.bytes(2));
+        Ok(Self { blocks: row.int(0), receipts: row.int(1), chain, holdings: row.int(3) })
+    }
+
+    pub(crate) fn write(&self, db: &mut Db) -> Result<()> {
+        let sql = "UPDATE head SET blocks = ?1, receipts = ?2, chain = ?3, holdings = ?4";
+        db.execute(sql, params![self.blocks, self.receipts, &self.chain, self.holdings]).map(drop)
+    }
+
+    /// Adds closed receipts to the chain.
+    fn extend(&mut self, db: &mut Db, receipts: &[(&Summary<'_>, &[u8])]) -> Result<()> {
+        let (mut postings, mut lines) = (Vec::with_capacity(receipts.len() * 3), Vec::new());
+        for block in receipts.chunks(RECEIPTS_PER_BLOCK) {
+            self.blocks = index::next_target(self.blocks)?;
+            let mut post =
+                |label: Label<'_>| postings.push(index::posting(label.hash(), self.blocks));
+            let (previous, mut parties) = (self.chain, None);
+            lines.clear();
+            for (receipt, json) in block {
+                self.chain = link(&self.chain, json);
+                lines.extend_from_slice(json);
+                lines.push(b'\n');
+                post(Label::Id(receipt.id));
+                receipt.task.into_iter().for_each(|id| post(Label::Task(id)));
+                if let Some(name) = receipt.error {
+                    post(Label::Error(name));
+                    post(Label::Error(ANY_ERROR));
+                }
+                let (agent, caller) = (receipt.agent, receipt.caller);
+                if parties.replace((agent, caller)) != Some((agent, caller)) {
+                    post(Label::Agent(agent));
+                    if let Some(caller) = caller {
+                        post(Label::Caller(caller));
+                        post(Label::Both { agent, caller });
+                    }
+                }
+            }
+            let times = || block.iter().map(|(receipt, _)| receipt.time);
+            let (oldest, newest) = (times().min().unwrap_or(0), times().max().unwrap_or(0));
+            let packed = lz4_flex::compress_prepend_size(&lines);
+            db.execute(
+                "INSERT INTO blocks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
+                params![
+                    self.blocks,
+                    self.receipts,
+                    oldest,
+                    newest,
+                    &previous,
+                    &self.chain,
+                    &packed
+                ],
+            )?;
+            self.receipts += block.len() as i64;
+        }
+        index::add(db, Space::Receipts, postings)
+    }
+
+    /// Stores the receipts of a batch. Open ones wait outside the chain, since they will change.
+    pub(crate) fn apply(&mut self, db: &mut Db, gateway: i64, frames: &[Frame<'_>]) -> Result<()> {
+        let mut closed = Vec::with_capacity(frames.len());
+        let mut open = std::collections::HashMap::new();
+        for frame in frames {
+            let Some(receipt) = &frame.receipt else { continue };
+            if receipt.open {
+                let stored = open.get(receipt.id).map_or(receipt.replaces, |(_, _, was)| *was);
+                open.insert(receipt.id, (closed.len(), frame.json, stored));
+                continue;
+            }
+            // A short stream opens and closes within one batch, and then needs no row at all.
+            if receipt.replaces && open.remove(receipt.id).is_none_or(|(_, _, stored)| stored) {
+                db.execute("DELETE FROM open_receipts WHERE id = ?1", params![receipt.id])?;
+            }
+            closed.push((receipt, frame.json));
+        }
+        for (id, (place, json, _)) in open {
+            let block = self.blocks + place.div_ceil(RECEIPTS_PER_BLOCK) as i64;
+            let sql = "INSERT INTO open_receipts VALUES (?1, ?2, ?3, ?4, ?5)
+                ON CONFLICT (id) DO UPDATE SET body = ?5";
+            db.execute(sql, params![id, gateway, block, self.receipts + place as i64, json])?;
+        }
+        self.extend(db, &closed)
+    }
+}
+
+/// Closes the receipts that a gateway left open.
+pub(crate) fn interrupt(db: &mut Db, gateway: i64) -> Result<()> {
+    let sql = "SELECT body FROM open_receipts WHERE gateway = ?1 ORDER BY earlier, id";
+    let mut receipts = Vec::new();
+    for row in db.query(sql, params![gateway])? {
+        let error = Failure { name: "InterruptedError".into(), upstream: None, inbound: None };
+        let receipt = Receipt {
+            open: false,
+            error: Some(error),
+            detail: Some("the gateway stopped before the call ended".into()),
+            ..serde_json::from_slice(row.bytes(0))?
+        };
+        receipts.push((serde_json::to_vec(&receipt)?, receipt));
+    }
+    if receipts.is_empty() {
+        return Ok(());
+    }
+    let summaries: Vec<_> = receipts.iter().map(|(_, receipt)| Summary::of(receipt)).collect();
+    let lines: Vec<_> = summaries.iter().zip(receipts.iter().map(|(json, _)| &json[..])).collect();
+    let mut head = Head::read(db)?;
+    head.extend(db, &lines)?;
+    head.write(db)?;
+    db.execute("DELETE FROM open_receipts WHERE gateway = ?1", params![gateway]).map(drop)
+}
+
+struct Block {
+    /// How many receipts came before this block.
+    earlier: i64,
+    previous: Hash,
+    chain: Hash,
+    text: String,
+}
+
+impl Block {
+    fn load(db: &mut Db, number: i64) -> Result<Option<Self>> {
+        let sql = "SELECT earlier, previous, chain, lines FROM blocks WHERE number = ?1";
+        let Some(row) = db.first(sql, params![number])? else { return Ok(None) };
+        let text =
+            lz4_flex::decompress_size_prepended(row.bytes(3)).map_err(StoreError::damaged)?;
+        Ok(Some(Self {
+            earlier: row.int(0),
+            previous: to_hash(row.bytes(1)),
+            chain: to_hash(row.bytes(2)),
+            text: String::from_utf8(text).map_err(StoreError::damaged)?,
+        }))
+    }
+}
+
+/// The number of the oldest block, or of the next one if there is none.
+pub(crate) fn first_block(db: &mut Db) -> Result<i64> {
+    let sql = "SELECT COALESCE((SELECT MIN(number) FROM blocks), blocks + 1) FROM head";
+    Ok(db.one(sql, &[])?.int(0))
+}
+
+/// Removes some receipts from the old end, stopping at the first that is not before `before`.
+/// Returns how many.
+pub(crate) fn prune(db: &mut Db, before: Timestamp) -> Result<u64> {
+    #[derive(serde::Deserialize)]
+    struct Dated {
+        time: Timestamp,
+    }
+    let sql = "SELECT number, newest FROM blocks ORDER BY number LIMIT 128";
+    let rows = db.query(sql, &[])?;
+    let whole = rows.iter().take_while(|row| row.int(1) < before.unix_millis()).last();
+    let Some(number) = whole.or(rows.first()).map(|row| row.int(0)) else { return Ok(0) };
+    let Some(block) = Block::load(db, number)? else { return Ok(0) };
+    let (mut pruned, mut chain, mut rest) = (block.earlier, block.previous, block.text.as_str());
+    while let Some((line, after)) = rest.split_once('\n')
+        && serde_json::from_str::<Dated>(line)?.time < before
+    {
+        (pruned, chain, rest) = (pruned + 1, link(&chain, line.as_bytes()), after);
+    }
+    if pruned == block.earlier {
+        return Ok(0);
+    }
+    let kept = number + i64::from(rest.is_empty());
+    db.execute("DELETE FROM blocks WHERE number < ?1", params![kept])?;
+    db.execute("DELETE FROM checkpoints WHERE block < ?1", params![kept])?;
+    db.execute(
+        "UPDATE blocks SET earlier = ?2, previous = ?3, lines = ?4 WHERE number = ?1",
+        params![number, pruned, &chain, &lz4_flex::compress_prepend_size(rest.as_bytes())],
+    )?;
+    let earlier = db.one("SELECT pruned FROM head", &[])?.int(0);
+    db.execute("UPDATE head SET pruned = ?1, pruned_chain = ?2", params![pruned, &chain])?;
+    Ok(pruned.abs_diff(earlier))
+}

@@ -1,0 +1,111 @@
+//! Documents, the versions of cards, and the record of what operators changed.
+
+use std::sync::atomic::Ordering;
+
+use crate::error::{Result, StoreError};
+use crate::sql::{Db, params};
+use crate::{CardVersion, Change, Kind, Page, Store};
+
+/// A kind is stored as its place here.
+const KINDS: [Kind; 4] = [Kind::Agent, Kind::Key, Kind::Operator, Kind::Setting];
+
+fn code(kind: Kind) -> i64 {
+    KINDS.iter().take_while(|known| **known != kind).count() as i64
+}
+
+fn document(db: &mut Db, kind: Kind, name: &str) -> Result<Option<String>> {
+    let sql = "SELECT body FROM documents WHERE kind = ?1 AND name = ?2 AND present = 1";
+    Ok(db.first(sql, params![code(kind), name])?.map(|row| row.text(0)))
+}
+
+impl Store {
+    /// Every document of a kind with its name, by name.
+    pub async fn documents(&self, kind: Kind) -> Result<Vec<(String, String)>> {
+        let sql = "SELECT name, body FROM documents WHERE kind = ?1 AND present = 1 ORDER BY name";
+        let rows = self.read(move |db| db.query(sql, params![code(kind)])).await?;
+        Ok(rows.iter().map(|row| (row.text(0), row.text(1))).collect())
+    }
+
+    pub async fn document(&self, kind: Kind, name: &str) -> Result<Option<String>> {
+        let name = name.to_owned();
+        self.read(move |db| document(db, kind, &name)).await
+    }
+
+    /// Replaces a document only if it still is `old`. `None` is a document that does not exist.
+    pub async fn swap(
+        &self,
+        kind: Kind,
+        name: &str,
+        old: Option<&str>,
+        new: Option<&str>,
+    ) -> Result<bool> {
+        let (name, old, new) = (name.to_owned(), old.map(String::from), new.map(String::from));
+        self.write(move |db| {
+            if document(db, kind, &name)? != old {
+                return Ok(false);
+            }
+            let sql = "INSERT INTO documents VALUES (?1, ?2, ?3, ?4, ?5)
+                ON CONFLICT (kind, name) DO UPDATE SET revision = ?3, present = ?4, body = ?5";
+            let (revision, present) = (db.next("serial")?, i64::from(new.is_some()));
+            db.execute(
+                sql,
+                params![code(kind), &name, revision, present, &new.unwrap_or_default()],
+            )?;
+            Ok(true)
+        })
+        .await
+    }
+
+    /// The documents that any gateway changed or deleted since the last call, or since opening.
+    pub async fn changed(&self) -> Result<Vec<(Kind, String)>> {
+        let engine = &self.engine;
+        let seen = engine.revision.load(Ordering::Relaxed);
+        let sql =
+            "SELECT kind, name, revision FROM documents WHERE revision > ?1 ORDER BY revision";
+        let rows = self.read(move |db| db.query(sql, params![seen])).await?;
+        engine.revision.fetch_max(rows.last().map_or(seen, |row| row.int(2)), Ordering::Relaxed);
+        let named = |row: &crate::sql::Row| Some((*KINDS.get(row.int(0) as usize)?, row.text(1)));
+        Ok(rows.iter().filter_map(named).collect())
+    }
+
+    /// Does nothing if the agent has a version with this hash.
+    pub async fn add_card(&self, agent: &str, card: &CardVersion) -> Result<()> {
+        let (agent, hash, body) = (agent.to_owned(), card.hash.clone(), serde_json::to_vec(card)?);
+        self.write(move |db| {
+            let number = db.next("serial")?;
+            let sql = "INSERT INTO cards VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING";
+            db.execute(sql, params![number, &agent, &hash, &body]).map(drop)
+        })
+        .await
+    }
+
+    /// Newest first.
+    pub async fn cards(&self, agent: &str) -> Result<Vec<CardVersion>> {
+        let agent = agent.to_owned();
+        let sql = "SELECT body FROM cards WHERE agent = ?1 ORDER BY number DESC";
+        let rows = self.read(move |db| db.query(sql, params![&agent])).await?;
+        rows.iter().map(|row| Ok(serde_json::from_slice(row.bytes(0))?)).collect()
+    }
+
+    pub async fn record_change(&self, change: &Change) -> Result<()> {
+        let body = serde_json::to_vec(change)?;
+        self.write(move |db| {
+            let number = db.next("serial")?;
+            db.execute("INSERT INTO changes VALUES (?1, ?2)", params![number, &body]).map(drop)
+        })
+        .await
+    }
+
+    /// Newest first, and at most 1,000.
+    pub async fn changes(&self, cursor: Option<&str>, limit: usize) -> Result<Page<Change>> {
+        let below =
+            cursor.map_or(Ok(i64::MAX), str::parse).map_err(|_| StoreError::bad_cursor())?;
+        let limit = limit.clamp(1, 1000);
+        let sql =
+            "SELECT body, number FROM changes WHERE number < ?1 ORDER BY number DESC LIMIT ?2";
+        let rows = self.read(move |db| db.query(sql, params![below, limit as i64 + 1])).await?;
+        let next = (rows.len() > limit).then(|| rows[limit - 1].int(1).to_string());
+        let items = rows.iter().take(limit).map(|row| serde_json::from_slice(row.bytes(0)));
+        Ok(Page { items: items.collect::<Result<_, _>>()?, next })
+    }
+}

@@ -1,0 +1,140 @@
+//! From the hash of an id to the rows that may hold it. The caller checks each row.
+//!
+//! PostgreSQL keeps a row for each posting. In SQLite that would be a random write for each call,
+//! so there they are kept in sorted `runs`.
+
+mod filters;
+pub(crate) mod runs;
+
+use std::hash::Hasher;
+
+pub(crate) use filters::Filters;
+
+use crate::error::{Result, StoreError};
+use crate::sql::{Db, params};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Space {
+    /// Leads to blocks.
+    Receipts = 0,
+    /// Leads to holdings.
+    Tasks = 1,
+    /// Leads to holdings, and is never pruned.
+    Contexts = 2,
+}
+
+impl Space {
+    pub(crate) const ALL: [Self; 3] = [Self::Receipts, Self::Tasks, Self::Contexts];
+
+    fn key(self, hash: u64) -> i64 {
+        (self as i64) << 32 | (hash >> 32) as i64
+    }
+}
+
+/// Part of the stored format.
+pub(crate) fn hash(first: &str, second: &str) -> u64 {
+    let mut hasher = siphasher::sip::SipHasher13::new_with_keys(first.len() as u64, 0);
+    hasher.write(first.as_bytes());
+    hasher.write(second.as_bytes());
+    hasher.finish()
+}
+
+/// For where a collision must not happen. Part of the stored format.
+pub(crate) fn digest(first: &str, second: &str) -> Vec<u8> {
+    let text = format!("{}:{first}{second}", first.len());
+    ring::digest::digest(&ring::digest::SHA256, text.as_bytes()).as_ref()[..16].to_vec()
+}
+
+const TARGET: u64 = u32::MAX as u64;
+
+/// The upper half of a hash above the number of a row.
+pub(crate) fn posting(hash: u64, target: i64) -> u64 {
+    hash & !TARGET | target as u64
+}
+
+/// The number after `last`, if a posting can hold it.
+pub(crate) fn next_target(last: i64) -> Result<i64> {
+    if last < TARGET as i64 {
+        return Ok(last + 1);
+    }
+    Err(StoreError::new("the store has used all its row numbers; export it and start a new one"))
+}
+
+/// Adds postings whose targets are above all those that the space has.
+pub(crate) fn add(db: &mut Db, space: Space, mut postings: Vec<u64>) -> Result<()> {
+    if postings.is_empty() {
+        return Ok(());
+    }
+    postings.sort_unstable();
+    postings.dedup();
+    if !db.is_shared() {
+        return runs::add(db, space, &postings);
+    }
+    // Arrays as text keep this to one statement, whatever the count.
+    let array = |part: &dyn Fn(u64) -> i64| {
+        let items: Vec<_> = postings.iter().map(|posting| part(*posting).to_string()).collect();
+        format!("{{{}}}", items.join(","))
+    };
+    let (keys, targets) = (array(&|p| space.key(p)), array(&|p| (p & TARGET) as i64));
+    let sql = "INSERT INTO postings SELECT * FROM unnest(
+        convert_from(?1, 'UTF8')::BIGINT[], convert_from(?2, 'UTF8')::BIGINT[])";
+    db.execute(sql, params![&keys, &targets]).map(drop)
+}
+
+/// Some of the highest targets of `hash` under `below`, descending. Empty only if there are none.
+pub(crate) fn find(db: &mut Db, space: Space, hash: u64, below: i64) -> Result<Vec<i64>> {
+    if !db.is_shared() {
+        return runs::find(db, space, hash, below);
+    }
+    let sql = "SELECT target FROM postings WHERE key = ?1 AND target < ?2
+        ORDER BY target DESC LIMIT 256";
+    Ok(db.query(sql, params![space.key(hash), below])?.iter().map(|row| row.int(0)).collect())
+}
+
+/// Visits the targets of `hash` under `below`, highest first, until a visit gives an answer.
+pub(crate) fn search<T>(
+    db: &mut Db,
+    space: Space,
+    hash: u64,
+    mut below: i64,
+    mut visit: impl FnMut(&mut Db, i64) -> Result<Option<T>>,
+) -> Result<Option<T>> {
+    loop {
+        let targets = find(db, space, hash, below)?;
+        let Some(lowest) = targets.last() else { return Ok(None) };
+        below = *lowest;
+        for target in targets {
+            if let Some(answer) = visit(db, target)? {
+                return Ok(Some(answer));
+            }
+        }
+    }
+}
+
+/// Those of `hashes` that may be in the index of tasks.
+pub(crate) fn known_tasks(db: &mut Db, mut hashes: Vec<u64>) -> Result<Vec<u64>> {
+    if let Some(filters) = &db.filters {
+        hashes.retain(|hash| filters.may_hold(*hash) != Some(false));
+    } else if !hashes.is_empty() {
+        let keys: Vec<_> = hashes.iter().map(|hash| Space::Tasks.key(*hash).to_string()).collect();
+        let sql = "SELECT key FROM unnest(convert_from(?1, 'UTF8')::BIGINT[]) AS key,
+            LATERAL (SELECT FROM postings p WHERE p.key = key.key LIMIT 1) AS found ORDER BY key";
+        let found = db.query(sql, params![&format!("{{{}}}", keys.join(","))])?;
+        hashes.retain(|hash| {
+            found.binary_search_by_key(&Space::Tasks.key(*hash), |row| row.int(0)).is_ok()
+        });
+    }
+    Ok(hashes)
+}
+
+/// Frees some postings whose targets are under `below`. Returns whether there may be more.
+pub(crate) fn prune(db: &mut Db, space: Space, below: i64, slice: i64) -> Result<bool> {
+    const SLICES: i64 = 256;
+    if !db.is_shared() {
+        return runs::prune(db, space, below).map(|()| false);
+    }
+    let start = |slice: i64| space.key(0) + slice * ((1 << 32) / SLICES);
+    let sql = "DELETE FROM postings WHERE key >= ?1 AND key < ?2 AND target < ?3";
+    db.execute(sql, params![start(slice), start(slice + 1), below])?;
+    Ok(slice + 1 < SLICES)
+}

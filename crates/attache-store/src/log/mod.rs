@@ -1,0 +1,216 @@
+//! Entries on their way to the database, in numbered segments: one fills while one is applied.
+
+pub(crate) mod frame;
+mod journal;
+
+use std::collections::hash_map::Entry as Slot;
+use std::collections::{HashMap, HashSet};
+use std::hash::{BuildHasherDefault, Hasher};
+use std::sync::Arc;
+
+use frame::Frame;
+pub(crate) use journal::Journal;
+
+use crate::error::{Result, StoreError};
+use crate::index::hash;
+use crate::{Receipt, TaskRecord};
+
+/// A segment of this size is worth a transaction.
+const FULL_BYTES: usize = 2 << 20;
+/// What may pile up while the database is slow or away.
+const MAX_BYTES: usize = 64 << 20;
+
+/// A segment's number, and an offset in it.
+pub(crate) type Position = (i64, usize);
+
+/// For keys that are hashes already.
+#[derive(Default)]
+pub(crate) struct Unchanged(u64);
+
+impl Hasher for Unchanged {
+    fn finish(&self) -> u64 {
+        self.0
+    }
+
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 = bytes.first_chunk().map_or(0, |bytes| u64::from_ne_bytes(*bytes));
+    }
+}
+
+pub(crate) type ByHash<T> = HashMap<u64, T, BuildHasherDefault<Unchanged>>;
+
+#[derive(Default)]
+pub(crate) struct Segment {
+    pub(crate) number: i64,
+    pub(crate) bytes: Vec<u8>,
+    /// The offsets of each task's first frame, which names its caller, and of its last.
+    tasks: ByHash<(u32, u32)>,
+    /// The offset of the last frame that gives each context to someone.
+    contexts: ByHash<u32>,
+}
+
+impl Segment {
+    fn frame(&self, offset: u32) -> Option<Frame<'_>> {
+        Frame::read(self.bytes.get(offset as usize..)?)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Log {
+    filling: Segment,
+    applying: Option<Arc<Segment>>,
+    /// An applied segment, kept for its memory.
+    spare: Option<Segment>,
+    /// How much of `filling` is in the journal.
+    written: usize,
+    /// Whether the journal's file stands at `written`.
+    in_place: bool,
+    open_receipts: HashSet<String>,
+    pub(crate) closed: bool,
+}
+
+impl Log {
+    pub(crate) fn start_at(&mut self, segment: i64) {
+        self.filling.number = segment;
+    }
+
+    pub(crate) fn end(&self) -> Position {
+        (self.filling.number, self.filling.bytes.len())
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.filling.bytes.len() >= FULL_BYTES
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.filling.bytes.is_empty() && self.applying.is_none()
+    }
+
+    /// The first segment that is not known to be in the database.
+    pub(crate) fn oldest(&self) -> i64 {
+        self.applying.as_ref().map_or(self.filling.number, |segment| segment.number)
+    }
+
+    pub(crate) fn push(&mut self, mut frame: Frame<'_>, receipt: Option<&Receipt>) -> Result<()> {
+        if self.closed {
+            return Err(StoreError::closed());
+        }
+        let Segment { number, bytes, tasks, contexts } = &mut self.filling;
+        let start = bytes.len();
+        if start > MAX_BYTES {
+            return Err(StoreError::new(
+                "the database is too far behind to take more; check its disk and its connection",
+            ));
+        }
+        if let Some(summary) = &mut frame.receipt {
+            summary.replaces = if summary.open {
+                !self.open_receipts.insert(summary.id.into())
+            } else {
+                !self.open_receipts.is_empty() && self.open_receipts.remove(summary.id)
+            };
+        }
+        frame.write(receipt, *number, bytes).inspect_err(|_| bytes.truncate(start))?;
+        let offset = start as u32;
+        if let Some(task) = frame.task {
+            match tasks.entry(hash(task.agent, task.id)) {
+                Slot::Occupied(mut slot) => slot.get_mut().1 = offset,
+                Slot::Vacant(slot) => drop(slot.insert((offset, offset))),
+            }
+            contexts.insert(hash(task.agent, task.context), offset);
+        }
+        if let Some(claim) = frame.claim {
+            contexts.insert(hash(claim.agent, claim.context), offset);
+        }
+        Ok(())
+    }
+
+    /// Writes everything that was pushed, unless `needed` is written already.
+    pub(crate) fn write(&mut self, journal: &Journal, needed: Position) -> Result<()> {
+        let Segment { number, bytes, .. } = &self.filling;
+        if needed <= (*number, self.written) {
+            return Ok(());
+        }
+        if !std::mem::take(&mut self.in_place) {
+            journal.seek(*number, self.written)?;
+        }
+        journal.write(*number, &bytes[self.written..])?;
+        (self.written, self.in_place) = (bytes.len(), true);
+        Ok(())
+    }
+
+    /// Writes and syncs what came after `synced`, and returns how far that reaches.
+    pub(crate) fn sync(
+        log: &parking_lot::Mutex<Self>,
+        journal: &Journal,
+        synced: Position,
+    ) -> Result<Position> {
+        let (oldest, end) = {
+            let mut log = log.lock();
+            let end = log.end();
+            log.write(journal, end)?;
+            (log.oldest(), end)
+        };
+        if end > synced {
+            (oldest..=end.0).try_for_each(|segment| journal.sync(segment)).inspect_err(|_| {
+                // The system may have dropped the pages that it could not write.
+                let mut log = log.lock();
+                (log.written, log.in_place) = (0, false);
+            })?;
+        }
+        Ok(end)
+    }
+
+    /// The segment to apply next. It stays readable here until `applied` is called.
+    pub(crate) fn take(&mut self, journal: Option<&Journal>) -> Result<Option<Arc<Segment>>> {
+        if self.applying.is_none() && !self.filling.bytes.is_empty() {
+            if let Some(journal) = journal {
+                self.write(journal, self.end())?;
+            }
+            let number = self.filling.number + 1;
+            let next = Segment { number, ..self.spare.take().unwrap_or_default() };
+            self.applying = Some(Arc::new(std::mem::replace(&mut self.filling, next)));
+            (self.written, self.in_place) = (0, false);
+        }
+        Ok(self.applying.clone())
+    }
+
+    pub(crate) fn applied(&mut self) {
+        self.spare = self.applying.take().and_then(Arc::into_inner);
+        self.spare.take_if(|spare| spare.bytes.len() > 2 * FULL_BYTES);
+        if let Some(spare) = &mut self.spare {
+            spare.bytes.clear();
+            spare.tasks.clear();
+            spare.contexts.clear();
+        }
+    }
+
+    /// Gives back the memory that a busy time took.
+    pub(crate) fn shrink(&mut self) {
+        if self.is_empty() {
+            self.spare = None;
+            self.filling = Segment { number: self.filling.number, ..Segment::default() };
+            self.open_receipts.shrink_to_fit();
+        }
+    }
+
+    /// Oldest first.
+    fn segments(&self) -> impl DoubleEndedIterator<Item = &Segment> {
+        self.applying.as_deref().into_iter().chain([&self.filling])
+    }
+
+    /// The task's last state here, with the first caller here.
+    pub(crate) fn task(&self, key: u64, agent: &str, id: &str) -> Option<TaskRecord> {
+        let mut frames = self
+            .segments()
+            .filter_map(|segment| Some((segment, segment.tasks.get(&key)?)))
+            .flat_map(|(segment, (first, last))| [segment.frame(*first), segment.frame(*last)])
+            .filter_map(|frame| frame?.task.filter(|task| task.agent == agent && task.id == id));
+        let first = frames.next()?;
+        Some(frame::Task { caller: first.caller, ..frames.next_back().unwrap_or(first) }.record())
+    }
+
+    /// The last frame here that gives this context to someone.
+    pub(crate) fn context(&self, key: u64) -> Option<Frame<'_>> {
+        self.segments().rev().find_map(|segment| segment.frame(*segment.contexts.get(&key)?))
+    }
+}

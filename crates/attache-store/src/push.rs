@@ -1,0 +1,151 @@
+//! Push configurations, the tasks that are followed for them, and the outbox.
+
+use attache_protocol::Timestamp;
+
+use crate::error::Result;
+use crate::index::digest;
+use crate::sql::{Db, Row, params};
+use crate::{Notification, Store, TaskKey, Watch};
+
+const LEASE_MILLIS: i64 = 5000;
+
+fn task_digest(key: &TaskKey) -> Vec<u8> {
+    digest(&key.agent, &key.task)
+}
+
+fn watch(row: &Row) -> Watch {
+    Watch {
+        key: TaskKey { agent: row.text(0), task: row.text(1) },
+        since: Timestamp::from_unix_millis(row.int(2)),
+        sealed: row.text(3),
+    }
+}
+
+impl Store {
+    pub async fn put_push_config(&self, key: &TaskKey, id: &str, sealed: &str) -> Result<()> {
+        let (task, id, sealed) = (task_digest(key), id.to_owned(), sealed.to_owned());
+        let sql = "INSERT INTO push_configs VALUES (?1, ?2, ?3, ?4, ?5)
+            ON CONFLICT (task, config) DO UPDATE SET stored = ?3, sealed = ?5";
+        let (config, now) = (digest(&id, ""), Timestamp::now().unix_millis());
+        self.write(move |db| db.execute(sql, params![&task, &config, now, &id, &sealed]).map(drop))
+            .await
+    }
+
+    /// The id and the sealed text of each, by id.
+    pub async fn push_configs(&self, key: &TaskKey) -> Result<Vec<(String, String)>> {
+        let task = task_digest(key);
+        let sql = "SELECT id, sealed FROM push_configs WHERE task = ?1 ORDER BY id";
+        let rows = self.read(move |db| db.query(sql, params![&task])).await?;
+        Ok(rows.iter().map(|row| (row.text(0), row.text(1))).collect())
+    }
+
+    /// Removes its queued notifications too.
+    pub async fn remove_push_config(&self, key: &TaskKey, id: &str) -> Result<()> {
+        let (task, config) = (task_digest(key), digest(id, ""));
+        self.write(move |db| {
+            let both = params![&task, &config];
+            db.execute("DELETE FROM notifications WHERE task = ?1 AND config = ?2", both)?;
+            db.execute("DELETE FROM push_configs WHERE task = ?1 AND config = ?2", both).map(drop)
+        })
+        .await
+    }
+
+    /// A watch that exists keeps its `since` and its lease.
+    pub async fn put_watch(&self, key: &TaskKey, sealed: &str) -> Result<()> {
+        let (key, sealed, now) = (key.clone(), sealed.to_owned(), Timestamp::now().unix_millis());
+        let sql = "INSERT INTO watches VALUES (?1, 0, ?2, ?3, ?4, ?5)
+            ON CONFLICT (task) DO UPDATE SET sealed = ?5";
+        self.write(move |db| {
+            let task = task_digest(&key);
+            db.execute(sql, params![&task, now, &key.agent, &key.task, &sealed]).map(drop)
+        })
+        .await
+    }
+
+    pub async fn watch(&self, key: &TaskKey) -> Result<Option<Watch>> {
+        let task = task_digest(key);
+        let sql = "SELECT agent, id, since, sealed FROM watches WHERE task = ?1";
+        Ok(self.read(move |db| db.first(sql, params![&task])).await?.as_ref().map(watch))
+    }
+
+    /// Removes the watch and its task's notifications, unless it has changed from `sealed`.
+    pub async fn remove_watch(&self, key: &TaskKey, sealed: &str) -> Result<bool> {
+        let (task, sealed) = (task_digest(key), sealed.to_owned());
+        self.write(move |db| {
+            let sql = "DELETE FROM watches WHERE task = ?1 AND sealed = ?2";
+            let removed = db.execute(sql, params![&task, &sealed])? > 0;
+            if removed {
+                db.execute("DELETE FROM notifications WHERE task = ?1", params![&task])?;
+            }
+            Ok(removed)
+        })
+        .await
+    }
+
+    /// Renews this gateway's leases for five seconds, takes the free ones, and returns all it has.
+    pub async fn lease_watches(&self) -> Result<Vec<Watch>> {
+        let gateway = self.engine.gateway;
+        let rows = if self.is_shared() {
+            self.write(move |db| lease(db, gateway)).await?
+        } else {
+            let sql = "SELECT agent, id, since, sealed FROM watches";
+            self.read(move |db| db.query(sql, &[])).await?
+        };
+        Ok(rows.iter().map(watch).collect())
+    }
+
+    /// Does nothing if the configuration is gone.
+    pub async fn enqueue(&self, key: &TaskKey, config: &str, sealed: &str) -> Result<()> {
+        let (task, config, sealed) = (task_digest(key), digest(config, ""), sealed.to_owned());
+        let sql = "INSERT INTO notifications
+            SELECT ?1, task, config, ?2, ?3 FROM push_configs WHERE task = ?4 AND config = ?5";
+        self.write(move |db| {
+            let (number, now) = (db.next("serial")?, Timestamp::now().unix_millis());
+            db.execute(sql, params![number, now, &sealed, &task, &config]).map(drop)
+        })
+        .await
+    }
+
+    /// The oldest that waits for this configuration.
+    pub async fn next_notification(
+        &self,
+        key: &TaskKey,
+        config: &str,
+    ) -> Result<Option<Notification>> {
+        let (task, config) = (task_digest(key), digest(config, ""));
+        let sql = "SELECT number, queued, sealed FROM notifications
+            WHERE task = ?1 AND config = ?2 ORDER BY number LIMIT 1";
+        let row = self.read(move |db| db.first(sql, params![&task, &config])).await?;
+        Ok(row.map(|row| Notification {
+            number: row.int(0),
+            queued: Timestamp::from_unix_millis(row.int(1)),
+            sealed: row.text(2),
+        }))
+    }
+
+    pub async fn remove_notification(&self, number: i64) -> Result<()> {
+        let sql = "DELETE FROM notifications WHERE number = ?1";
+        self.write(move |db| db.execute(sql, params![number]).map(drop)).await
+    }
+}
+
+/// One row of `gateways` holds the end of all of a gateway's leases.
+fn lease(db: &mut Db, gateway: i64) -> Result<Vec<Row>> {
+    let now = db.now()?;
+    let renew = "UPDATE gateways SET leased_until = ?2 WHERE id = ?1";
+    db.execute(renew, params![gateway, now + LEASE_MILLIS])?;
+    let take = "UPDATE watches SET holder = ?1
+        WHERE holder NOT IN (SELECT id FROM gateways WHERE leased_until > ?2)";
+    db.execute(take, params![gateway, now])?;
+    db.query("SELECT agent, id, since, sealed FROM watches WHERE holder = ?1", params![gateway])
+}
+
+/// Removes old configurations, except those of tasks that are still followed.
+pub(crate) fn prune(db: &mut Db, before: i64) -> Result<()> {
+    let configs = "DELETE FROM push_configs WHERE stored < ?1
+        AND NOT EXISTS (SELECT 1 FROM watches WHERE watches.task = push_configs.task)";
+    let orphans = "DELETE FROM notifications WHERE NOT EXISTS (SELECT 1 FROM push_configs c
+        WHERE c.task = notifications.task AND c.config = notifications.config)";
+    db.execute(configs, params![before])?;
+    db.execute(orphans, &[]).map(drop)
+}

@@ -1,0 +1,157 @@
+//! One blocking interface to both databases.
+//!
+//! Every value is a 64-bit integer or bytes. Text is stored as bytes so that both databases sort
+//! it alike, and because PostgreSQL's text cannot hold every string that an agent may send.
+
+mod pool;
+pub(crate) mod schema;
+pub(crate) mod sqlite;
+
+use std::sync::Arc;
+
+pub(crate) use pool::{Pool, no_thread};
+
+use crate::error::{Result, StoreError};
+use crate::index::Filters;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Param<'a> {
+    Int(i64),
+    Bytes(&'a [u8]),
+}
+
+impl From<i64> for Param<'_> {
+    fn from(value: i64) -> Self {
+        Self::Int(value)
+    }
+}
+
+impl<'a, T: AsRef<[u8]> + ?Sized> From<&'a T> for Param<'a> {
+    fn from(value: &'a T) -> Self {
+        Self::Bytes(value.as_ref())
+    }
+}
+
+macro_rules! params {
+    ($($value:expr),* $(,)?) => { &[$($crate::sql::Param::from($value)),*] };
+}
+pub(crate) use params;
+
+pub(crate) enum Cell {
+    Int(i64),
+    Bytes(Vec<u8>),
+    Null,
+}
+
+/// A row of a result. A null reads as zero, or as empty.
+pub(crate) struct Row(pub(crate) Vec<Cell>);
+
+impl Row {
+    pub(crate) fn int(&self, column: usize) -> i64 {
+        if let Some(Cell::Int(value)) = self.0.get(column) { *value } else { 0 }
+    }
+
+    pub(crate) fn bytes(&self, column: usize) -> &[u8] {
+        if let Some(Cell::Bytes(value)) = self.0.get(column) { value } else { &[] }
+    }
+
+    pub(crate) fn text(&self, column: usize) -> String {
+        String::from_utf8_lossy(self.bytes(column)).into_owned()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Access {
+    /// Sees one moment of the database throughout.
+    Read,
+    /// Excludes every other writer, of any gateway.
+    Write,
+}
+
+/// Statements are written with SQLite's `?1` placeholders.
+pub(crate) trait Connection: Send {
+    fn begin(&mut self, access: Access) -> Result<()>;
+    fn script(&mut self, sql: &str) -> Result<()>;
+    fn query(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>>;
+    /// Returns the number of rows changed.
+    fn execute(&mut self, sql: &str, params: &[Param<'_>]) -> Result<u64>;
+}
+
+pub(crate) struct Db {
+    connection: Box<dyn Connection>,
+    /// Only SQLite has them: no other process adds tasks to it.
+    pub(crate) filters: Option<Arc<Filters>>,
+}
+
+impl Db {
+    pub(crate) fn is_shared(&self) -> bool {
+        self.filters.is_none()
+    }
+
+    pub(crate) fn transaction<T>(
+        &mut self,
+        access: Access,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let outcome = self.connection.begin(access).and_then(|()| work(self));
+        let outcome = outcome.and_then(|value| self.script("COMMIT").map(|()| value));
+        if outcome.is_err() {
+            // Fails only if the database has already ended the transaction.
+            self.script("ROLLBACK").ok();
+        }
+        outcome
+    }
+
+    pub(crate) fn script(&mut self, sql: &str) -> Result<()> {
+        self.connection.script(sql)
+    }
+
+    pub(crate) fn query(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>> {
+        self.connection.query(sql, params)
+    }
+
+    pub(crate) fn execute(&mut self, sql: &str, params: &[Param<'_>]) -> Result<u64> {
+        self.connection.execute(sql, params)
+    }
+
+    pub(crate) fn first(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Option<Row>> {
+        Ok(self.query(sql, params)?.into_iter().next())
+    }
+
+    pub(crate) fn one(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Row> {
+        self.first(sql, params)?.ok_or_else(|| StoreError::damaged("a row is missing"))
+    }
+
+    /// Takes the next value of a counter in `head`.
+    pub(crate) fn next(&mut self, counter: &'static str) -> Result<i64> {
+        let sql = format!("UPDATE head SET {counter} = {counter} + 1 RETURNING {counter}");
+        Ok(self.one(&sql, &[])?.int(0))
+    }
+
+    /// Milliseconds by the one clock that all gateways of this store share.
+    pub(crate) fn now(&mut self) -> Result<i64> {
+        if !self.is_shared() {
+            return Ok(attache_protocol::Timestamp::now().unix_millis());
+        }
+        let sql = "SELECT CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT)";
+        Ok(self.one(sql, &[])?.int(0))
+    }
+}
+
+/// Where the database is.
+#[derive(Clone)]
+pub(crate) enum Location {
+    Sqlite(std::path::PathBuf, Arc<Filters>),
+}
+
+impl Location {
+    /// A connection that is made when it is first used.
+    pub(crate) fn db(&self) -> Db {
+        match self {
+            Self::Sqlite(path, filters) => Db {
+                connection: Box::new(sqlite::Sqlite::new(path.clone())),
+                filters: Some(Arc::clone(filters)),
+            },
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Copies of a whole SQLite store: to a file, or into PostgreSQL.
+
+use std::path::Path;
+
+use crate::Store;
+use crate::error::{Result, StoreError};
+use crate::index::{self, Space, runs};
+use crate::sql::sqlite::private_file;
+use crate::sql::{Access, Cell, Db, Param, params};
+
+/// All but the index, which each database keeps in its own way, and `gateways`.
+const TABLES: [&str; 11] = [
+    "documents",
+    "cards",
+    "changes",
+    "blocks",
+    "checkpoints",
+    "open_receipts",
+    "holdings",
+    "sends",
+    "push_configs",
+    "watches",
+    "notifications",
+];
+const ROWS_PER_INSERT: i64 = 64;
+
+impl Store {
+    /// Writes one moment of an SQLite store to a new file, while calls go on.
+    pub async fn backup(&self, to: &Path) -> Result<()> {
+        if self.is_shared() {
+            return Err(StoreError::bad_input(
+                "this store is in PostgreSQL; back it up with pg_dump",
+            ));
+        }
+        self.flush().await?;
+        let to = std::path::absolute(to).map_err(|error| StoreError::file(to, error))?;
+        self.engine.readers.run(move |db| backup(db, &to)).await
+    }
+
+    /// Copies this SQLite store into an empty PostgreSQL one, wholly or not at all.
+    pub async fn copy_into(&self, other: &Self) -> Result<()> {
+        if self.is_shared() || !other.is_shared() {
+            return Err(StoreError::bad_input(
+                "a store can be copied only from SQLite to PostgreSQL",
+            ));
+        }
+        self.flush().await?;
+        other.flush().await?;
+        let mut source = self.engine.location.db();
+        other.write(move |target| source.transaction(Access::Read, |db| copy(db, target))).await
+    }
+}
+
+fn backup(db: &mut Db, to: &Path) -> Result<()> {
+    let name = to.to_str().ok_or_else(|| StoreError::bad_input("give a path that is UTF-8"))?;
+    let file = private_file(to, true).map_err(|error| match error.kind() {
+        std::io::ErrorKind::AlreadyExists => {
+            StoreError::bad_input(format!("{name} exists; give the backup a new name"))
+        }
+        _ => StoreError::file(to, error),
+    })?;
+    let written = db.execute("VACUUM INTO CAST(?1 AS TEXT)", params![name]);
+    let written = written.map_err(|error| StoreError::new(format!("cannot write {name}: {error}")));
+    written.and_then(|_| file.sync_all().map_err(|error| StoreError::file(to, error))).inspect_err(
+        |_| {
+            // Half a backup must not pass for a whole one.
+            std::fs::remove_file(to).ok();
+        },
+    )
+}
+
+fn copy(source: &mut Db, target: &mut Db) -> Result<()> {
+    let used = "SELECT blocks + holdings + serial + (SELECT COUNT(*) FROM open_receipts)
+        + (SELECT COUNT(*) FROM push_configs) + (SELECT COUNT(*) FROM watches) FROM head";
+    if target.one(used, &[])?.int(0) > 0 {
+        return Err(StoreError::bad_input(
+            "the PostgreSQL database already holds a store; give one that no gateway has used",
+        ));
+    }
+    target.execute("DELETE FROM head", &[])?;
+    for table in TABLES.into_iter().chain(["head"]) {
+        copy_table(source, target, table)?;
+    }
+    crate::chain::interrupt(target, 0)?;
+    for space in Space::ALL {
+        let all = runs::list(source, space)?;
+        runs::merged(source, &all, |_, postings| index::add(target, space, postings.to_vec()))?;
+    }
+    Ok(())
+}
+
+fn copy_table(source: &mut Db, target: &mut Db, table: &str) -> Result<()> {
+    let select = format!("SELECT rowid, * FROM {table} WHERE rowid > ?1 ORDER BY rowid LIMIT ?2");
+    let mut after = i64::MIN;
+    loop {
+        let rows = source.query(&select, params![after, ROWS_PER_INSERT])?;
+        let Some(last) = rows.last() else { return Ok(()) };
+        after = last.int(0);
+        let (mut values, mut tuples) = (Vec::new(), Vec::new());
+        for row in &rows {
+            let places = row.0.iter().skip(1).map(|cell| {
+                values.push(match cell {
+                    Cell::Int(value) => Param::Int(*value),
+                    Cell::Bytes(bytes) => Param::Bytes(bytes),
+                    Cell::Null => Param::Bytes(&[]),
+                });
+                format!("?{}", values.len())
+            });
+            tuples.push(format!("({})", places.collect::<Vec<_>>().join(", ")));
+        }
+        target.execute(&format!("INSERT INTO {table} VALUES {}", tuples.join(", ")), &values)?;
+    }
+}
