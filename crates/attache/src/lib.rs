@@ -1,0 +1,65 @@
+//! The `attache` binary: its arguments, its output and the demo agent.
+//!
+//! This library is internal. It exists for the binary and its tests, and may change in any release.
+
+mod commands;
+pub mod demo;
+mod failure;
+mod input;
+mod output;
+mod runtime;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use commands::Command;
+use failure::Failure;
+use output::{Format, Output};
+
+/// A gateway, registry and command line for A2A agents.
+#[derive(Parser)]
+#[command(
+    name = "attache",
+    version,
+    disable_version_flag = true,
+    after_help = "\
+Example:
+  attache demo-server &
+  attache send -a localhost:7701 'echo hello'
+
+Exit status: 0 done, 1 failed, 2 usage, 3 unreachable, 4 authentication, 5 timeout"
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// The format of results
+    #[arg(short, long, global = true, value_enum, default_value = "text", value_name = "FORMAT")]
+    #[arg(display_order = 900)]
+    output: Format,
+    /// Print the version
+    #[arg(short = 'v', short_alias = 'V', long, action = clap::ArgAction::Version)]
+    version: (),
+}
+
+/// Runs the command that the process's arguments name.
+pub fn run() -> ExitCode {
+    let arguments: Vec<OsString> = std::env::args_os().collect();
+    match Cli::try_parse_from(&arguments) {
+        Ok(Cli { command, output, .. }) => {
+            let out = Output::new(output);
+            command.run(out).map_or_else(|failure| failure.report(out), |()| ExitCode::SUCCESS)
+        }
+        Err(error) if error.use_stderr() && asks_for_json(&arguments) => {
+            Failure::from(error).report(Output::new(Format::Json))
+        }
+        Err(error) => error.exit(),
+    }
+}
+
+/// For arguments that could not be parsed, whose error must still come in the format asked for.
+fn asks_for_json(arguments: &[OsString]) -> bool {
+    arguments.windows(2).any(|pair| (pair[0] == "-o" || pair[0] == "--output") && pair[1] == "json")
+        || arguments.iter().any(|one| one == "-ojson" || one == "-o=json" || one == "--output=json")
+}

@@ -1,0 +1,108 @@
+//! All that the binary prints. Results go to standard output, everything else to standard error.
+//!
+//! Any text may come from an agent, so none of it reaches a terminal with its control sequences.
+
+use std::fmt::{Display, Write as _};
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+/// What a shell reports for a process that a closed pipe has ended.
+const CLOSED_PIPE: i32 = 141;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Output(Format);
+
+impl Output {
+    pub(crate) fn new(format: Format) -> Self {
+        Self(format)
+    }
+
+    pub(crate) fn is_json(self) -> bool {
+        self.0 == Format::Json
+    }
+
+    /// Prints `value` with `-o json`, and otherwise calls `text`.
+    pub(crate) fn result(self, value: &impl Serialize, text: impl FnOnce()) {
+        if self.is_json() { self.json(value) } else { text() }
+    }
+
+    /// One indented document.
+    pub(crate) fn json(self, value: &impl Serialize) {
+        write_json(serde_json::to_string_pretty(value));
+    }
+
+    /// One line of JSON Lines.
+    pub(crate) fn json_line(self, value: &impl Serialize) {
+        write_json(serde_json::to_string(value));
+    }
+
+    /// Text, which may have several lines.
+    pub(crate) fn line(self, text: impl Display) {
+        write(&format!("{}\n", printable(&text.to_string())));
+    }
+
+    /// `Label: value` on one line. With `-o json` it goes to standard error.
+    pub(crate) fn field(self, label: &str, value: impl Display) {
+        let line = one_line(&format!("{label}: {value}"));
+        if self.is_json() { self.note(line) } else { self.line(line) }
+    }
+
+    /// Progress or advice, on standard error.
+    pub(crate) fn note(self, text: impl Display) {
+        // There is nowhere left to report a failure of this.
+        let _ = writeln!(io::stderr(), "{}", printable(&text.to_string()));
+    }
+}
+
+/// JSON escapes only the lowest controls by itself, and terminals act on others too.
+fn write_json(json: serde_json::Result<String>) {
+    let json = json.unwrap_or_else(|error| give_up(&error.into()));
+    let mut escaped = String::with_capacity(json.len() + 1);
+    for character in json.chars() {
+        if character > '~' && steers_terminal(character) {
+            let _ = write!(escaped, "\\u{:04x}", u32::from(character));
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped.push('\n');
+    write(&escaped);
+}
+
+fn write(text: &str) {
+    let mut stdout = io::stdout().lock();
+    if let Err(error) = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        give_up(&error);
+    }
+}
+
+fn give_up(error: &io::Error) -> ! {
+    if error.kind() == io::ErrorKind::BrokenPipe {
+        std::process::exit(CLOSED_PIPE);
+    }
+    let _ = writeln!(io::stderr(), "Error: the output cannot be written: {error}");
+    std::process::exit(1)
+}
+
+/// Controls, and the marks that reorder the text around them.
+fn steers_terminal(character: char) -> bool {
+    let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    reorders || (character.is_control() && !matches!(character, '\n' | '\t'))
+}
+
+fn printable(text: &str) -> String {
+    let pieces = text.split_inclusive('\n').flat_map(anstream::adapter::strip_str);
+    pieces.flat_map(str::chars).filter(|character| !steers_terminal(*character)).collect()
+}
+
+/// `text` without control sequences or line breaks, for a field or a cell of a table.
+pub(crate) fn one_line(text: &str) -> String {
+    printable(text).replace(['\n', '\t', '\u{2028}', '\u{2029}'], " ")
+}
