@@ -9,11 +9,19 @@ use crate::failure::Failure;
 
 /// The value of a flag, or with `@FILE` that file's contents, which keeps it out of the process list.
 #[derive(Clone, PartialEq, Eq)]
-pub(crate) struct Secret(String);
+pub(crate) struct Secret {
+    value: String,
+    file: Option<String>,
+}
 
 impl Secret {
     pub(crate) fn expose(&self) -> &str {
-        &self.0
+        &self.value
+    }
+
+    /// `@FILE`, if it was given so. Unlike the secret, that may be shown.
+    pub(crate) fn file_argument(&self) -> Option<String> {
+        self.file.clone()
     }
 }
 
@@ -28,7 +36,10 @@ impl FromStr for Secret {
         };
         match text.trim() {
             "" => Err("it is empty".into()),
-            secret => Ok(Self(secret.into())),
+            secret => Ok(Self {
+                value: secret.into(),
+                file: given.starts_with('@').then(|| given.into()),
+            }),
         }
     }
 }

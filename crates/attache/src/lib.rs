@@ -3,16 +3,19 @@
 //! This library is internal. It exists for the binary and its tests, and may change in any release.
 
 mod commands;
+mod defaults;
 pub mod demo;
 mod failure;
 mod input;
 mod output;
+mod remote;
+mod render;
 mod runtime;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 use commands::Command;
 use failure::Failure;
@@ -46,13 +49,18 @@ struct Cli {
 /// Runs the command that the process's arguments name.
 pub fn run() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().collect();
-    match Cli::try_parse_from(&arguments) {
+    let unparsed = Output::new(if asks_for_json(&arguments) { Format::Json } else { Format::Text });
+    let parser = match defaults::apply(Cli::command(), &arguments) {
+        Ok(parser) => parser,
+        Err(failure) => return failure.report(unparsed),
+    };
+    match parser.try_get_matches_from(&arguments).and_then(|found| Cli::from_arg_matches(&found)) {
         Ok(Cli { command, output, .. }) => {
             let out = Output::new(output);
             command.run(out).map_or_else(|failure| failure.report(out), |()| ExitCode::SUCCESS)
         }
-        Err(error) if error.use_stderr() && asks_for_json(&arguments) => {
-            Failure::from(error).report(Output::new(Format::Json))
+        Err(error) if error.use_stderr() && unparsed.is_json() => {
+            Failure::from(error).report(unparsed)
         }
         Err(error) => error.exit(),
     }

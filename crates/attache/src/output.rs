@@ -54,6 +54,11 @@ impl Output {
         if self.is_json() { self.note(line) } else { self.line(line) }
     }
 
+    /// A label's line, then text of any length, then a blank line.
+    pub(crate) fn block(self, label: &str, text: &str) {
+        self.line(format_args!("{label}:\n{}\n", text.trim_end_matches('\n')));
+    }
+
     /// Progress or advice, on standard error.
     pub(crate) fn note(self, text: impl Display) {
         // There is nowhere left to report a failure of this.

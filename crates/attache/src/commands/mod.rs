@@ -4,9 +4,12 @@
 use crate::failure::Failure;
 use crate::output::Output;
 
+mod card;
 mod completion;
 mod demo_server;
 mod schema;
+mod send;
+mod task;
 
 macro_rules! commands {
     ($($name:ident => $module:ident,)*) => {
@@ -27,6 +30,9 @@ macro_rules! commands {
 }
 
 commands! {
+    Send => send,
+    Task => task,
+    Card => card,
     DemoServer => demo_server,
     Schema => schema,
     Completion => completion,

@@ -1,0 +1,111 @@
+//! Credentials and TLS settings, for a card and for the calls that follow.
+
+use std::path::PathBuf;
+
+use attache_protocol::{AgentCard, Scheme};
+use attache_transport::internal::{Found, Http, find_card};
+use attache_transport::{Call, Credential, Egress, Limits, Tls};
+
+use crate::failure::{self, Failure};
+use crate::input::{Secret, read_file};
+use crate::output::Output;
+
+const GATEWAY_KEY: &str = "Attache-Key";
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub(crate) struct Access {
+    /// A bearer token, or @FILE
+    #[arg(long, value_name = "TOKEN")]
+    pub(super) bearer: Option<Secret>,
+    /// An API key or an attache gateway's key, or @FILE
+    #[arg(long, value_name = "KEY")]
+    pub(super) api_key: Option<Secret>,
+    /// A header, or gRPC metadata, to send (repeatable)
+    #[arg(long, value_name = "NAME:VALUE")]
+    svc_param: Vec<String>,
+    /// Trust the certificate authority in this PEM file too
+    #[arg(long, value_name = "FILE")]
+    pub(super) ca_cert: Option<PathBuf>,
+    /// A certificate for mutual TLS
+    #[arg(long, value_name = "FILE")]
+    pub(super) client_cert: Option<PathBuf>,
+    /// The key of --client-cert, unless that file holds it
+    #[arg(long, value_name = "FILE")]
+    pub(super) client_key: Option<PathBuf>,
+    /// Accept any TLS certificate; for development only
+    #[arg(long)]
+    pub(super) insecure: bool,
+}
+
+impl Access {
+    pub(crate) fn http(&self, egress: Egress) -> Result<Http, Failure> {
+        let mut tls = Tls::default();
+        if let Some(file) = &self.ca_cert {
+            tls = tls.with_authority(&read_file(file)?)?;
+        }
+        match (&self.client_cert, &self.client_key) {
+            (Some(certificate), key) => {
+                let key = key.as_ref().unwrap_or(certificate);
+                tls = tls.with_identity(&read_file(certificate)?, &read_file(key)?)?;
+            }
+            (None, Some(_)) => return Err(Failure::usage("--client-key needs --client-cert")),
+            (None, None) => {}
+        }
+        Ok(Http::new(egress, if self.insecure { tls.without_verification() } else { tls }))
+    }
+
+    /// The credentials, in the places that `card` names.
+    pub(crate) fn call(&self, card: &AgentCard) -> Result<Call, Failure> {
+        let mut call = Call::default();
+        for parameter in &self.svc_param {
+            let (name, value) = parameter
+                .split_once(':')
+                .ok_or_else(|| Failure::usage("--svc-param must be NAME:VALUE"))?;
+            call = call.with_header(name.trim(), value.trim())?;
+        }
+        if let Some(token) = &self.bearer {
+            call = call.with_credential(&Credential::Bearer(token.expose().into()), card)?;
+        }
+        let Some(key) = self.api_key.as_ref().map(Secret::expose) else { return Ok(call) };
+        let schemes = || card.security_schemes.values().filter_map(|entry| entry.scheme.as_ref());
+        let is_gateway_key = |scheme: &Scheme| matches!(scheme, Scheme::ApiKey(place) if place.name.eq_ignore_ascii_case(GATEWAY_KEY));
+        let as_key = Credential::ApiKey(key.into());
+        Ok(if schemes().any(is_gateway_key) {
+            call.with_header(GATEWAY_KEY, key)
+        } else if schemes().any(|scheme| matches!(scheme, Scheme::ApiKey(_))) {
+            call.with_credential(&as_key, card)
+        } else if self.bearer.is_none() && schemes().any(|s| matches!(s, Scheme::HttpAuth(_))) {
+            call.with_credential(&Credential::Bearer(key.into()), card)
+        } else {
+            // No card says where it goes, and a gateway's card may itself need the key.
+            call.with_header(GATEWAY_KEY, key)?.with_credential(&as_key, card)
+        }?)
+    }
+
+    pub(crate) async fn find(&self, reference: &str, out: Output) -> Result<Found, Failure> {
+        if self.insecure {
+            out.note("Warning: --insecure lets anyone on the path read and change these calls");
+        }
+        let (http, call) = (self.http(Egress::default())?, self.call(&AgentCard::default())?);
+        let found = find_card(&http, &reference.parse()?, &call, &Limits::default()).await;
+        found.map_err(|error| self.explain(error.into()))
+    }
+
+    pub(super) fn explain(&self, failure: Failure) -> Failure {
+        let gave_none = self.bearer.is_none()
+            && self.api_key.is_none()
+            && self.client_cert.is_none()
+            && self.svc_param.is_empty();
+        match failure.code {
+            failure::AUTH_FAILED if gave_none => {
+                Failure { code: failure::CREDENTIALS_MISSING, ..failure }
+                    .hint("give a credential with --bearer or --api-key")
+            }
+            _ if failure.a2a_code.is_some() && failure.hint.is_none() => {
+                failure.hint("--debug shows the interface that was called and the agent's own code")
+            }
+            _ => failure,
+        }
+    }
+}

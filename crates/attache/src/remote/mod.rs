@@ -1,0 +1,214 @@
+//! The flags that say how to reach an agent, and a command's conversation with it.
+
+mod access;
+
+use std::cell::{Cell, RefCell};
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use attache_protocol::*;
+use attache_transport::internal::{Found, choose_interfaces};
+use attache_transport::{Agent, Call, Client, ClientOptions, Egress};
+
+pub(crate) use access::Access;
+
+use crate::failure::{self, Failure};
+use crate::input::{Secret, duration};
+use crate::output::Output;
+use crate::runtime;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Agent")]
+pub(crate) struct Remote {
+    /// The agent: a host, a base URL, a card's URL or a card file
+    #[arg(short, long, value_name = "REF")]
+    pub(crate) agent_card: Option<String>,
+    /// A binding to prefer: JSONRPC, HTTP+JSON or GRPC (repeatable, best first)
+    #[arg(long, value_name = "BINDING", value_delimiter = ',')]
+    transport: Vec<Binding>,
+    /// Speak only this version [default: 1.0, or 0.3 if the agent has nothing newer]
+    #[arg(long, value_name = "VERSION")]
+    a2a_version: Option<Version>,
+    /// The address to call in place of the card's
+    #[arg(long, value_name = "URL")]
+    endpoint: Option<String>,
+    /// Ask for an extension (repeatable)
+    #[arg(long, value_name = "URI")]
+    extension: Vec<String>,
+    /// Give up after this long [default: after 15m of silence]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    timeout: Option<Duration>,
+    /// The pause between reads of a task that is waited for
+    #[arg(long, value_name = "TIME", value_parser = duration, default_value = "2s")]
+    poll_interval: Duration,
+    /// Read A2ACLI_* settings from this file in place of the nearest .env
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Also show what was sent, history and metadata
+    #[arg(long)]
+    pub(crate) verbose: bool,
+    /// Log negotiation and timing to standard error
+    #[arg(long)]
+    debug: bool,
+    #[command(flatten)]
+    access: Access,
+}
+
+/// One command's calls to its agent.
+pub(crate) struct Session<'a> {
+    pub(crate) client: Client,
+    pub(crate) call: Call,
+    pub(crate) out: Output,
+    pub(crate) remote: &'a Remote,
+    /// The task that a time-out would leave running.
+    pub(crate) pending: &'a RefCell<Option<String>>,
+    announced: Cell<bool>,
+}
+
+impl Remote {
+    pub(crate) fn access(&self) -> &Access {
+        &self.access
+    }
+
+    pub(crate) fn reference(&self) -> Result<&str, Failure> {
+        self.agent_card.as_deref().ok_or_else(|| {
+            Failure::usage("no agent is named").hint("give -a REF, or set A2ACLI_AGENT_CARD")
+        })
+    }
+
+    /// Runs `command` within `--timeout`.
+    pub(crate) fn within_timeout(
+        &self,
+        command: impl Future<Output = Result<(), Failure>>,
+    ) -> Result<(), Failure> {
+        runtime::block_on(async {
+            let Some(limit) = self.timeout else { return command.await };
+            let late =
+                |_| Failure::new(failure::TIMEOUT, format!("--timeout of {limit:?} expired"));
+            tokio::time::timeout(limit, command).await.map_err(late)?
+        })
+    }
+
+    /// Connects to the agent and runs `command`.
+    pub(crate) fn talk(
+        &self,
+        out: Output,
+        command: impl AsyncFnOnce(&Session<'_>) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        let (pending, started) = (RefCell::new(None), Instant::now());
+        let debug = |text: &dyn Display| {
+            if self.debug {
+                out.note(format_args!("[{:>9.1?}] {text}", started.elapsed()));
+            }
+        };
+        let result = self.within_timeout(async {
+            let found = self.access.find(self.reference()?, out).await?;
+            debug(&format_args!("read a card of generation {}", found.card.generation()));
+            let (client, call) = self.connect(&found)?;
+            for interface in client.interfaces() {
+                let address = interface.url.split('?').next().unwrap_or_default();
+                debug(&format_args!("candidate: {} at {address}", interface.dialect()));
+            }
+            let announced = Cell::new(false);
+            let session = Session { client, call, out, remote: self, pending: &pending, announced };
+            let result = command(&session).await;
+            session.announce();
+            let losses = session.call.losses();
+            if !losses.is_empty() {
+                out.note(format_args!("Warning: lost in translation: {}", losses.join(", ")));
+            }
+            match result.as_ref().err().and_then(|failure| failure.a2a_code.as_ref()) {
+                Some(code) => debug(&format_args!("the agent sent the error code {code}")),
+                None => debug(&"finished"),
+            }
+            result
+        });
+        result.map_err(|failure| match (pending.take(), failure.code) {
+            (Some(id), failure::TIMEOUT | failure::UNREACHABLE) => {
+                let wait = self.wait_command(&id);
+                failure.hint(format!("the task may still be running: {wait}"))
+            }
+            _ => self.access.explain(failure),
+        })
+    }
+
+    fn connect(&self, found: &Found) -> Result<(Client, Call), Failure> {
+        let mut options = ClientOptions::default();
+        options.bindings.clone_from(&self.transport);
+        options.endpoint.clone_from(&self.endpoint);
+        options.version = self.a2a_version;
+        options.timeout = self.timeout.map_or(options.timeout, |limit| limit * 2);
+        let card = found.card.model();
+        let interfaces = choose_interfaces(&found.card, found.url.as_ref(), &options)?;
+        let http = self.access.http(Egress::default())?;
+        let client = Client::assemble(Arc::new(card.clone()), &interfaces, http, &options)?;
+        Ok((client, self.extension.iter().fold(self.access.call(card)?, Call::with_extension)))
+    }
+
+    pub(crate) fn wait_command(&self, id: &str) -> String {
+        let words: &[&str] =
+            if id.starts_with('-') { &["--wait", "--", id] } else { &["--wait", id] };
+        self.command_line("task get", words)
+    }
+
+    /// A command for a shell that reaches the same agent in the same way, apart from secrets.
+    pub(crate) fn command_line(&self, verb: &str, last: &[&str]) -> String {
+        let access = &self.access;
+        let path = |file: &Option<PathBuf>| file.as_ref().map(|file| file.display().to_string());
+        let single = [
+            ("-a", self.agent_card.clone()),
+            ("--a2a-version", self.a2a_version.map(|version| version.to_string())),
+            ("--endpoint", self.endpoint.clone()),
+            ("--config", path(&self.config)),
+            ("--ca-cert", path(&access.ca_cert)),
+            ("--client-cert", path(&access.client_cert)),
+            ("--client-key", path(&access.client_key)),
+            ("--bearer", access.bearer.as_ref().and_then(Secret::file_argument)),
+            ("--api-key", access.api_key.as_ref().and_then(Secret::file_argument)),
+        ];
+        let flags = (single.into_iter().filter_map(|(flag, value)| Some((flag, value?))))
+            .chain(self.transport.iter().map(|binding| ("--transport", binding.to_string())))
+            .chain(self.extension.iter().map(|uri| ("--extension", uri.clone())));
+        let words = flags
+            .flat_map(|(flag, value)| [flag.to_owned(), value])
+            .chain(access.insecure.then(|| "--insecure".into()))
+            .chain(last.iter().map(|word| word.to_string()));
+        let quoted = words.map(|word| shlex::try_quote(&word).unwrap_or_default().into_owned());
+        format!("attache {verb} {}", quoted.collect::<Vec<_>>().join(" "))
+    }
+}
+
+impl Session<'_> {
+    /// Says once, after the first call, how the agent was reached.
+    pub(crate) fn announce(&self) {
+        let Some(dialect) = self.call.dialect_used() else { return };
+        if self.announced.replace(true) {
+            return;
+        }
+        self.out.field("Binding", dialect.binding);
+        self.out.field("Version", dialect.version);
+        if let Some(receipt) = self.call.receipt() {
+            self.out.field("Receipt", receipt);
+        }
+        if dialect.version == Version::V0_3 && self.remote.a2a_version.is_none() {
+            self.out.note("Note: speaking the older A2A 0.3; --a2a-version 1.0 forbids that");
+        }
+    }
+
+    /// Reads `task` again until it has ended or needs its caller.
+    pub(crate) async fn wait(&self, mut task: Task, history: Option<i32>) -> Result<Task, Failure> {
+        if !task.state().is_settled() {
+            self.pending.replace(Some(task.id.clone()));
+            self.out.note(format_args!("Waiting for task {}", task.id));
+        }
+        while !task.state().is_settled() {
+            tokio::time::sleep(self.remote.poll_interval).await;
+            let mut request = GetTaskRequest::default().with_id(task.id);
+            request.history_length = history;
+            task = self.client.get_task(&self.call, request).await?;
+        }
+        Ok(task)
+    }
+}
