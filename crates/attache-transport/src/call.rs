@@ -146,6 +146,13 @@ impl Call {
         }
     }
 
+    /// A call with the same dialect and notes, and nothing else.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn notes_only(&self) -> Self {
+        Self { dialect: self.dialect, notes: Arc::clone(&self.notes), ..Self::default() }
+    }
+
     /// The received headers and query.
     #[doc(hidden)]
     pub fn received(&self) -> (&HeaderMap, &str) {
@@ -156,6 +163,12 @@ impl Call {
     #[doc(hidden)]
     pub fn outgoing(&mut self) -> (&mut HeaderMap, &mut Vec<(String, String)>) {
         (&mut self.outgoing, &mut self.outgoing_query)
+    }
+
+    /// [`Call::outgoing`], to read.
+    #[doc(hidden)]
+    pub fn to_send(&self) -> (&HeaderMap, &[(String, String)]) {
+        (&self.outgoing, &self.outgoing_query)
     }
 
     /// Frees the received headers, which hold on to the connection's read buffer.

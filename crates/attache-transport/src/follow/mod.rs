@@ -66,6 +66,7 @@ pub struct Follower<O> {
     ready: VecDeque<StreamResponse>,
     /// An interruption that was there from the start does not end the stream.
     outlasts_interruption: bool,
+    mends: bool,
     pause: Duration,
     failing: Option<(Instant, Error)>,
 }
@@ -80,6 +81,7 @@ impl<O: Origin> Follower<O> {
             ready,
             way: Way::Stream,
             outlasts_interruption: false,
+            mends: true,
             pause: FIRST_PAUSE,
             failing: None,
         }
@@ -117,8 +119,18 @@ impl<O: Origin> Follower<O> {
         Ok(follower)
     }
 
+    /// Passes on a stream as it is, and mends nothing.
+    pub fn passive(origin: O, events: Events) -> Self {
+        Self { mends: false, ..Self::new(origin, Source::Live(events)) }
+    }
+
+    /// Whether the event that was last passed on is known to be the final one.
+    pub fn is_done(&self) -> bool {
+        matches!(self.source, Source::Ended) && self.ready.is_empty()
+    }
+
     /// A task that has settled, as the stream that would have led to it; any other, as it is.
-    pub fn retell(task: Task) -> Vec<StreamResponse> {
+    fn retell(task: Task) -> Vec<StreamResponse> {
         if !task.state().is_settled() {
             return vec![Event::Task(task).into()];
         }
@@ -201,9 +213,9 @@ impl<O: Origin> Follower<O> {
                 self.ready.push_back(event);
                 return Ok(());
             }
-            Some(Err(error)) if !is_outage(&error) => return Err(error),
+            Some(Err(error)) if !is_outage(&error) || !self.mends => return Err(error),
             Some(Err(error)) => error,
-            None if waits_for_caller => {
+            None if waits_for_caller || !self.mends => {
                 self.source = Source::Ended;
                 return Ok(());
             }

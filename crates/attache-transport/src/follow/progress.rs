@@ -148,9 +148,13 @@ impl Progress {
     /// Whether `status` says something new. Some agents stamp the time of each read, so a later
     /// time alone is no news.
     pub fn is_news(&self, status: &TaskStatus) -> bool {
-        let is_older = status.timestamp.zip(self.time).is_some_and(|(given, known)| given < known);
         let differs = status.state != self.state || message_id(status) != self.message_id;
-        differs && (!is_older || status.state.is_terminal())
+        differs && (!self.is_past(status) || status.state.is_terminal())
+    }
+
+    /// Whether `status` is dated before the one that was last noted.
+    pub fn is_past(&self, status: &TaskStatus) -> bool {
+        status.timestamp.zip(self.time).is_some_and(|(given, known)| given < known)
     }
 
     /// The events that lead from here to `task`. They have yet to be noted.

@@ -112,9 +112,11 @@ impl Reception<'_> {
             return Err(wrong_type(media_type, grpc::MEDIA_TYPE));
         }
         let bytes = self.body(body, grpc::PREFIX_BYTES).await?;
-        self.agree_on(version, operation)?;
-        let message = grpc::only_message(&bytes, self.limits.message_bytes)?;
-        self.read(|reader| reader.request(operation, message))
+        let message = grpc::only_message(&bytes, self.limits.message_bytes);
+        let request =
+            message.and_then(|message| self.read(|reader| reader.request(operation, message)));
+        self.responder.tenant = request.as_ref().map_or("", Request::tenant).to_owned();
+        self.agree_on(version, operation).and(request)
     }
 
     async fn rest(

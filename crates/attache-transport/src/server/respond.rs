@@ -27,17 +27,30 @@ pub struct Responder {
     pub(super) operation: Option<Operation>,
     /// As JSON text.
     pub(super) rpc_id: Option<Box<str>>,
+    pub(super) tenant: String,
     pub(super) needs_post: bool,
     pub(super) peer_is_grpc: bool,
 }
 
 impl Responder {
     pub(super) fn new(dialect: Dialect) -> Self {
-        Self { dialect, operation: None, rpc_id: None, needs_post: false, peer_is_grpc: true }
+        Self {
+            dialect,
+            operation: None,
+            rpc_id: None,
+            tenant: String::new(),
+            needs_post: false,
+            peer_is_grpc: true,
+        }
     }
 
     pub fn dialect(&self) -> Dialect {
         self.dialect
+    }
+
+    /// The tenant of a gRPC request that could be decoded, valid or not.
+    pub fn tenant(&self) -> &str {
+        &self.tenant
     }
 
     /// `None` if the request did not get as far as naming one.

@@ -1,0 +1,199 @@
+//! The buffer between one upstream stream and its subscribers.
+//!
+//! It fills as fast as its fastest subscriber reads. So a lone reader's pace reaches the agent as
+//! back-pressure, and a slow one among several holds up nobody: it falls behind the buffer.
+
+use std::collections::VecDeque;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use attache_protocol::{Error, StreamResponse};
+use attache_transport::internal::{Position, Way};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+use crate::pipeline::Upstream;
+
+const READ_AHEAD: usize = 256 << 10;
+const BUFFER: usize = 4 << 20;
+/// When all buffers together pass this, each keeps only what has not been read.
+const ALL_BUFFERS: usize = 64 << 20;
+
+pub(super) struct Item {
+    pub(super) event: StreamResponse,
+    /// For a chunk, the bytes of its artifact before it, and the position after it.
+    pub(super) chunk: Option<(u64, Position)>,
+    pub(super) is_last: bool,
+}
+
+pub(super) enum Taken {
+    Item(Arc<Item>),
+    /// The buffer has moved on.
+    Missed,
+    End(Result<(), Error>),
+}
+
+pub(super) struct Feed {
+    /// Begins the id of each event.
+    pub(super) id: u64,
+    state: Mutex<State>,
+    grown: Notify,
+    drained: Notify,
+    /// Each subscriber holds a receiver, so the pump can tell when there is none.
+    pub(super) audience: watch::Sender<()>,
+    held_by_all: Arc<AtomicUsize>,
+}
+
+struct State {
+    /// With their weights.
+    items: VecDeque<(Arc<Item>, usize)>,
+    /// The number of the first item.
+    first: u64,
+    /// The number of the first item that nobody has read.
+    unread: u64,
+    bytes: usize,
+    unread_bytes: usize,
+    /// `None` once the feed has ended, so that no credential outlives it.
+    source: Option<Upstream>,
+    failure: Option<Error>,
+    way: Way,
+    violations: Vec<String>,
+}
+
+impl State {
+    fn next(&self) -> u64 {
+        self.first + self.items.len() as u64
+    }
+
+    fn mark_read(&mut self, until: u64) {
+        while self.unread < until.min(self.next()) {
+            self.unread_bytes -= self.items[(self.unread - self.first) as usize].1;
+            self.unread += 1;
+        }
+    }
+}
+
+impl Feed {
+    pub(super) fn new(source: &Upstream) -> Arc<Self> {
+        let state = State {
+            items: VecDeque::new(),
+            first: 0,
+            unread: 0,
+            bytes: 0,
+            unread_bytes: 0,
+            source: Some(source.clone()),
+            failure: None,
+            way: Way::Stream,
+            violations: Vec::new(),
+        };
+        Arc::new(Self {
+            id: fastrand::u64(..),
+            state: Mutex::new(state),
+            grown: Notify::new(),
+            drained: Notify::new(),
+            audience: watch::Sender::new(()),
+            held_by_all: Arc::clone(&source.gateway().feeds.held),
+        })
+    }
+
+    pub(super) fn source(&self) -> Option<Upstream> {
+        self.state.lock().source.clone()
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        self.state.lock().source.is_some()
+    }
+
+    /// The number that the next item will have.
+    pub(super) fn next_number(&self) -> u64 {
+        self.state.lock().next()
+    }
+
+    /// Whether reading on from item `number` would bring anything, with no gap.
+    pub(super) fn continues_from(&self, number: u64) -> bool {
+        let state = self.state.lock();
+        let running = state.source.is_some();
+        (state.first..state.next() + u64::from(running)).contains(&number)
+            && state.failure.is_none()
+    }
+
+    /// How the events were obtained, and the rules that they broke.
+    pub(super) fn report(&self) -> (Way, Vec<String>) {
+        let state = self.state.lock();
+        (state.way, state.violations.clone())
+    }
+
+    pub(super) fn memory_is_short(&self) -> bool {
+        self.held_by_all.load(Ordering::Relaxed) > ALL_BUFFERS
+    }
+
+    pub(super) async fn has_room(&self) {
+        while self.state.lock().unread_bytes > READ_AHEAD {
+            self.drained.notified().await;
+        }
+    }
+
+    pub(super) fn note(&self, way: Way, violations: &[String]) {
+        let mut state = self.state.lock();
+        state.way = way;
+        if state.violations.len() != violations.len() {
+            state.violations = violations.to_vec();
+        }
+    }
+
+    pub(super) fn publish(&self, item: Item) {
+        let (weight, is_last) = (super::weigh(&item.event), item.is_last);
+        let limit = if self.memory_is_short() { 0 } else { BUFFER };
+        let mut state = self.state.lock();
+        state.items.push_back((Arc::new(item), weight));
+        (state.bytes, state.unread_bytes) = (state.bytes + weight, state.unread_bytes + weight);
+        self.held_by_all.fetch_add(weight, Ordering::Relaxed);
+        while state.bytes > limit
+            && state.first + 1 < state.unread
+            && let Some((_, weight)) = state.items.pop_front()
+        {
+            (state.first, state.bytes) = (state.first + 1, state.bytes - weight);
+            self.held_by_all.fetch_sub(weight, Ordering::Relaxed);
+        }
+        state.source.take_if(|_| is_last);
+        drop(state);
+        self.grown.notify_waiters();
+    }
+
+    pub(super) fn end(&self, outcome: Result<(), Error>) {
+        let mut state = self.state.lock();
+        (state.source, state.failure) = (None, outcome.err());
+        drop(state);
+        self.grown.notify_waiters();
+    }
+
+    pub(super) async fn take(&self, number: u64) -> Taken {
+        loop {
+            let grown = pin!(self.grown.notified());
+            {
+                let mut state = self.state.lock();
+                let Some(index) = number.checked_sub(state.first) else { return Taken::Missed };
+                let was_full = state.unread_bytes > READ_AHEAD;
+                state.mark_read(number + 1);
+                if was_full {
+                    self.drained.notify_one();
+                }
+                match state.items.get(index as usize) {
+                    Some((item, _)) => return Taken::Item(Arc::clone(item)),
+                    None if state.source.is_none() => {
+                        return Taken::End(state.failure.clone().map_or(Ok(()), Err));
+                    }
+                    None => {}
+                }
+            }
+            grown.await;
+        }
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        self.held_by_all.fetch_sub(self.state.get_mut().bytes, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,286 @@
+//! One caller's way to one agent: with which credential, and with which of the caller's headers.
+
+use std::sync::Arc;
+
+use attache_protocol::*;
+use attache_store::TaskKey;
+use attache_transport::Call;
+use attache_transport::internal::{Origin, Relay, Reply};
+use http::HeaderName;
+use http::header::{AUTHORIZATION, COOKIE};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::access::{Identity, holds_gateway_secret};
+use crate::registry::{AgentSpec, Entry};
+use crate::{Disclosure, Gateway};
+
+#[derive(Clone)]
+pub(crate) struct Upstream(Arc<Inner>);
+
+struct Inner {
+    gateway: Arc<Gateway>,
+    entry: Arc<Entry>,
+    caller: String,
+    level: Disclosure,
+    /// Replaced when a caller presents a newer credential for a task that is being followed.
+    call: Mutex<Arc<Call>>,
+    stirred: Notify,
+}
+
+impl Upstream {
+    pub(crate) fn new(
+        gateway: &Arc<Gateway>,
+        entry: Arc<Entry>,
+        caller: &str,
+        level: Disclosure,
+        call: Call,
+    ) -> Self {
+        let (gateway, call) = (Arc::clone(gateway), Mutex::new(Arc::new(call)));
+        Self(Arc::new(Inner {
+            gateway,
+            entry,
+            caller: caller.into(),
+            level,
+            call,
+            stirred: Notify::new(),
+        }))
+    }
+
+    pub(super) fn for_call(
+        gateway: &Arc<Gateway>,
+        entry: Arc<Entry>,
+        identity: &Identity,
+        mut call: Call,
+    ) -> Result<Self, Error> {
+        forward(&mut call, entry.spec.forward_auth.then_some(&entry.terms()?.card))?;
+        call.forget_received();
+        Ok(Self::new(gateway, entry, &identity.caller.name, identity.disclosure, call))
+    }
+
+    pub(crate) fn gateway(&self) -> &Arc<Gateway> {
+        &self.0.gateway
+    }
+
+    pub(crate) fn entry(&self) -> &Arc<Entry> {
+        &self.0.entry
+    }
+
+    pub(crate) fn caller(&self) -> &str {
+        &self.0.caller
+    }
+
+    pub(crate) fn level(&self) -> Disclosure {
+        self.0.level
+    }
+
+    pub(crate) fn call(&self) -> Arc<Call> {
+        Arc::clone(&self.0.call.lock())
+    }
+
+    pub(crate) fn fills(&self) -> bool {
+        !self.entry().spec.no_fill
+    }
+
+    pub(crate) fn key(&self, task: &str) -> TaskKey {
+        TaskKey { agent: self.entry().name.clone(), task: task.into() }
+    }
+
+    /// The caller's own credentials that go to the agent, as names and values.
+    pub(crate) fn forwarded(&self) -> Forwarded {
+        let call = self.call();
+        let (headers, query) = call.to_send();
+        let secret = headers.iter().filter(|(_, value)| value.is_sensitive());
+        let secret = secret.map(|(name, value)| {
+            (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into())
+        });
+        (secret.collect(), query.to_vec())
+    }
+
+    /// The same caller's way to the agent for a later question, whose findings are its own.
+    pub(crate) fn apart(&self) -> Self {
+        Self::new(
+            self.gateway(),
+            Arc::clone(self.entry()),
+            self.caller(),
+            self.level(),
+            self.call().again(),
+        )
+    }
+
+    pub(crate) fn take_credential(&self, newer: &Self) {
+        if self.forwarded() != newer.forwarded() {
+            *self.0.call.lock() = Arc::new(newer.call().again());
+        }
+    }
+
+    pub(crate) fn stir(&self) {
+        self.0.stirred.notify_one();
+    }
+
+    pub(super) async fn tell_followers(&self, task: &str, changed: bool) -> Result<(), Error> {
+        let (key, forwards) = (self.key(task), self.entry().spec.forward_auth);
+        for follower in self.gateway().feeds.sources(&key) {
+            if forwards {
+                follower.take_credential(self);
+            }
+            if changed {
+                follower.stir();
+            }
+        }
+        if forwards && self.fills() { self.renew_watch(&key).await } else { Ok(()) }
+    }
+
+    pub(crate) async fn ask_once(&self, request: Request) -> Result<Response, Error> {
+        match self.ask(request).await? {
+            Reply::One(response) => Ok(response),
+            Reply::Stream(_) => Err(wrong_answer()),
+        }
+    }
+
+    pub(super) async fn ask_for_task(&self, request: Request) -> Result<Task, Error> {
+        match self.ask_once(request).await? {
+            Response::Task(task) => Ok(task),
+            _ => Err(wrong_answer()),
+        }
+    }
+
+    pub(crate) async fn get_task(&self, id: &str, history: Option<i32>) -> Result<Task, Error> {
+        let mut request = GetTaskRequest::default().with_id(id);
+        request.history_length = history;
+        let task = self.ask_for_task(Request::GetTask(request)).await?;
+        if task.id == id { Ok(task) } else { Err(wrong_answer()) }
+    }
+
+    /// Says whose fault a refused credential is, and lets no stored secret back out.
+    pub(crate) fn explain(&self, error: Error) -> Error {
+        let (name, spec) = (&self.entry().name, &self.entry().spec);
+        if spec.forward_auth
+            || !matches!(error.kind(), ErrorKind::Unauthenticated | ErrorKind::PermissionDenied)
+        {
+            return without_secrets(error, spec);
+        }
+        let what = if spec.has_credential() {
+            "refused the gateway's own credential"
+        } else {
+            "wants a credential, and the gateway has none for it"
+        };
+        let message = format!(
+            "the agent {what}; the caller is not at fault: an operator can mend it with `attache agent update {name}`"
+        );
+        error.restated(ErrorKind::GatewayCredential, message)
+    }
+}
+
+/// Headers, and query parameters.
+pub(crate) type Forwarded = (Vec<(String, String)>, Vec<(String, String)>);
+
+impl Origin for Upstream {
+    async fn ask(&self, request: Request) -> Result<Reply, Error> {
+        let (entry, call) = (self.entry(), self.call());
+        let level = if request.operation() == Operation::GetExtendedAgentCard {
+            Disclosure::Extended
+        } else {
+            self.level()
+        };
+        let reply = entry
+            .terms()?
+            .client(level)
+            .relay(&call, request)
+            .await
+            .map_err(|error| self.explain(error))?;
+        if let Reply::One(response) = &reply {
+            self.gateway().files.check_response(entry, response).await?;
+        }
+        Ok(reply)
+    }
+
+    fn streams(&self) -> bool {
+        self.entry().terms().is_ok_and(|terms| terms.card.streams())
+    }
+
+    async fn stirred(&self) {
+        self.0.stirred.notified().await;
+    }
+}
+
+pub(super) fn wrong_answer() -> Error {
+    Error::new(
+        ErrorKind::InvalidAgentResponse,
+        "the agent answered with something other than what was asked for",
+    )
+}
+
+/// Agents repeat what they were sent in their errors.
+pub(crate) fn without_secrets(error: Error, spec: &AgentSpec) -> Error {
+    let basic = [&spec.basic, &spec.extended_basic].into_iter().flatten();
+    let encoded: Vec<_> = basic
+        .map(|pair| base64::Engine::encode(&base64::engine::general_purpose::STANDARD, pair))
+        .collect();
+    let secrets = || {
+        spec.secrets().chain(encoded.iter().map(String::as_str)).filter(|secret| secret.len() > 3)
+    };
+    let texts = || error.details().iter().map(Json::as_str).chain([error.message()]);
+    if !secrets().any(|secret| texts().any(|text| text.contains(secret))) {
+        return error;
+    }
+    let (kind, message) = (
+        error.kind(),
+        secrets().fold(error.message().to_owned(), |text, secret| text.replace(secret, "[secret]")),
+    );
+    error.restated(kind, message)
+}
+
+/// Passes on trace context and the protocol's own service parameters; and, given the agent's card,
+/// the caller's credentials in the places that the card names.
+fn forward(call: &mut Call, card: Option<&Arc<AgentCard>>) -> Result<(), Error> {
+    let (received, query) = call.received();
+    let (mut secret_names, mut parameters) =
+        (Vec::from_iter(card.map(|_| AUTHORIZATION)), Vec::new());
+    for entry in card.into_iter().flat_map(|card| card.security_schemes.values()) {
+        let Some(Scheme::ApiKey(key)) = &entry.scheme else { continue };
+        match key.location.as_str() {
+            "query" => parameters.extend(
+                url::form_urlencoded::parse(query.as_bytes())
+                    .into_owned()
+                    .filter(|(name, _)| *name == key.name),
+            ),
+            "cookie" => secret_names.push(COOKIE),
+            _ => secret_names.extend(key.name.parse().ok().filter(is_end_to_end)),
+        }
+    }
+    let mut headers = Vec::new();
+    for (name, value) in received {
+        let is_parameter = match name.as_str() {
+            "a2a-version" | "a2a-extensions" => false,
+            name => {
+                matches!(name, "traceparent" | "tracestate" | "baggage") || name.starts_with("a2a-")
+            }
+        };
+        // A copy, since the received value holds on to the connection's buffer.
+        if (is_parameter || secret_names.contains(name))
+            && let Ok(mut value) = http::HeaderValue::from_bytes(value.as_bytes())
+        {
+            value.set_sensitive(!is_parameter);
+            headers.push((name.clone(), value));
+        }
+    }
+    let texts =
+        parameters.iter().map(|(_, value)| value).chain(call.extensions()).map(String::as_bytes);
+    if headers.iter().map(|(_, value)| value.as_bytes()).chain(texts).any(holds_gateway_secret) {
+        let message = "a key of the gateway is in a header that would go to the agent; send it as `Attache-Key` instead";
+        return Err(Error::new(ErrorKind::Unauthenticated, message));
+    }
+    let outgoing = call.outgoing();
+    outgoing.0.extend(headers);
+    *outgoing.1 = parameters;
+    Ok(())
+}
+
+/// A card must not get at the gateway's own headers, or at those that frame the request.
+fn is_end_to_end(name: &HeaderName) -> bool {
+    let reserved =
+        ["attache-", "content-", "proxy-", "grpc-", "transfer-", "connection", "upgrade", "expect"];
+    !matches!(name.as_str(), "host" | "te")
+        && !reserved.iter().any(|start| name.as_str().starts_with(start))
+}

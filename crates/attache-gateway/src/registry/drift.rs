@@ -1,0 +1,144 @@
+//! What a new card changes, and whether that has to wait for an operator.
+
+use std::collections::BTreeSet;
+
+use attache_protocol::card::Interface;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::AgentSpec;
+use super::record::{Record, Seen};
+
+/// One place in which two cards differ, in their 1.0 form.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Difference {
+    /// `endpoints`, `security`, `signature`, `extensions`, `skills`, `descriptions` or `other`.
+    pub area: String,
+    /// A skill is named by its id, and an extension by its URI.
+    pub pointer: String,
+    pub before: Value,
+    pub after: Value,
+}
+
+fn area(pointer: &str) -> &'static str {
+    match pointer.split('/').nth(1).unwrap_or_default() {
+        "supportedInterfaces" => "endpoints",
+        "securitySchemes" | "securityRequirements" => "security",
+        "signature" => "signature",
+        "skills" => "skills",
+        "name" | "description" | "provider" | "documentationUrl" | "iconUrl" => "descriptions",
+        _ if pointer.starts_with("/capabilities/extensions") => "extensions",
+        _ => "other",
+    }
+}
+
+/// Signatures are compared by what they prove, since the same card can be signed in many ways.
+fn comparable(seen: &Seen) -> Value {
+    let Ok(card) = seen.card() else { return Value::Null };
+    let mut json = json!(card.model().clone().with_signatures([]));
+    json["signature"] = json!(seen.signature);
+    for (list, key) in [("/skills", "id"), ("/capabilities/extensions", "uri")] {
+        let Some(items) = json.pointer_mut(list) else { continue };
+        let mut named = serde_json::Map::new();
+        for (index, item) in items.as_array().into_iter().flatten().enumerate() {
+            let name = item[key].as_str().unwrap_or_default();
+            let name =
+                if named.contains_key(name) { format!("{name} ({index})") } else { name.into() };
+            named.insert(name, item.clone());
+        }
+        *items = named.into();
+    }
+    json
+}
+
+pub(super) fn differences(before: &Seen, after: &Seen) -> Vec<Difference> {
+    let mut found = Vec::new();
+    compare("", &comparable(before), &comparable(after), &mut found);
+    found
+}
+
+fn compare(pointer: &str, before: &Value, after: &Value, found: &mut Vec<Difference>) {
+    match (before, after) {
+        _ if before == after => {}
+        (Value::Object(old), Value::Object(new)) => {
+            for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
+                let step = key.replace('~', "~0").replace('/', "~1");
+                compare(&format!("{pointer}/{step}"), &before[key], &after[key], found);
+            }
+        }
+        (Value::Array(old), Value::Array(new)) if old.iter().chain(new).all(Value::is_object) => {
+            for index in 0..old.len().max(new.len()) {
+                compare(&format!("{pointer}/{index}"), &before[index], &after[index], found);
+            }
+        }
+        _ => found.push(Difference {
+            area: area(pointer).into(),
+            pointer: pointer.into(),
+            before: before.clone(),
+            after: after.clone(),
+        }),
+    }
+}
+
+/// Everywhere that the card would send a credential: its interfaces, and its OAuth servers.
+fn credential_origins(spec: &AgentSpec, seen: &Seen) -> BTreeSet<String> {
+    fn urls(json: &Value, found: &mut Vec<url::Url>) {
+        for (key, value) in json.as_object().into_iter().flatten() {
+            found.extend(
+                value.as_str().filter(|_| key.ends_with("Url")).and_then(|url| url.parse().ok()),
+            );
+            urls(value, found);
+        }
+    }
+    let Ok(card) = seen.reliable_card() else { return BTreeSet::new() };
+    let interfaces = card.interfaces().iter().filter(|_| spec.endpoint.is_none());
+    let mut found =
+        interfaces.filter_map(|interface| Interface::http_url(interface).ok()).collect();
+    urls(&json!(card.model().security_schemes), &mut found);
+    found.iter().map(|url| url.origin().ascii_serialization()).collect()
+}
+
+/// Why `candidate` may not replace the card in use without approval.
+pub(super) fn reason_to_wait(
+    spec: &AgentSpec,
+    record: &Record,
+    candidate: &Seen,
+) -> Option<String> {
+    let current = record.current.as_ref()?;
+    let areas: BTreeSet<_> = differences(current, candidate)
+        .into_iter()
+        .map(|d| d.area)
+        .filter(|area| area != "other")
+        .collect();
+    if !areas.is_empty() && (spec.pins_keys() || record.ever_approved) {
+        return Some(format!(
+            "the card changed its {}",
+            areas.into_iter().collect::<Vec<_>>().join(", ")
+        ));
+    }
+    let known = credential_origins(spec, current);
+    let new =
+        credential_origins(spec, candidate).into_iter().find(|origin| !known.contains(origin));
+    new.filter(|_| spec.has_credential())
+        .map(|origin| format!("the card would take the agent's credential to {origin}"))
+}
+
+/// Adopts `candidate`, sets it aside for approval, or finds that it is the card in use.
+pub(super) fn consider(spec: &AgentSpec, record: &mut Record, candidate: &Seen) {
+    let is_same = |seen: &Seen| {
+        (&seen.identity, &seen.signature) == (&candidate.identity, &candidate.signature)
+    };
+    let keep_validators = |seen: &mut Seen| {
+        (seen.etag, seen.last_modified) = (candidate.etag.clone(), candidate.last_modified.clone());
+    };
+    if let Some(current) = record.current.as_mut().filter(|current| is_same(current)) {
+        keep_validators(current);
+        record.pending = None;
+    } else if reason_to_wait(spec, record, candidate).is_none() {
+        record.adopt(candidate.clone());
+    } else if let Some(pending) = record.pending.as_mut().filter(|pending| is_same(pending)) {
+        keep_validators(pending);
+    } else {
+        record.pending = Some(candidate.clone());
+    }
+}

@@ -1,0 +1,300 @@
+//! What an operator does to agents: add, update, approve, remove, and declare in the settings.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use attache_store::Kind;
+use attache_transport::internal::Reference;
+use futures_util::{StreamExt, stream};
+use serde_json::{Value, json};
+
+use super::contract::without_query;
+use super::drift::consider;
+use super::record::{Evidence, EvidenceKind, Record};
+use super::{AgentSpec, Entry, check_name};
+use crate::Gateway;
+use crate::gateway::SETTINGS_OPERATOR;
+use crate::problem::Problem;
+
+/// How long the start waits for declared agents. Slower ones are taken on when they answer.
+const START_PATIENCE: Duration = Duration::from_secs(3);
+
+impl Gateway {
+    /// Reads the card first, so that nothing is stored of an agent that cannot be used.
+    pub(crate) async fn add_agent(
+        &self,
+        by: &str,
+        name: Option<&str>,
+        mut spec: AgentSpec,
+    ) -> Result<Arc<Entry>, Problem> {
+        let taken = |name| {
+            Problem::conflict(format!(
+                "there is an agent {name:?} already; choose another --name, or use `agent update`"
+            ))
+        };
+        if let Some(name) = name {
+            check_name(name)?;
+            self.registry.get(name).map_or(Ok(()), |_| Err(taken(name.to_owned())))?;
+        }
+        self.check_spec(name, &mut spec)?;
+        let mut record = self.respecified(None, &spec).await;
+        self.examine(&spec, &mut record).await?;
+        let name = match (name, &record.current) {
+            (None, Some(seen)) => name_from(&seen.card()?.model().name)?,
+            (name, _) => name.unwrap_or_default().to_owned(),
+        };
+        record.sealed_spec = self.vault.seal(&name, &spec)?;
+        let added = self.amend(&name, |slot| match slot.replace(record.clone()) {
+            Some(_) => Err(taken(name.clone())),
+            None => Ok(()),
+        });
+        let entry = added.await?.ok_or_else(|| Problem::not_found("agent", &name))?;
+        self.keep_versions(&entry).await?;
+        self.record_change(by, "agent.add", &name, Some(without_query(&spec.url))).await?;
+        self.probe(entry).await
+    }
+
+    /// `patch` holds the fields to change; `null` returns one to its default.
+    pub(crate) async fn update_agent(
+        &self,
+        by: &str,
+        name: &str,
+        patch: serde_json::Map<String, Value>,
+    ) -> Result<Arc<Entry>, Problem> {
+        let old = self.registry.require(name)?;
+        let changed = patch.keys().cloned().collect::<Vec<_>>().join(", ");
+        let Value::Object(mut fields) = json!(old.spec) else { return Ok(old) };
+        for group in EXCLUSIVE.iter().filter(|group| {
+            group.iter().any(|key| patch.get(*key).is_some_and(|v| !v.is_null() && v != false))
+        }) {
+            fields.retain(|key, _| !group.contains(&key.as_str()));
+        }
+        if patch.contains_key("jwks") {
+            fields.remove("keys");
+        }
+        fields.extend(patch);
+        fields.retain(|_, value| !value.is_null());
+        let mut spec: AgentSpec = serde_json::from_value(fields.into())
+            .map_err(|error| Problem::invalid(error.to_string()))?;
+        self.check_spec(Some(name), &mut spec)?;
+        let mut record = self.respecified(Some(&old), &spec).await;
+        // The card in use stays good through an outage, so only a new source or new keys must be reached.
+        let must_reach = record.current.is_none()
+            || (&spec.card, &spec.jwks, &spec.keys)
+                != (&old.spec.card, &old.spec.jwks, &old.spec.keys);
+        self.examine(&spec, &mut record)
+            .await
+            .or_else(|problem| if must_reach { Err(problem) } else { Ok(()) })?;
+        if let Some(seen) = &record.current {
+            self.interfaces_of(&spec, seen, &seen.reliable_card()?).map_err(Problem::of_agent)?;
+        }
+        record.sealed_spec = self.vault.seal(name, &spec)?;
+        let updated = self.amend(name, |slot| match slot.replace(record.clone()) {
+            Some(stored)
+                if stored.sealed_spec == old.record.sealed_spec
+                    && stored.approved == old.record.approved =>
+            {
+                Ok(())
+            }
+            _ => Err(Problem::conflict("someone else changed this agent meanwhile; try again")),
+        });
+        let entry = updated.await?.ok_or_else(|| Problem::not_found("agent", name))?;
+        self.keep_versions(&entry).await?;
+        self.record_change(by, "agent.update", name, Some(changed)).await?;
+        self.probe(entry).await
+    }
+
+    /// Adopts the pending card, if there is one. `expected` is the hash of the card that the operator reviewed.
+    pub(crate) async fn approve_agent(
+        &self,
+        by: &str,
+        name: &str,
+        expected: Option<&str>,
+    ) -> Result<Arc<Entry>, Problem> {
+        let entry = self.registry.require(name)?;
+        let Some(seen) = entry.record.pending.clone().or(entry.record.current.clone()) else {
+            return Err(Problem::conflict(format!(
+                "the card of {name} has not been read, so there is nothing to approve"
+            )));
+        };
+        if expected.is_some_and(|hash| hash != seen.version.hash) {
+            return Err(Problem::conflict(format!(
+                "the card is now {}; review it with `attache agent diff {name}`",
+                seen.version.hash
+            )));
+        }
+        let adopts = entry.record.pending.is_some();
+        let entry = self
+            .probe(self.amend_entry(&entry, |record| record.adopt(seen.clone())).await?)
+            .await?;
+        let is_probed = entry.is_probed();
+        if !is_probed && !adopts {
+            return Err(Problem::conflict(format!(
+                "{name} can be trusted only while it is probed, and {}",
+                entry.tier_reasons()[1]
+            )));
+        }
+        let entry = self.amend_entry(&entry, |record| {
+            record.ever_approved = true;
+            if is_probed {
+                record.approved = Some(seen.identity.clone());
+                record.note(Evidence::new(
+                    EvidenceKind::Approval,
+                    Ok(Some(format!("{} by {by}", seen.version.hash))),
+                ));
+            }
+        });
+        let entry = entry.await?;
+        self.record_change(by, "agent.approve", name, Some(seen.version.hash)).await?;
+        Ok(entry)
+    }
+
+    /// Its receipts, card versions and task owners stay.
+    pub(crate) async fn remove_agent(&self, by: &str, name: &str) -> Result<(), Problem> {
+        self.amend(name, |slot| {
+            slot.take().map(drop).ok_or_else(|| Problem::not_found("agent", name))
+        })
+        .await?;
+        self.record_change(by, "agent.remove", name, None).await
+    }
+
+    /// Loads the stored agents, and brings the declared ones into line with the settings.
+    pub(crate) async fn load_agents(self: &Arc<Self>) -> Result<(), Problem> {
+        for (name, document) in self.store.documents(Kind::Agent).await? {
+            self.install(&name, Some(&document))?;
+        }
+        // Another gateway on the same database may be the one that declares it.
+        let is_dropped = |entry: &Arc<Entry>| {
+            entry.record.declared
+                && !self.settings.agents.contains_key(&entry.name)
+                && !self.store.is_shared()
+        };
+        for entry in self.registry.all().into_iter().filter(is_dropped) {
+            self.remove_agent(SETTINGS_OPERATOR, &entry.name).await?;
+        }
+        let mut declared = Vec::new();
+        for (name, spec) in &self.settings.agents {
+            let named = |problem: Problem| Problem {
+                message: format!("agent {name}: {}", problem.message),
+                ..problem
+            };
+            declared.push(self.declare(name, spec.clone()).await.map_err(named)?);
+        }
+        let gateway = Arc::clone(self);
+        let first_reading = tokio::spawn(async move {
+            let refresh = async |entry| drop(gateway.refresh(entry, true).await);
+            stream::iter(declared).for_each_concurrent(32, refresh).await;
+        });
+        let _ = tokio::time::timeout(START_PATIENCE, first_reading).await;
+        Ok(())
+    }
+
+    async fn declare(&self, name: &str, mut spec: AgentSpec) -> Result<Arc<Entry>, Problem> {
+        check_name(name)?;
+        self.check_spec(Some(name), &mut spec)?;
+        let old = self.registry.get(name);
+        if let Some(same) = old.as_ref().filter(|old| *old.spec == spec && old.record.declared) {
+            return Ok(Arc::clone(same));
+        }
+        let mut record = self.respecified(old.as_deref(), &spec).await;
+        (record.declared, record.sealed_spec) = (true, self.vault.seal(name, &spec)?);
+        let stored = self.amend(name, |slot| {
+            *slot = Some(record.clone());
+            Ok(())
+        });
+        let entry = stored.await?.ok_or_else(|| Problem::not_found("agent", name))?;
+        let action = if old.is_some() { "agent.update" } else { "agent.add" };
+        self.record_change(SETTINGS_OPERATOR, action, name, Some(without_query(&spec.url))).await?;
+        Ok(entry)
+    }
+
+    fn check_spec(&self, name: Option<&str>, spec: &mut AgentSpec) -> Result<(), Problem> {
+        spec.check()?;
+        let Some(host) = &spec.host else { return Ok(()) };
+        if self.site.is_own_authority(host) {
+            return Err(Problem::invalid(format!(
+                "{host} is the gateway's own address, and an agent's --host serves nothing else; use another name for this machine"
+            )));
+        }
+        match self.registry.at_host(host) {
+            Some(other) if Some(&*other) != name => {
+                Err(Problem::conflict(format!("the agent {other:?} is served at {host} already")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The record under new settings. An agent at a new URL starts again, but stays guarded.
+    async fn respecified(&self, old: Option<&Entry>, spec: &AgentSpec) -> Record {
+        let ever_approved = old.is_some_and(|old| old.record.ever_approved);
+        let declared = old.is_some_and(|old| old.record.declared);
+        let old = old.filter(|old| old.spec.url == spec.url);
+        let mut record = old
+            .map_or(Record { ever_approved, declared, ..Record::default() }, |old| {
+                old.record.clone()
+            });
+        let (typed, formerly) =
+            (spec.typed_hosts(), old.map(|old| old.spec.typed_hosts()).unwrap_or_default());
+        let new: Vec<_> = typed.into_iter().filter(|host| !formerly.contains(host)).collect();
+        record.private_hosts.extend(self.private_hosts(&new).await);
+        // Whoever can give a file's exact text learns nothing from its being read again.
+        let holds = |reference: Option<&String>, text: &Option<String>| match reference
+            .map(|reference| reference.parse())
+        {
+            Some(Ok(Reference::File(path))) => {
+                let same_size = path.metadata().is_ok_and(|file| {
+                    file.is_file()
+                        && Some(file.len()) == text.as_ref().map(|text| text.len() as u64)
+                });
+                same_size && std::fs::read_to_string(path).ok() == *text
+            }
+            _ => text.is_none(),
+        };
+        let same_files = old.is_some_and(|old| {
+            (&old.spec.card, &old.spec.jwks, &old.spec.keys) == (&spec.card, &spec.jwks, &spec.keys)
+        });
+        if !same_files {
+            record.local_files =
+                holds(Some(&spec.url), &spec.card) && holds(spec.jwks.as_ref(), &spec.keys);
+        }
+        record
+    }
+
+    /// Reads the keys and the card into a record that is not stored yet.
+    async fn examine(&self, spec: &AgentSpec, record: &mut Record) -> Result<(), Problem> {
+        let link = self.make_link(spec, &record.private_hosts)?;
+        record.pinned_keys =
+            self.pinned_keys(spec, record, &link).await.map_err(Problem::of_agent)?;
+        record.verify_again(&link).await?;
+        let observed = self.observe(spec, record, &link).await.map_err(Problem::of_agent)?;
+        record.forget(EvidenceKind::Card);
+        consider(spec, record, &observed.seen);
+        Ok(())
+    }
+
+    pub(super) async fn keep_versions(&self, entry: &Entry) -> Result<(), Problem> {
+        for seen in entry.record.current.iter().chain(&entry.record.pending) {
+            self.store.add_card(&entry.name, &seen.version).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Setting one field of a group unsets the others.
+const EXCLUSIVE: [&[&str]; 3] = [
+    &["bearer", "apiKey", "basic", "forwardAuth"],
+    &["extendedBearer", "extendedApiKey", "extendedBasic", "forwardAuth"],
+    &["url", "card", "imported"],
+];
+
+fn name_from(title: &str) -> Result<String, Problem> {
+    let words: Vec<_> = title
+        .split(|c: char| !c.is_ascii_alphanumeric() && c != '.')
+        .filter(|word| !word.is_empty())
+        .collect();
+    let name = format!("{:.64}", words.join("-").to_ascii_lowercase());
+    check_name(&name).map_err(|_| {
+        Problem::invalid("no name can be made from the card's own; give one with --name")
+    })?;
+    Ok(name)
+}

@@ -1,0 +1,111 @@
+//! Asks each interface for a task that cannot exist. Only a live agent that speaks the dialect and
+//! accepts our credential answers that it is not found, and nothing happens on its side.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use attache_protocol::card::Interface;
+use attache_protocol::{Binding, Error, ErrorKind, GetTaskRequest};
+use attache_transport::{Agent, Call, Client};
+use futures_util::future::join_all;
+
+use super::record::{Evidence, EvidenceKind};
+use super::{Entry, Terms};
+use crate::pipeline::without_secrets;
+use crate::problem::Problem;
+use crate::{Disclosure, Gateway};
+
+const PATIENCE: Duration = Duration::from_secs(5);
+
+impl Gateway {
+    pub(super) async fn probe(&self, entry: Arc<Entry>) -> Result<Arc<Entry>, Problem> {
+        let Ok(terms) = entry.terms() else {
+            entry.link.clock.lock().probed(&self.settings, false);
+            return Ok(entry);
+        };
+        let results = join_all(terms.candidates.iter().map(|interface| async {
+            let outcome = self.probe_interface(&entry, terms, interface).await;
+            Evidence::new(EvidenceKind::Probe, outcome).at(interface)
+        }))
+        .await;
+        entry.link.clock.lock().probed(&self.settings, results.iter().all(Evidence::passed));
+        let mut pairs = terms.candidates.iter().zip(&results);
+        // An unchanged result is not written; the contract dates it by the clock.
+        if pairs.all(|(interface, new)| {
+            entry.record.probe_of(interface).is_some_and(|old| old.result == new.result)
+        }) {
+            return Ok(entry);
+        }
+        for failed in results.iter().filter(|result| !result.passed()) {
+            tracing::warn!(
+                agent = entry.name,
+                url = failed.url,
+                cause = failed.detail,
+                "an interface fails its probe"
+            );
+        }
+        self.amend_entry(&entry, |record| {
+            if record.current.as_ref().is_some_and(|seen| seen.version.hash == terms.hash) {
+                record.forget(EvidenceKind::Probe);
+                record.evidence.extend(results.iter().cloned());
+            }
+        })
+        .await
+    }
+
+    async fn probe_interface(
+        &self,
+        entry: &Entry,
+        terms: &Terms,
+        interface: &Interface,
+    ) -> Result<Option<String>, String> {
+        let mut options = self.client_options(&entry.spec, Disclosure::Public);
+        options.timeout = options.timeout.min(PATIENCE);
+        let ask = async {
+            let client = Client::assemble(
+                Arc::clone(&terms.card),
+                std::slice::from_ref(interface),
+                entry.link.http.clone(),
+                &options,
+            )?;
+            let required = terms.card.extensions().iter().filter(|extension| extension.required);
+            let call = required
+                .fold(Call::default(), |call, extension| call.with_extension(&extension.uri));
+            client
+                .get_task(
+                    &call,
+                    GetTaskRequest::default().with_id(uuid::Uuid::new_v4().to_string()),
+                )
+                .await
+        };
+        let Err(error) = ask.await else { return Ok(None) };
+        match error.kind() {
+            ErrorKind::TaskNotFound if is_plain_404(interface, &error) => {
+                Err("the address answers 404 as any web server would, not as an A2A agent".into())
+            }
+            ErrorKind::TaskNotFound => Ok(None),
+            // An agent that keeps no tasks says so in the protocol's own terms.
+            ErrorKind::InvalidParams | ErrorKind::UnsupportedOperation
+                if interface.binding == Binding::JsonRpc || !error.details().is_empty() =>
+            {
+                Ok(None)
+            }
+            ErrorKind::Unauthenticated | ErrorKind::PermissionDenied if entry.spec.forward_auth => {
+                Ok(Some("it is up, and wants the caller's own credential".into()))
+            }
+            ErrorKind::Unauthenticated | ErrorKind::PermissionDenied => {
+                Err(match entry.spec.configured() {
+                    Some(_) => "the agent refuses the gateway's credential".into(),
+                    None => "the agent wants a credential, and the gateway has none for it".into(),
+                })
+            }
+            _ => Err(without_secrets(error, &entry.spec).to_string()),
+        }
+    }
+}
+
+fn is_plain_404(interface: &Interface, error: &Error) -> bool {
+    let names_a_task =
+        error.message().to_lowercase().contains("task") && !error.message().contains("/tasks/");
+    interface.binding == Binding::HttpJson && error.details().is_empty() && !names_a_task
+}

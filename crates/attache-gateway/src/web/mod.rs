@@ -1,0 +1,122 @@
+//! The gateway's routes.
+
+mod admin;
+mod agents;
+mod site;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use attache_protocol::{Error, ErrorKind};
+use attache_transport::internal::{Body, is_grpc};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::{HeaderValue, Request, Response, StatusCode};
+use hyper::body::Incoming;
+use serde_json::{Value, json};
+
+use agents::Addressee;
+pub(crate) use site::{Entrance, Site};
+
+use crate::Gateway;
+use crate::problem::Problem;
+
+/// What one listener offers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Serves {
+    All,
+    Calls,
+    Admin,
+}
+
+pub(crate) struct Web {
+    gateway: Arc<Gateway>,
+    serves: Serves,
+    admin: axum::Router,
+}
+
+impl Web {
+    pub(crate) fn new(gateway: Arc<Gateway>, serves: Serves) -> Self {
+        Self { admin: admin::router(&gateway), gateway, serves }
+    }
+
+    pub(crate) async fn answer(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+        peer: SocketAddr,
+    ) -> Response<Body> {
+        let gateway = &self.gateway;
+        let path = request.uri().path();
+        match path {
+            "/healthz" => return json_response(200, &json!({"status": "ok"})),
+            "/readyz" => {
+                return match gateway.store.health() {
+                    Ok(()) => json_response(200, &json!({"status": "ready"})),
+                    Err(_) => json_response(
+                        503,
+                        &json!({"status": "unavailable", "reason": "the store cannot be written"}),
+                    ),
+                };
+            }
+            "/.well-known/jwks.json" => {
+                let mut response = json_response(200, &json!(gateway.signer.public_keys()));
+                response
+                    .headers_mut()
+                    .insert(CACHE_CONTROL, HeaderValue::from_static("public, max-age=300"));
+                return response;
+            }
+            _ => {}
+        }
+        let hosted = gateway.registry.at_host(site::authority(&request));
+        let addressee = match (hosted, path.strip_prefix("/agents/")) {
+            _ if self.serves == Serves::Admin => None,
+            (Some(name), _) => Some(Addressee::Host(name)),
+            (None, Some(rest)) => {
+                Some(Addressee::Path(rest.split('/').next().unwrap_or_default().into()))
+            }
+            (None, None) => is_grpc(path).then_some(Addressee::Tenant),
+        };
+        match addressee {
+            Some(addressee) => agents::answer(gateway, addressee, request, peer).await,
+            None if self.serves != Serves::Calls && path.starts_with("/api/") => {
+                match gateway.site.check_origin(&request, false) {
+                    Ok(()) => Box::pin(admin::answer(gateway, self.admin.clone(), request)).await,
+                    Err(error) => error_response(error),
+                }
+            }
+            None => error_response(Error::new(
+                ErrorKind::AgentNotFound,
+                "there is nothing here; an agent is at /agents/NAME/",
+            )),
+        }
+    }
+}
+
+fn json_response(status: u16, json: &Value) -> Response<Body> {
+    let mut response = Response::new(Body::from(json.to_string()));
+    *response.status_mut() =
+        StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response
+}
+
+/// The one shape of every error that is not the answer to an A2A call.
+fn problem_response(problem: &Problem) -> Response<Body> {
+    let mut response = json_response(
+        problem.status,
+        &json!({"error": {"code": problem.code, "message": problem.message}}),
+    );
+    if problem.status == 401 {
+        response
+            .headers_mut()
+            .insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer realm=\"attache\""));
+    }
+    response
+}
+
+fn error_response(error: Error) -> Response<Body> {
+    let wait = error.retry_after();
+    let mut response = problem_response(&error.into());
+    response.headers_mut().extend(wait.map(|wait| (RETRY_AFTER, wait.as_secs().into())));
+    response
+}
