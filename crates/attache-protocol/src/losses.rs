@@ -144,8 +144,6 @@ impl Audit<'_> {
             let push = configuration.task_push_notification_config.as_ref();
             let names_task = push.is_some_and(|push| !push.task_id.is_empty());
             self.lose_if(names_task, &at.key("taskPushNotificationConfig").key("taskId"));
-        } else if let Some(card) = record.downcast_ref::<AgentCard>() {
-            check(binding == Binding::Grpc && card.icon_url.is_some(), "iconUrl");
         } else if let Some(get) = record.downcast_ref::<GetTaskRequest>() {
             check(binding == Binding::Grpc && get.history_length == Some(0), "historyLength");
         } else if let Some(cancel) = record.downcast_ref::<CancelTaskRequest>() {

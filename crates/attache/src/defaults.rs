@@ -48,8 +48,12 @@ fn with_default(flag: Arg, values: &Values) -> Arg {
         return flag;
     };
     let is_switch = matches!(flag.get_action(), ArgAction::SetTrue);
-    let flag = flag.default_value(value).hide_default_value(true).required(false);
-    if is_switch { flag.value_parser(BoolishValueParser::new()) } else { flag }
+    let flag = flag.default_value(value).required(false);
+    if is_switch {
+        flag.value_parser(BoolishValueParser::new())
+    } else {
+        flag.hide_default_value(true)
+    }
 }
 
 /// Later sources win: the user's file, the nearest or the named file, the environment.

@@ -192,6 +192,7 @@ fn grpc_card(card: &AgentCard) -> old::AgentCard {
         provider: card.provider,
         version: card.version,
         documentation_url: card.documentation_url.unwrap_or_default(),
+        icon_url: card.icon_url.unwrap_or_default(),
         capabilities: card.capabilities,
         security_schemes: card.security_schemes,
         security: card.security_requirements,

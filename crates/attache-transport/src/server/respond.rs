@@ -128,7 +128,9 @@ impl Responder {
             response.headers_mut().extend(self.grpc_trailers(Some(error)));
         } else {
             let mut out = Vec::new();
-            self.write_json(Err(error), &mut out);
+            let explained =
+                (binding == Binding::JsonRpc && status == 401).then(|| naming_401(error));
+            self.write_json(Err(explained.as_ref().unwrap_or(error)), &mut out);
             *response.body_mut() = out.into();
         }
         *response.status_mut() =
@@ -255,4 +257,13 @@ impl Responder {
         grpc::write_status(&status, &mut trailers);
         trailers
     }
+}
+
+/// JSON-RPC has no code for this, and the JavaScript client drops the HTTP status of an answer that
+/// holds a JSON-RPC error. Its user is left with the message alone.
+fn naming_401(error: &Error) -> Error {
+    const MARK: &str = " (HTTP 401)";
+    let named =
+        Error::new(error.kind(), format!("{}{MARK}", error.message().trim_end_matches(MARK)));
+    error.details().iter().cloned().fold(named, Error::with_detail)
 }

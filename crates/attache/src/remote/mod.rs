@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use attache_protocol::*;
 use attache_transport::internal::{Found, choose_interfaces};
-use attache_transport::{Agent, Call, Client, ClientOptions, Egress};
+use attache_transport::{Agent, Call, Client, ClientOptions, Egress, Events};
 
 pub(crate) use access::Access;
 
@@ -134,17 +134,26 @@ impl Remote {
         })
     }
 
-    fn connect(&self, found: &Found) -> Result<(Client, Call), Failure> {
+    fn options(&self) -> ClientOptions {
         let mut options = ClientOptions::default();
         options.bindings.clone_from(&self.transport);
         options.endpoint.clone_from(&self.endpoint);
         options.version = self.a2a_version;
+        // Longer than `--timeout`, which is then the one to be reported.
         options.timeout = self.timeout.map_or(options.timeout, |limit| limit * 2);
-        let card = found.card.model();
-        let interfaces = choose_interfaces(&found.card, found.url.as_ref(), &options)?;
+        options
+    }
+
+    fn client(&self, card: AgentCard, interfaces: &[card::Interface]) -> Result<Client, Failure> {
         let http = self.access.http(Egress::default())?;
-        let client = Client::assemble(Arc::new(card.clone()), &interfaces, http, &options)?;
-        Ok((client, self.extension.iter().fold(self.access.call(card)?, Call::with_extension)))
+        Ok(Client::assemble(Arc::new(card), interfaces, http, &self.options())?)
+    }
+
+    fn connect(&self, found: &Found) -> Result<(Client, Call), Failure> {
+        let card = found.card.model();
+        let interfaces = choose_interfaces(&found.card, found.url.as_ref(), &self.options())?;
+        let call = self.extension.iter().fold(self.access.call(card)?, Call::with_extension);
+        Ok((self.client(card.clone(), &interfaces)?, call))
     }
 
     pub(crate) fn wait_command(&self, id: &str) -> String {
@@ -195,6 +204,17 @@ impl Session<'_> {
         if dialect.version == Version::V0_3 && self.remote.a2a_version.is_none() {
             self.out.note("Note: speaking the older A2A 0.3; --a2a-version 1.0 forbids that");
         }
+    }
+
+    /// A task and then its updates. A 0.3 agent is polled: the Python SDK of that version stores
+    /// each chunk twice while its task has a subscriber.
+    pub(crate) async fn follow(&self, id: &str) -> Result<Events, Failure> {
+        let interfaces: Vec<_> = self.client.interfaces().cloned().collect();
+        let mut card = self.client.card().clone();
+        if interfaces.first().is_some_and(|first| first.version == Version::V0_3) {
+            card.capabilities.get_or_insert_default().streaming = Some(false);
+        }
+        Ok(self.remote.client(card, &interfaces)?.follow(&self.call, id).await?)
     }
 
     /// Reads `task` again until it has ended or needs its caller.

@@ -1,0 +1,9 @@
+//! The client, the server and the egress guard, over loopback.
+
+mod bad_agents;
+mod bad_input;
+mod egress;
+mod event_stream;
+mod examples;
+mod negotiation;
+mod support;

@@ -1,0 +1,150 @@
+"""Starts the attache binary and the official SDKs' agents and clients, all on loopback."""
+
+import json
+import os
+import socket
+import subprocess
+import tempfile
+import time
+import urllib.request
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).parent
+ROOT = HERE.parent
+ENV = HERE / ".env"
+BINDINGS = ("JSONRPC", "HTTP+JSON", "GRPC")
+START_SECONDS = 90
+RUN_SECONDS = 240
+
+# No proxy may see this traffic, and no setting of the developer's may change it.
+ENVIRONMENT = {
+    name: value
+    for name, value in os.environ.items()
+    if not name.lower().endswith("_proxy") and not name.startswith(("A2ACLI_", "ATTACHE_"))
+}
+
+Command = Sequence[str | Path]
+Result = subprocess.CompletedProcess[str]
+
+
+@dataclass(frozen=True)
+class Sdk:
+    name: str
+    version: str
+    interpreter: str | Path
+    script: str
+    scenarios: int
+
+    def command(self, role: str) -> list[str | Path]:
+        """`role` is the start of a script's name in peers/, such as `agent` or `client`."""
+        return [self.interpreter, self.script.format(role)]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+PYTHON_1 = Sdk("py1", "1.0", ENV / "py1/bin/python", f"{HERE}/peers/{{}}_v1.py", 21)
+PYTHON_03 = Sdk("py03", "0.3", ENV / "py03/bin/python", f"{HERE}/peers/{{}}_v03.py", 19)
+JAVASCRIPT = Sdk("js", "1.0", "node", f"{ENV}/js/{{}}_v1.mjs", 21)
+SDKS = (PYTHON_1, PYTHON_03, JAVASCRIPT)
+
+
+def run(command: Command) -> Result:
+    return subprocess.run(
+        command, capture_output=True, text=True, env=ENVIRONMENT, timeout=RUN_SECONDS, check=False
+    )
+
+
+def output_of(command: Command) -> str:
+    result = run(command)
+    if result.returncode != 0:
+        raise AssertionError(f"{command} failed:\n{result.stdout}{result.stderr}")
+    return result.stdout
+
+
+def free_ports(count: int) -> list[int]:
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [one.getsockname()[1] for one in sockets]
+    for one in sockets:
+        one.close()
+    return ports
+
+
+@contextmanager
+def serving(command: Command, ready_url: str) -> Iterator[None]:
+    """Runs `command` for the length of the block, which starts once `ready_url` answers."""
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    deadline = time.monotonic() + START_SECONDS
+    with (
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen(command, stdout=log, stderr=log, env=ENVIRONMENT) as process,
+    ):
+        try:
+            while True:
+                try:
+                    opener.open(ready_url, timeout=5).close()
+                    break
+                except OSError as error:
+                    if process.poll() is not None or time.monotonic() > deadline:
+                        log.seek(0)
+                        raise AssertionError(f"{command} did not start:\n{log.read()}") from error
+                    time.sleep(0.05)
+            yield
+        finally:
+            process.kill()
+
+
+@contextmanager
+def official_agent(sdk: Sdk, *options: str) -> Iterator[str]:
+    """Yields the base URL of the scripted agent on `sdk`."""
+    port, grpc_port = free_ports(2)
+    url = f"http://127.0.0.1:{port}"
+    command = [*sdk.command("agent"), "--port", str(port), "--grpc-port", str(grpc_port), *options]
+    with serving(command, f"{url}/.well-known/agent-card.json"):
+        yield url
+
+
+def check_client(sdk: Sdk, url: str, binding: str, *options: str) -> None:
+    """Fails unless the official client passes every one of its scenarios."""
+    report = output_of([*sdk.command("client"), url, binding, *options])
+    if report.splitlines()[-1] != f"{sdk.scenarios} passed, 0 failed":
+        raise AssertionError(report)
+
+
+@dataclass(frozen=True)
+class Attache:
+    binary: Path
+
+    @classmethod
+    def build(cls) -> "Attache":
+        """ATTACHE_BINARY names one that is built already."""
+        if given := os.environ.get("ATTACHE_BINARY"):
+            return cls(Path(given))
+        # The same selection as `cargo test --workspace`, whose work is then reused.
+        command = ["cargo", "build", "--workspace", "--all-targets", "--message-format=json"]
+        lines = subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
+        (binary,) = (
+            item["executable"]
+            for item in map(json.loads, lines)
+            if item.get("executable")
+            and item["target"]["name"] == "attache"
+            and not item["profile"]["test"]
+        )
+        return cls(Path(binary))
+
+    def run(self, *arguments: str | Path) -> Result:
+        return run([self.binary, *arguments])
+
+    def json(self, *arguments: str | Path) -> Any:
+        return json.loads(output_of([self.binary, *arguments, "-o", "json"]))
+
+    @contextmanager
+    def demo_server(self, *options: str) -> Iterator[str]:
+        (port,) = free_ports(1)
+        command: Command = [self.binary, "demo-server", "--listen", f"127.0.0.1:{port}", *options]
+        with serving(command, f"http://127.0.0.1:{port}/.well-known/agent-card.json"):
+            yield f"http://127.0.0.1:{port}"

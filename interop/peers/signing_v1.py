@@ -1,0 +1,31 @@
+"""Signs or verifies a card with the official A2A 1.0 Python SDK.
+
+Usage: sign CARD KEY.pem | verify CARD JWKS
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any, cast
+
+from a2a.client.card_resolver import parse_agent_card
+from a2a.utils.signing import create_agent_card_signer, create_signature_verifier
+from google.protobuf.json_format import MessageToDict
+from jwt import PyJWKSet
+
+
+def main(action: str, card_file: str, key_file: str) -> None:
+    card = parse_agent_card(json.loads(Path(card_file).read_text()))
+    key = Path(key_file).read_text()
+    if action == "sign":
+        header = {"alg": "ES256", "kid": "k1", "typ": "JOSE"}
+        signer = create_agent_card_signer(key, cast(Any, header))
+        print(json.dumps(MessageToDict(signer(card))))
+    else:
+        keys = PyJWKSet.from_dict(json.loads(key))
+        create_signature_verifier(lambda kid, _: keys[kid or ""], ["ES256"])(card)
+        print("verified")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Runs every test: the workspace's own, then those against the official SDKs.
+# Needs Rust, Python 3.11 or later, and Node 20 or later.
+set -euo pipefail
+cd "$(dirname "$0")"
+
+cargo test --workspace --locked
+interop/install.sh
+interop/.env/tools/bin/pytest interop
