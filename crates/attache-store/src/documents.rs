@@ -47,10 +47,7 @@ impl Store {
             let sql = "INSERT INTO documents VALUES (?1, ?2, ?3, ?4, ?5)
                 ON CONFLICT (kind, name) DO UPDATE SET revision = ?3, present = ?4, body = ?5";
             let (revision, present) = (db.next("serial")?, i64::from(new.is_some()));
-            db.execute(
-                sql,
-                params![code(kind), &name, revision, present, &new.unwrap_or_default()],
-            )?;
+            db.send(sql, params![code(kind), &name, revision, present, &new.unwrap_or_default()])?;
             Ok(true)
         })
         .await
@@ -74,7 +71,7 @@ impl Store {
         self.write(move |db| {
             let number = db.next("serial")?;
             let sql = "INSERT INTO cards VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING";
-            db.execute(sql, params![number, &agent, &hash, &body]).map(drop)
+            db.send(sql, params![number, &agent, &hash, &body])
         })
         .await
     }
@@ -91,7 +88,7 @@ impl Store {
         let body = serde_json::to_vec(change)?;
         self.write(move |db| {
             let number = db.next("serial")?;
-            db.execute("INSERT INTO changes VALUES (?1, ?2)", params![number, &body]).map(drop)
+            db.send("INSERT INTO changes VALUES (?1, ?2)", params![number, &body])
         })
         .await
     }

@@ -58,7 +58,7 @@ impl<'a> Holding<'a> {
     fn save(&mut self, db: &mut Db, number: i64) -> Result<()> {
         self.items.retain(|item| item.task.is_some() || !item.context.is_empty());
         if self.items.is_empty() {
-            return db.execute("DELETE FROM holdings WHERE number = ?1", params![number]).map(drop);
+            return db.send("DELETE FROM holdings WHERE number = ?1", params![number]);
         }
         let times = || self.tasks().map(|task| task.updated);
         let tasks = times().count() as i64;
@@ -66,7 +66,7 @@ impl<'a> Holding<'a> {
             "INSERT INTO holdings VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT (number)
             DO UPDATE SET tasks = ?4, listed = ?5, oldest = ?6, newest = ?7, body = ?8";
         let body = Vec::with_capacity(self.items.len() * 96);
-        db.execute(
+        db.send(
             sql,
             params![
                 number,

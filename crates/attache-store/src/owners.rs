@@ -55,49 +55,59 @@ impl Store {
         if context.is_empty() {
             return Ok(true);
         }
-        let (key, claim) = (hash(agent, context), Claim { agent, context, caller });
+        let claim = Claim { agent, context, caller };
+        loop {
+            if let Some(owns) = self.try_claim(claim).await? {
+                return Ok(owns);
+            }
+            self.flush().await?;
+            if self.is_shared() {
+                let names = [agent, context, caller].map(String::from);
+                return self.write(move |db| claim_in_database(db, as_claim(&names))).await;
+            }
+            if let Some(owns) = self.stored_owner(claim).await? {
+                return Ok(owns);
+            }
+        }
+    }
+
+    /// Decides the usual cases without a transaction that writes.
+    async fn try_claim(&self, claim: Claim<'_>) -> Result<Option<bool>> {
+        let key = hash(claim.agent, claim.context);
         let (logged, oldest, end) = {
             let log = self.engine.log.lock();
-            (
-                log.context(key).map_or(Logged::Nobody, |frame| logged(&frame, claim)),
-                log.oldest(),
-                log.end(),
-            )
+            let last = log.context(key).map_or(Logged::Nobody, |frame| logged(&frame, claim));
+            (last, log.oldest(), log.end())
         };
-        let is_logged = match &logged {
-            Logged::Caller => true,
-            Logged::Task(id) => self.task(agent, id).await?.is_some_and(|t| t.caller == caller),
+        let is_callers = match &logged {
             Logged::Nobody | Logged::Other => false,
+            Logged::Caller => true,
+            Logged::Task(id) => {
+                self.task(claim.agent, id).await?.is_some_and(|task| task.caller == claim.caller)
+            }
         };
-        if is_logged && !self.is_shared() {
-            return self.engine.settle(end).await.map(|()| true);
+        if is_callers {
+            return self.engine.settle(end).await.map(|()| Some(true));
         }
-
-        let names = [agent, context, caller].map(String::from);
-        let asked = names.clone();
-        let owns = move |db: &mut Db| holdings::owns(db, as_claim(&asked));
-        match (self.look_up(move |db| db.transaction(Access::Read, owns)).await?, logged) {
-            (Some(true), _) => return Ok(true),
-            (Some(false), Logged::Nobody) => return Ok(false),
+        match (self.stored_owner(claim).await?, logged) {
             (None, Logged::Nobody) if !self.is_shared() => {
-                // Nobody can have come between if nothing has left the log or named the context.
-                let pushed = self.engine.push(|log| {
+                let (pushed, end) = self.engine.push(|log| {
+                    // Nobody came between if nothing has left the log or named the context.
                     let is_free = log.oldest() == oldest && log.context(key).is_none();
                     let frame = Frame { claim: Some(claim), ..Frame::default() };
                     is_free.then(|| log.push(frame, None)).transpose()
                 })?;
-                if let (Some(()), end) = pushed {
-                    return self.engine.settle(end).await.map(|()| true);
-                }
+                self.engine.settle(end).await.map(|()| pushed.map(|()| true))
             }
-            _ => {}
+            (owns, Logged::Nobody) => Ok(owns),
+            (owns, _) => Ok(owns.filter(|owns| *owns)),
         }
-        if !self.is_shared() {
-            self.flush().await?;
-            return Box::pin(self.claim_context(agent, context, caller)).await;
-        }
-        self.flush().await?;
-        self.write(move |db| claim_in_database(db, as_claim(&names))).await
+    }
+
+    async fn stored_owner(&self, claim: Claim<'_>) -> Result<Option<bool>> {
+        let names = [claim.agent, claim.context, claim.caller].map(String::from);
+        let owns = move |db: &mut Db| holdings::owns(db, as_claim(&names));
+        self.look_up(move |db| db.transaction(Access::Read, owns)).await
     }
 
     /// A page of the tasks that are not gone, and how many match in all.
@@ -148,7 +158,7 @@ pub(crate) fn add_sends(db: &mut Db, frames: &[Frame<'_>]) -> Result<()> {
     let Some(newest) = sends.iter().map(|send| send.2).max() else { return Ok(()) };
     let body = postcard::to_io(&sends, Vec::with_capacity(sends.len() * 64))?;
     let number = db.next("serial")?;
-    db.execute("INSERT INTO sends VALUES (?1, ?2, ?3)", params![number, newest, &body]).map(drop)
+    db.send("INSERT INTO sends VALUES (?1, ?2, ?3)", params![number, newest, &body])
 }
 
 fn recent_sends(

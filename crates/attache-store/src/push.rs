@@ -27,8 +27,7 @@ impl Store {
         let sql = "INSERT INTO push_configs VALUES (?1, ?2, ?3, ?4, ?5)
             ON CONFLICT (task, config) DO UPDATE SET stored = ?3, sealed = ?5";
         let (config, now) = (digest(&id, ""), Timestamp::now().unix_millis());
-        self.write(move |db| db.execute(sql, params![&task, &config, now, &id, &sealed]).map(drop))
-            .await
+        self.write(move |db| db.send(sql, params![&task, &config, now, &id, &sealed])).await
     }
 
     /// The id and the sealed text of each, by id.
@@ -44,8 +43,8 @@ impl Store {
         let (task, config) = (task_digest(key), digest(id, ""));
         self.write(move |db| {
             let both = params![&task, &config];
-            db.execute("DELETE FROM notifications WHERE task = ?1 AND config = ?2", both)?;
-            db.execute("DELETE FROM push_configs WHERE task = ?1 AND config = ?2", both).map(drop)
+            db.send("DELETE FROM notifications WHERE task = ?1 AND config = ?2", both)?;
+            db.send("DELETE FROM push_configs WHERE task = ?1 AND config = ?2", both)
         })
         .await
     }
@@ -57,7 +56,7 @@ impl Store {
             ON CONFLICT (task) DO UPDATE SET sealed = ?5";
         self.write(move |db| {
             let task = task_digest(&key);
-            db.execute(sql, params![&task, now, &key.agent, &key.task, &sealed]).map(drop)
+            db.send(sql, params![&task, now, &key.agent, &key.task, &sealed])
         })
         .await
     }
@@ -75,7 +74,7 @@ impl Store {
             let sql = "DELETE FROM watches WHERE task = ?1 AND sealed = ?2";
             let removed = db.execute(sql, params![&task, &sealed])? > 0;
             if removed {
-                db.execute("DELETE FROM notifications WHERE task = ?1", params![&task])?;
+                db.send("DELETE FROM notifications WHERE task = ?1", params![&task])?;
             }
             Ok(removed)
         })
@@ -101,7 +100,7 @@ impl Store {
             SELECT ?1, task, config, ?2, ?3 FROM push_configs WHERE task = ?4 AND config = ?5";
         self.write(move |db| {
             let (number, now) = (db.next("serial")?, Timestamp::now().unix_millis());
-            db.execute(sql, params![number, now, &sealed, &task, &config]).map(drop)
+            db.send(sql, params![number, now, &sealed, &task, &config])
         })
         .await
     }
@@ -125,7 +124,7 @@ impl Store {
 
     pub async fn remove_notification(&self, number: i64) -> Result<()> {
         let sql = "DELETE FROM notifications WHERE number = ?1";
-        self.write(move |db| db.execute(sql, params![number]).map(drop)).await
+        self.write(move |db| db.send(sql, params![number])).await
     }
 }
 
@@ -133,10 +132,10 @@ impl Store {
 fn lease(db: &mut Db, gateway: i64) -> Result<Vec<Row>> {
     let now = db.now()?;
     let renew = "UPDATE gateways SET leased_until = ?2 WHERE id = ?1";
-    db.execute(renew, params![gateway, now + LEASE_MILLIS])?;
+    db.send(renew, params![gateway, now + LEASE_MILLIS])?;
     let take = "UPDATE watches SET holder = ?1
         WHERE holder NOT IN (SELECT id FROM gateways WHERE leased_until > ?2)";
-    db.execute(take, params![gateway, now])?;
+    db.send(take, params![gateway, now])?;
     db.query("SELECT agent, id, since, sealed FROM watches WHERE holder = ?1", params![gateway])
 }
 
@@ -146,6 +145,6 @@ pub(crate) fn prune(db: &mut Db, before: i64) -> Result<()> {
         AND NOT EXISTS (SELECT 1 FROM watches WHERE watches.task = push_configs.task)";
     let orphans = "DELETE FROM notifications WHERE NOT EXISTS (SELECT 1 FROM push_configs c
         WHERE c.task = notifications.task AND c.config = notifications.config)";
-    db.execute(configs, params![before])?;
-    db.execute(orphans, &[]).map(drop)
+    db.send(configs, params![before])?;
+    db.send(orphans, &[])
 }

@@ -11,6 +11,7 @@ use crate::error::{Result, StoreError};
 use crate::index::{self, Filters, Space};
 use crate::log::Journal;
 use crate::log::frame::Frame;
+use crate::sql::postgres_url::Server;
 use crate::sql::sqlite::private_file;
 use crate::sql::{Access, Db, Location, Pool, params};
 use crate::{Entry, Page, Receipt, ReceiptFilter, chain, holdings, push, upkeep};
@@ -42,7 +43,7 @@ impl Store {
     /// Creates or migrates the store, and recovers what a crash left.
     pub async fn open(options: Options) -> Result<Self> {
         let (location, journal, gateway) = match &options.database_url {
-            Some(_) => return Err(StoreError::new("this build has no PostgreSQL support")),
+            Some(url) => (Location::Postgres(Arc::new(Server::parse(url)?)), None, random_id()?),
             None => {
                 let (path, journal) = open_folder(&options.data)?;
                 (Location::Sqlite(path, Arc::default()), Some(journal), 0)
@@ -223,6 +224,12 @@ impl Store {
         }
         self.engine.readers.run(work).await
     }
+}
+
+fn random_id() -> Result<i64> {
+    let bytes = ring::rand::generate(&ring::rand::SystemRandom::new())
+        .map_err(|_| StoreError::new("the system gave no random numbers"))?;
+    Ok(i64::from_le_bytes(bytes.expose()) | 1)
 }
 
 fn open_folder(folder: &Path) -> Result<(PathBuf, Journal)> {

@@ -71,7 +71,7 @@ impl Head {
 
     pub(crate) fn write(&self, db: &mut Db) -> Result<()> {
         let sql = "UPDATE head SET blocks = ?1, receipts = ?2, chain = ?3, holdings = ?4";
-        db.execute(sql, params![self.blocks, self.receipts, &self.chain, self.holdings]).map(drop)
+        db.send(sql, params![self.blocks, self.receipts, &self.chain, self.holdings])
     }
 
     /// Adds closed receipts to the chain.
@@ -105,7 +105,7 @@ impl Head {
             let times = || block.iter().map(|(receipt, _)| receipt.time);
             let (oldest, newest) = (times().min().unwrap_or(0), times().max().unwrap_or(0));
             let packed = lz4_flex::compress_prepend_size(&lines);
-            db.execute(
+            db.send(
                 "INSERT INTO blocks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
                 params![
                     self.blocks,
@@ -135,7 +135,7 @@ impl Head {
             }
             // A short stream opens and closes within one batch, and then needs no row at all.
             if receipt.replaces && open.remove(receipt.id).is_none_or(|(_, _, stored)| stored) {
-                db.execute("DELETE FROM open_receipts WHERE id = ?1", params![receipt.id])?;
+                db.send("DELETE FROM open_receipts WHERE id = ?1", params![receipt.id])?;
             }
             closed.push((receipt, frame.json));
         }
@@ -143,7 +143,7 @@ impl Head {
             let block = self.blocks + place.div_ceil(RECEIPTS_PER_BLOCK) as i64;
             let sql = "INSERT INTO open_receipts VALUES (?1, ?2, ?3, ?4, ?5)
                 ON CONFLICT (id) DO UPDATE SET body = ?5";
-            db.execute(sql, params![id, gateway, block, self.receipts + place as i64, json])?;
+            db.send(sql, params![id, gateway, block, self.receipts + place as i64, json])?;
         }
         self.extend(db, &closed)
     }
@@ -171,7 +171,7 @@ pub(crate) fn interrupt(db: &mut Db, gateway: i64) -> Result<()> {
     let mut head = Head::read(db)?;
     head.extend(db, &lines)?;
     head.write(db)?;
-    db.execute("DELETE FROM open_receipts WHERE gateway = ?1", params![gateway]).map(drop)
+    db.send("DELETE FROM open_receipts WHERE gateway = ?1", params![gateway])
 }
 
 struct Block {
@@ -225,13 +225,13 @@ pub(crate) fn prune(db: &mut Db, before: Timestamp) -> Result<u64> {
         return Ok(0);
     }
     let kept = number + i64::from(rest.is_empty());
-    db.execute("DELETE FROM blocks WHERE number < ?1", params![kept])?;
-    db.execute("DELETE FROM checkpoints WHERE block < ?1", params![kept])?;
-    db.execute(
+    db.send("DELETE FROM blocks WHERE number < ?1", params![kept])?;
+    db.send("DELETE FROM checkpoints WHERE block < ?1", params![kept])?;
+    db.send(
         "UPDATE blocks SET earlier = ?2, previous = ?3, lines = ?4 WHERE number = ?1",
         params![number, pruned, &chain, &lz4_flex::compress_prepend_size(rest.as_bytes())],
     )?;
     let earlier = db.one("SELECT pruned FROM head", &[])?.int(0);
-    db.execute("UPDATE head SET pruned = ?1, pruned_chain = ?2", params![pruned, &chain])?;
+    db.send("UPDATE head SET pruned = ?1, pruned_chain = ?2", params![pruned, &chain])?;
     Ok(pruned.abs_diff(earlier))
 }

@@ -78,7 +78,7 @@ pub(crate) fn add(db: &mut Db, space: Space, mut postings: Vec<u64>) -> Result<(
     let (keys, targets) = (array(&|p| space.key(p)), array(&|p| (p & TARGET) as i64));
     let sql = "INSERT INTO postings SELECT * FROM unnest(
         convert_from(?1, 'UTF8')::BIGINT[], convert_from(?2, 'UTF8')::BIGINT[])";
-    db.execute(sql, params![&keys, &targets]).map(drop)
+    db.send(sql, params![&keys, &targets])
 }
 
 /// Some of the highest targets of `hash` under `below`, descending. Empty only if there are none.
@@ -135,6 +135,6 @@ pub(crate) fn prune(db: &mut Db, space: Space, below: i64, slice: i64) -> Result
     }
     let start = |slice: i64| space.key(0) + slice * ((1 << 32) / SLICES);
     let sql = "DELETE FROM postings WHERE key >= ?1 AND key < ?2 AND target < ?3";
-    db.execute(sql, params![start(slice), start(slice + 1), below])?;
+    db.send(sql, params![start(slice), start(slice + 1), below])?;
     Ok(slice + 1 < SLICES)
 }

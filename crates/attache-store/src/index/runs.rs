@@ -6,8 +6,9 @@ use crate::sql::{Db, params};
 
 const POSTINGS_PER_PAGE: usize = 256;
 const RUNS_PER_MERGE: usize = 8;
+const MAX_SMALL_RUNS: usize = 48;
 /// Runs under the same limit are merged. The last limit bounds the time that one merge takes.
-const TIERS: [usize; 5] = [1 << 6, 1 << 9, 1 << 12, 1 << 15, 1 << 18];
+const TIERS: [usize; 5] = [1 << 7, 1 << 10, 1 << 13, 1 << 16, 1 << 19];
 /// Bounds the memory that a merge takes.
 const POSTINGS_PER_SLICE: usize = 1 << 15;
 
@@ -113,8 +114,10 @@ pub(super) fn add(db: &mut Db, space: Space, sorted: &[u64]) -> Result<()> {
     builder.finish(db)?;
     let mut runs = list(db, space)?;
     for limit in TIERS {
-        let small = &runs[..runs.iter().take_while(|run| run.size <= limit * 2).count()];
-        if small.len() >= RUNS_PER_MERGE {
+        let small = &runs[..runs.iter().take_while(|run| run.size <= limit).count()];
+        let is_peer = |run: &&Run| limit == TIERS[0] || run.size > limit / RUNS_PER_MERGE;
+        // Smaller runs that a larger one has shut in go along, and cannot pile up.
+        if small.iter().filter(is_peer).count() >= RUNS_PER_MERGE || small.len() >= MAX_SMALL_RUNS {
             let size = small.iter().map(|run| run.size).sum();
             let mut builder = Builder::start(db, space, size, small[0].newest)?;
             merged(db, small, |db, postings| builder.write(db, postings))?;

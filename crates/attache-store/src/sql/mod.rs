@@ -4,6 +4,8 @@
 //! it alike, and because PostgreSQL's text cannot hold every string that an agent may send.
 
 mod pool;
+mod postgres;
+pub(crate) mod postgres_url;
 pub(crate) mod schema;
 pub(crate) mod sqlite;
 
@@ -71,10 +73,18 @@ pub(crate) enum Access {
 /// Statements are written with SQLite's `?1` placeholders.
 pub(crate) trait Connection: Send {
     fn begin(&mut self, access: Access) -> Result<()>;
+    /// Runs `COMMIT` or `ROLLBACK`.
+    fn end(&mut self, how: &str) -> Result<()> {
+        self.script(how)
+    }
     fn script(&mut self, sql: &str) -> Result<()>;
     fn query(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>>;
     /// Returns the number of rows changed.
     fn execute(&mut self, sql: &str, params: &[Param<'_>]) -> Result<u64>;
+    /// Executes in order, but may travel with the transaction's next statement and fail there.
+    fn send(&mut self, sql: &str, params: &[Param<'_>]) -> Result<()> {
+        self.execute(sql, params).map(drop)
+    }
 }
 
 pub(crate) struct Db {
@@ -94,10 +104,10 @@ impl Db {
         work: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
         let outcome = self.connection.begin(access).and_then(|()| work(self));
-        let outcome = outcome.and_then(|value| self.script("COMMIT").map(|()| value));
+        let outcome = outcome.and_then(|value| self.connection.end("COMMIT").map(|()| value));
         if outcome.is_err() {
             // Fails only if the database has already ended the transaction.
-            self.script("ROLLBACK").ok();
+            self.connection.end("ROLLBACK").ok();
         }
         outcome
     }
@@ -112,6 +122,10 @@ impl Db {
 
     pub(crate) fn execute(&mut self, sql: &str, params: &[Param<'_>]) -> Result<u64> {
         self.connection.execute(sql, params)
+    }
+
+    pub(crate) fn send(&mut self, sql: &str, params: &[Param<'_>]) -> Result<()> {
+        self.connection.send(sql, params)
     }
 
     pub(crate) fn first(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Option<Row>> {
@@ -142,12 +156,17 @@ impl Db {
 #[derive(Clone)]
 pub(crate) enum Location {
     Sqlite(std::path::PathBuf, Arc<Filters>),
+    Postgres(Arc<postgres_url::Server>),
 }
 
 impl Location {
     /// A connection that is made when it is first used.
     pub(crate) fn db(&self) -> Db {
         match self {
+            Self::Postgres(server) => Db {
+                connection: Box::new(postgres::Postgres::new(Arc::clone(server))),
+                filters: None,
+            },
             Self::Sqlite(path, filters) => Db {
                 connection: Box::new(sqlite::Sqlite::new(path.clone())),
                 filters: Some(Arc::clone(filters)),

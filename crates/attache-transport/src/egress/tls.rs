@@ -55,7 +55,8 @@ impl Tls {
         self
     }
 
-    pub(super) fn config(&self, protocols: &[&[u8]]) -> Result<ClientConfig, rustls::Error> {
+    #[doc(hidden)]
+    pub fn config(&self, protocols: &[&[u8]]) -> Result<ClientConfig, rustls::Error> {
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?;
         let builder = if self.insecure {
