@@ -5,6 +5,9 @@ use std::str::FromStr;
 use std::time::Duration;
 use std::{fmt, fs};
 
+use attache_gateway::Span;
+use serde::de::DeserializeOwned;
+
 use crate::failure::Failure;
 
 /// The value of a flag, or with `@FILE` that file's contents, which keeps it out of the process list.
@@ -70,13 +73,16 @@ pub(crate) fn utf8(bytes: &[u8], source: &dyn fmt::Display) -> Result<String, Fa
 
 /// Reads `500ms`, `30s`, `1h30m` or a bare number of seconds.
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
-    let parsed = match text.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => text.parse::<jiff::SignedDuration>().ok().and_then(|d| d.try_into().ok()),
-    };
-    parsed
-        .filter(|length| !length.is_zero() && *length <= Duration::from_hours(24 * 365))
-        .ok_or_else(|| {
-            "give a time such as 500ms, 30s or 1h30m, above zero and up to a year".into()
-        })
+    let Span(length) = text.parse()?;
+    if length > Duration::from_hours(24 * 365) {
+        Err("give a time of up to a year".into())
+    } else {
+        Ok(length)
+    }
+}
+
+/// Reads an enum by the word that it has in JSON.
+pub(crate) fn choice<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+    serde_json::from_value(text.to_lowercase().into())
+        .map_err(|error| error.to_string().replace("variant", "value"))
 }

@@ -2,6 +2,7 @@
 //!
 //! This library is internal. It exists for the binary and its tests, and may change in any release.
 
+mod admin;
 mod commands;
 mod defaults;
 pub mod demo;
@@ -29,8 +30,9 @@ use output::{Format, Output};
     disable_version_flag = true,
     after_help = "\
 Example:
-  attache demo-server &
-  attache send -a localhost:7701 'echo hello'
+  attache serve --demo &
+  attache send -a localhost:7700/agents/modern 'echo hello'
+  attache receipts list
 
 Exit status: 0 done, 1 failed, 2 usage, 3 unreachable, 4 authentication, 5 timeout"
 )]

@@ -3,7 +3,7 @@
 //! Any text may come from an agent, so none of it reaches a terminal with its control sequences.
 
 use std::fmt::{Display, Write as _};
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use serde::Serialize;
 
@@ -43,6 +43,11 @@ impl Output {
         write_json(serde_json::to_string(value));
     }
 
+    /// JSON Lines whose exact bytes matter. Only a terminal gets them without their controls.
+    pub(crate) fn verbatim(self, lines: &str) {
+        if io::stdout().is_terminal() { write(&printable(lines)) } else { write(lines) }
+    }
+
     /// Text, which may have several lines.
     pub(crate) fn line(self, text: impl Display) {
         write(&format!("{}\n", printable(&text.to_string())));
@@ -57,6 +62,31 @@ impl Output {
     /// A label's line, then text of any length, then a blank line.
     pub(crate) fn block(self, label: &str, text: &str) {
         self.line(format_args!("{label}:\n{}\n", text.trim_end_matches('\n')));
+    }
+
+    /// Columns under their headings, or `when_empty` on standard error if there are no rows.
+    pub(crate) fn table<const N: usize>(
+        self,
+        headings: [&str; N],
+        rows: impl IntoIterator<Item = [String; N]>,
+        when_empty: &str,
+    ) {
+        let rows = rows.into_iter().map(|row| row.map(|cell| one_line(&cell)));
+        let rows: Vec<_> = std::iter::once(headings.map(String::from)).chain(rows).collect();
+        if rows.len() == 1 {
+            return self.note(when_empty);
+        }
+        let widths: [usize; N] = std::array::from_fn(|column| {
+            rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+        });
+        for row in &rows {
+            let cells: Vec<_> = row
+                .iter()
+                .zip(widths)
+                .map(|(cell, width)| format!("{cell:width$.width$}", width = width.min(200)))
+                .collect();
+            self.line(cells.join("  ").trim_end());
+        }
     }
 
     /// Progress or advice, on standard error.
@@ -110,4 +140,13 @@ fn printable(text: &str) -> String {
 /// `text` without control sequences or line breaks, for a field or a cell of a table.
 pub(crate) fn one_line(text: &str) -> String {
     printable(text).replace(['\n', '\t', '\u{2028}', '\u{2029}'], " ")
+}
+
+/// The word by which an enum goes in JSON, or a dash for nothing.
+pub(crate) fn word(value: &impl Serialize) -> String {
+    match serde_json::to_value(value).unwrap_or_default() {
+        serde_json::Value::String(text) => text,
+        serde_json::Value::Null => "-".into(),
+        other => other.to_string(),
+    }
 }

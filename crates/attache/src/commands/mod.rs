@@ -4,11 +4,18 @@
 use crate::failure::Failure;
 use crate::output::Output;
 
+mod agent;
 mod card;
+mod changes;
 mod completion;
 mod demo_server;
+mod key;
+mod operator;
+mod policy;
+mod receipts;
 mod schema;
 mod send;
+mod serve;
 mod task;
 
 macro_rules! commands {
@@ -30,6 +37,13 @@ macro_rules! commands {
 }
 
 commands! {
+    Serve => serve,
+    Agent => agent,
+    Key => key,
+    Receipts => receipts,
+    Operator => operator,
+    Policy => policy,
+    Changes => changes,
     Send => send,
     Task => task,
     Card => card,

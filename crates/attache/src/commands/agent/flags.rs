@@ -1,0 +1,125 @@
+//! The settings of an agent, for `agent add` and `agent update`.
+
+use std::path::Path;
+
+use attache_gateway::{AgentSpec, Span};
+use attache_protocol::{Binding, Version};
+use serde_json::{Map, Value, json};
+
+use crate::failure::Failure;
+
+#[derive(clap::Args)]
+pub(super) struct Flags {
+    /// Try this binding first: JSONRPC, HTTP+JSON or GRPC (repeatable, in order)
+    #[arg(long, value_name = "BINDING")]
+    transport: Vec<Binding>,
+    /// Speak only this version to the agent: 1.0 or 0.3
+    #[arg(long, value_name = "VERSION")]
+    a2a_version: Option<Version>,
+    /// Call this address in place of the card's
+    #[arg(long, value_name = "URL")]
+    endpoint: Option<String>,
+    /// Also serve the agent at the root of this host name, which gRPC 0.3 clients need
+    #[arg(long, value_name = "AUTHORITY")]
+    host: Option<String>,
+    /// The longest wait for an answer, or for a stream's next sign of life [default: 15m]
+    #[arg(long, value_name = "TIME")]
+    timeout: Option<Span>,
+    /// Offer only what the agent offers: no polling, resuming or push by the gateway
+    #[arg(long)]
+    no_fill: bool,
+
+    /// Pin the keys that sign the card
+    #[arg(long, value_name = "FILE|URL", help_heading = "Trust")]
+    jwks: Option<String>,
+    /// Show the card to callers without a key
+    #[arg(long, help_heading = "Trust")]
+    public_card: bool,
+    /// Show this skill to extended callers only (repeatable)
+    #[arg(long, value_name = "ID", help_heading = "Trust")]
+    extended_skill: Vec<String>,
+    /// A JSON Schema that the agent's data parts must match
+    #[arg(long, value_name = "FILE", help_heading = "Trust")]
+    data_schema: Option<String>,
+    /// Refuse an answer that breaks a rule, instead of only noting it
+    #[arg(long, help_heading = "Trust")]
+    enforce: bool,
+
+    /// A token for the agent; every secret may be given as @FILE or env:NAME
+    #[arg(long, value_name = "TOKEN", help_heading = "Credentials")]
+    bearer: Option<String>,
+    /// A key, sent where the card says
+    #[arg(long, value_name = "KEY", help_heading = "Credentials")]
+    api_key: Option<String>,
+    /// HTTP Basic
+    #[arg(long, value_name = "USER:PASSWORD", help_heading = "Credentials")]
+    basic: Option<String>,
+    /// Pass each caller's own credential on to the agent
+    #[arg(long, help_heading = "Credentials")]
+    forward_auth: bool,
+    /// The token to use for extended callers
+    #[arg(long, value_name = "TOKEN", help_heading = "Credentials")]
+    extended_bearer: Option<String>,
+    /// The key to use for extended callers
+    #[arg(long, value_name = "KEY", help_heading = "Credentials")]
+    extended_api_key: Option<String>,
+    /// The Basic credential to use for extended callers
+    #[arg(long, value_name = "USER:PASSWORD", help_heading = "Credentials")]
+    extended_basic: Option<String>,
+    /// Also trust this authority for the agent's certificate (PEM)
+    #[arg(long, value_name = "FILE", help_heading = "Credentials")]
+    ca_cert: Option<String>,
+    /// A certificate for mutual TLS (PEM)
+    #[arg(long, value_name = "FILE", help_heading = "Credentials")]
+    client_cert: Option<String>,
+    /// That certificate's private key (PEM)
+    #[arg(long, value_name = "FILE", help_heading = "Credentials")]
+    client_key: Option<String>,
+}
+
+impl Flags {
+    /// The fields that were given, as the admin API takes them.
+    pub(super) fn fields(self, url: Option<String>) -> Result<Map<String, Value>, Failure> {
+        let mut spec = AgentSpec {
+            url: url.unwrap_or_default(),
+            transports: self.transport,
+            a2a_version: self.a2a_version,
+            endpoint: self.endpoint,
+            host: self.host,
+            timeout: self.timeout,
+            no_fill: self.no_fill,
+            jwks: self.jwks,
+            public_card: self.public_card,
+            extended_skills: self.extended_skill,
+            data_schema: self.data_schema,
+            enforce: self.enforce,
+            bearer: self.bearer,
+            api_key: self.api_key,
+            basic: self.basic,
+            forward_auth: self.forward_auth,
+            extended_bearer: self.extended_bearer,
+            extended_api_key: self.extended_api_key,
+            extended_basic: self.extended_basic,
+            ca_cert: self.ca_cert,
+            client_cert: self.client_cert,
+            client_key: self.client_key,
+            ..AgentSpec::default()
+        };
+        spec.read_files(Path::new(""))?;
+        let (given, unset) = (json!(spec), json!(AgentSpec::default()));
+        let fields =
+            given.as_object().into_iter().flatten().filter(|(name, value)| unset[name] != **value);
+        Ok(fields.map(|(name, value)| (name.clone(), value.clone())).collect())
+    }
+}
+
+/// The API's name for the setting that a flag gives.
+pub(super) fn field_of(flag: &str) -> Result<String, String> {
+    let letters = |name: &str| name.replace('-', "").trim_end_matches('s').to_lowercase();
+    let all = json!(AgentSpec::default());
+    let found =
+        all.as_object().into_iter().flatten().find(|(name, _)| letters(name) == letters(flag));
+    found
+        .map(|(name, _)| name.clone())
+        .ok_or_else(|| "name a flag of `agent add`, such as bearer or host".into())
+}

@@ -1,0 +1,122 @@
+//! Contracts and their changes as text.
+
+use attache_gateway::{Contract, PendingChange};
+
+use crate::output::{Output, word};
+
+pub(super) fn contract(contract: &Contract, out: Output) {
+    out.result(contract, || fields(contract, out));
+    for warning in &contract.warnings {
+        out.note(format_args!("Warning: {warning}"));
+    }
+}
+
+fn fields(contract: &Contract, out: Output) {
+    out.field("Agent", &contract.name);
+    out.field("URL", &contract.gateway_url);
+    contract.host.iter().for_each(|host| out.field("Host", host));
+    out.field("Title", &contract.title);
+    out.field("Description", format_args!("{:.300}", contract.description));
+    out.field("Card", format_args!("{} ({})", contract.card_url, word(&contract.generation)));
+    out.field("Card hash", word(&contract.card_hash));
+    out.field("Signature", contract.signature.status);
+    if !contract.signature.uncovered.is_empty() {
+        out.field("Uncovered", contract.signature.uncovered.join(" "));
+    }
+    for interface in &contract.interfaces {
+        let label =
+            if contract.selected.as_ref() == Some(interface) { "Selected" } else { "Interface" };
+        out.field(label, format_args!("{} at {}", interface.dialect(), interface.url));
+    }
+    out.field("Credential", contract.auth.configured.as_deref().unwrap_or("none"));
+    let offer = &contract.capabilities;
+    out.field(
+        "Capabilities",
+        format_args!(
+            "streaming {}, push {}, task lists {}",
+            word(&offer.streaming),
+            word(&offer.push),
+            word(&offer.list_tasks)
+        ),
+    );
+    for extension in &contract.extensions {
+        out.field(
+            "Extension",
+            format_args!(
+                "{}{}",
+                extension.uri,
+                if extension.required { " (required)" } else { "" }
+            ),
+        );
+    }
+    for skill in &contract.skills {
+        let mark = if contract.extended_skills.contains(&skill.id) { " (extended)" } else { "" };
+        out.field("Skill", format_args!("{}{mark}: {:.100}", skill.id, skill.description));
+    }
+    for evidence in &contract.evidence {
+        let dialect = evidence
+            .binding
+            .zip(evidence.version)
+            .map(|(binding, version)| format!(" {binding} {version}"));
+        let detail = evidence.detail.as_ref().map(|detail| format!(": {detail}"));
+        let (dialect, detail) = (dialect.unwrap_or_default(), detail.unwrap_or_default());
+        out.field(
+            "Evidence",
+            format_args!(
+                "{} {}{dialect} {}{detail}",
+                evidence.time,
+                word(&evidence.kind),
+                word(&evidence.result)
+            ),
+        );
+    }
+    out.field("Tier", word(&contract.tier));
+    out.field("Because", contract.tier_reasons.join("; "));
+    contract.next_step.iter().for_each(|step| out.field("Next", step));
+    if let Some(pending) = &contract.pending_change {
+        out.field(
+            "Pending",
+            format_args!("{}; see `attache agent diff {}`", pending.reason, contract.name),
+        );
+    }
+}
+
+pub(super) fn table(contracts: &[Contract], when_empty: &str, out: Output) {
+    let rows = contracts.iter().map(|contract| {
+        let skills: Vec<_> = contract.skills.iter().map(|skill| skill.id.as_str()).collect();
+        [
+            contract.name.clone(),
+            word(&contract.tier)
+                + if contract.pending_change.is_some() { " (change pending)" } else { "" },
+            contract
+                .selected
+                .as_ref()
+                .map_or("-".into(), |interface| interface.dialect().to_string()),
+            contract.signature.status.to_string(),
+            format!("{:.60}", skills.join(", ")),
+        ]
+    });
+    out.table(["NAME", "TIER", "SPEAKS", "SIGNATURE", "SKILLS"], rows, when_empty);
+}
+
+pub(super) fn diff(name: &str, pending: Option<&PendingChange>, out: Output) {
+    let Some(pending) = pending else {
+        return out.line(format_args!("No change of {name} is waiting."));
+    };
+    out.field("Reason", &pending.reason);
+    out.field("Seen", pending.fetched_at);
+    for change in &pending.changes {
+        out.line("");
+        out.field(&change.area, &change.pointer);
+        let sides = [('-', &change.before), ('+', &change.after)];
+        sides
+            .iter()
+            .filter(|(_, value)| !value.is_null())
+            .for_each(|(sign, value)| out.line(format_args!("{sign} {value}")));
+    }
+    out.line("");
+    out.field(
+        "To adopt it",
+        format_args!("attache agent approve {name} --card-hash {}", pending.card_hash),
+    );
+}

@@ -1,0 +1,243 @@
+use std::fs::File;
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
+
+use attache_gateway::Span;
+use attache_protocol::Timestamp;
+use attache_protocol::card::KeySet;
+use attache_store::{Leg, Page, Receipt, ReceiptFilter, verify_export};
+use serde_json::json;
+
+use crate::admin::{Admin, Connection};
+use crate::failure::Failure;
+use crate::input::read_file;
+use crate::output::{Output, word};
+use crate::runtime;
+
+/// Read the record of each call
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  attache receipts list --agent billing --error --since 1h")]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List receipts, newest first
+    #[command(
+        after_help = "Example:\n  attache receipts list --caller ci --error TaskNotFoundError --since 2026-01-31"
+    )]
+    List {
+        /// Only calls to this agent
+        #[arg(long, value_name = "NAME")]
+        agent: Option<String>,
+        /// Only calls by this caller
+        #[arg(long, value_name = "NAME")]
+        caller: Option<String>,
+        /// Only calls about this task
+        #[arg(long, visible_alias = "task-id", value_name = "ID")]
+        task: Option<String>,
+        /// Only calls that failed, or that failed with this error
+        #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "any")]
+        error: Option<String>,
+        /// Only from this time (UTC unless it says otherwise), or this long ago, such as 15m
+        #[arg(long, value_name = "TIME", value_parser = moment)]
+        since: Option<Timestamp>,
+        /// Only until this time, or this long ago
+        #[arg(long, value_name = "TIME", value_parser = moment)]
+        until: Option<Timestamp>,
+        /// The most receipts to show
+        #[arg(long, default_value = "50", value_name = "N")]
+        limit: usize,
+    },
+    /// Show one receipt
+    #[command(
+        after_help = "Example:\n  attache receipts show 019b5651-7c6e-7d52-a0c1-3f6f2f6f7b10"
+    )]
+    Show { id: String },
+    /// Write every receipt as JSON Lines, with the signed checkpoints between them
+    #[command(after_help = "Example:\n  attache receipts export > receipts.jsonl")]
+    Export,
+    /// Check an export for edited, removed or reordered receipts, without a gateway
+    #[command(
+        after_help = "Example:\n  curl -O http://127.0.0.1:7700/.well-known/jwks.json\n  attache receipts verify receipts.jsonl --jwks jwks.json"
+    )]
+    Verify {
+        file: PathBuf,
+        /// The gateway's public keys
+        #[arg(long, value_name = "FILE")]
+        jwks: PathBuf,
+    },
+}
+
+fn moment(text: &str) -> Result<Timestamp, String> {
+    let ago = |Span(length)| {
+        Timestamp::from_unix_millis(Timestamp::now().unix_millis() - length.as_millis() as i64)
+    };
+    text.parse()
+        .or_else(|_| text.parse().map(ago))
+        .map_err(|_| "give a time such as 2026-01-31T09:30:00Z, or a length such as 15m".into())
+}
+
+pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
+    let admin = || args.connection.open();
+    runtime::block_on(async {
+        match args.command {
+            Command::List { agent, caller, task, error, since, until, limit } => {
+                let filter = ReceiptFilter {
+                    agent,
+                    caller,
+                    task,
+                    error,
+                    since,
+                    until,
+                    ..ReceiptFilter::default()
+                };
+                let receipts: Vec<Receipt> = admin()?.list(&["receipts"], &filter, limit).await?;
+                let headings = [
+                    "TIME",
+                    "CALLER",
+                    "AGENT",
+                    "OPERATION",
+                    "INBOUND",
+                    "UPSTREAM",
+                    "OUTCOME",
+                    "MS",
+                    "ID",
+                ];
+                out.result(&receipts, || {
+                    out.table(headings, receipts.iter().map(row), "No receipt matches.")
+                });
+            }
+            Command::Show { id } => {
+                let receipt: Receipt = admin()?.get(&["receipts", &id], &()).await?;
+                out.result(&receipt, || show(&receipt, out));
+            }
+            Command::Export => export(&admin()?, out).await?,
+            Command::Verify { file, jwks } => verify(&file, &jwks, out)?,
+        }
+        Ok(())
+    })
+}
+
+fn dialect(leg: &Option<Leg>) -> String {
+    leg.as_ref().map_or("-".into(), |leg| format!("{} {}", leg.binding, leg.version))
+}
+
+fn outcome(receipt: &Receipt) -> String {
+    match (&receipt.error, &receipt.state) {
+        (Some(error), _) => error.name.clone(),
+        _ if receipt.open => "open".into(),
+        (None, Some(state)) => {
+            state.trim_start_matches("TASK_STATE_").to_lowercase().replace('_', "-")
+        }
+        (None, None) => "ok".into(),
+    }
+}
+
+fn row(receipt: &Receipt) -> [String; 9] {
+    [
+        receipt.time.to_string(),
+        word(&receipt.caller),
+        receipt.agent.clone(),
+        word(&receipt.operation),
+        dialect(&receipt.inbound),
+        dialect(&receipt.upstream),
+        outcome(receipt),
+        format!("{:.1}", receipt.duration_ms),
+        receipt.id.clone(),
+    ]
+}
+
+fn show(receipt: &Receipt, out: Output) {
+    let labels = [
+        "Time",
+        "Caller",
+        "Agent",
+        "Operation",
+        "Inbound",
+        "Upstream",
+        "Outcome",
+        "Milliseconds",
+        "Receipt",
+    ];
+    labels.into_iter().zip(row(receipt)).for_each(|(label, value)| out.field(label, value));
+    out.field("Delivery", word(&receipt.delivery));
+    if let Some(error) = &receipt.error {
+        out.field(
+            "Error code",
+            format_args!(
+                "{} from the agent, {} to the caller",
+                word(&error.upstream),
+                word(&error.inbound)
+            ),
+        );
+    }
+    let single = [
+        ("Detail", &receipt.detail),
+        ("Task", &receipt.task_id),
+        ("Context", &receipt.context_id),
+        ("Card hash", &receipt.card_hash),
+        ("Trace", &receipt.trace_id),
+    ];
+    for (label, value) in single {
+        value.iter().for_each(|value| out.field(label, value));
+    }
+    for (label, values) in [
+        ("Extension", &receipt.extensions),
+        ("Lost", &receipt.losses),
+        ("Violation", &receipt.violations),
+    ] {
+        values.iter().for_each(|value| out.field(label, value));
+    }
+    for artifact in &receipt.artifacts {
+        out.field(
+            "Artifact",
+            format_args!("{}, {} bytes, SHA-256 {}", artifact.id, artifact.bytes, artifact.sha256),
+        );
+    }
+}
+
+async fn export(admin: &Admin, out: Output) -> Result<(), Failure> {
+    let mut cursor = None;
+    loop {
+        let page: Page<String> = admin.get(&["export"], &json!({"cursor": cursor})).await?;
+        out.verbatim(&page.items.iter().flat_map(|line| [line.as_str(), "\n"]).collect::<String>());
+        cursor = page.next;
+        if cursor.is_none() {
+            return Ok(());
+        }
+    }
+}
+
+fn verify(file: &Path, jwks: &Path, out: Output) -> Result<(), Failure> {
+    let keys = KeySet::read(&read_file(jwks)?)?;
+    let export = File::open(file).map_err(|error| {
+        Failure::usage(format!("{} cannot be read: {}", file.display(), error.kind()))
+    })?;
+    match verify_export(BufReader::new(export), &keys) {
+        Ok(found) => {
+            let result = json!({"verified": true, "receipts": found.receipts, "checkpoints": found.checkpoints});
+            out.result(&result, || {
+                out.field(
+                    "Verified",
+                    format_args!(
+                        "{} receipts under {} signed checkpoints",
+                        found.receipts, found.checkpoints
+                    ),
+                )
+            });
+            Ok(())
+        }
+        Err(fault) => {
+            let result = json!({"verified": false, "line": fault.line, "problem": fault.problem});
+            out.result(&result, || {
+                out.field("Not verified", format_args!("line {}: {}", fault.line, fault.problem))
+            });
+            Err(Failure::reported())
+        }
+    }
+}

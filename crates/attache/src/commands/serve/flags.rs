@@ -1,0 +1,195 @@
+//! The settings of `serve`: a flag, then its `ATTACHE_` variable, then the file, then the default.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use attache_gateway::{AgentSpec, Anonymous, Settings, Span, read_secret};
+use clap::builder::BoolishValueParser;
+use url::Url;
+
+use crate::admin::default_data;
+use crate::failure::Failure;
+use crate::input::choice;
+
+/// Run the gateway
+#[derive(clap::Args)]
+#[command(after_help = "\
+A secret may be given as @FILE or env:NAME. Times are written 90s, 15m or 7d.
+
+Example:
+  attache serve --demo
+  attache serve --agent billing=http://localhost:9000 --listen 127.0.0.1:7700")]
+pub(crate) struct Args {
+    /// The address to listen on; port 0 takes a free one [default: 127.0.0.1:7700]
+    #[arg(long, env = "ATTACHE_LISTEN", value_name = "ADDR")]
+    listen: Option<String>,
+    /// The folder for the database, the keys and admin.token [default: the platform's data folder]
+    #[arg(long, env = "ATTACHE_DATA", value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// A TOML file of settings and agents
+    #[arg(long, env = "ATTACHE_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Also start demo agents of different dialects, and print commands to try
+    #[arg(long, env = "ATTACHE_DEMO", value_parser = BoolishValueParser::new())]
+    pub(super) demo: bool,
+    /// Serve an agent, found by its host, base URL, card URL or card file (repeatable)
+    #[arg(long, env = "ATTACHE_AGENT", value_name = "NAME=URL", value_delimiter = ',')]
+    agent: Vec<String>,
+    /// The URL at which callers reach the gateway, for its cards
+    #[arg(long, env = "ATTACHE_PUBLIC_URL", value_name = "URL")]
+    public_url: Option<Url>,
+    /// Serve the admin API on this address only
+    #[arg(long, env = "ATTACHE_ADMIN_LISTEN", value_name = "ADDR")]
+    admin_listen: Option<String>,
+    /// Threads that serve calls [default: one for each core]
+    #[arg(long, env = "ATTACHE_WORKERS", value_name = "N")]
+    workers: Option<NonZeroUsize>,
+    /// How long open calls may go on after SIGTERM [default: 25s]
+    #[arg(long, env = "ATTACHE_DRAIN", value_name = "TIME")]
+    drain: Option<Span>,
+
+    /// Calls without a key: allow or deny [default: allow only on loopback]
+    #[arg(long, env = "ATTACHE_ANONYMOUS", value_name = "allow|deny", value_parser = choice::<Anonymous>, help_heading = "Security")]
+    anonymous: Option<Anonymous>,
+    /// Let cards, webhooks and file URLs name this private network (repeatable)
+    #[arg(
+        long,
+        env = "ATTACHE_ALLOW_NET",
+        value_name = "CIDR",
+        value_delimiter = ',',
+        help_heading = "Security"
+    )]
+    allow_net: Vec<String>,
+    /// Let file URLs in parts name only these hosts, such as *.example.com (repeatable)
+    #[arg(
+        long,
+        env = "ATTACHE_FILE_HOST",
+        value_name = "HOST",
+        value_delimiter = ',',
+        help_heading = "Security"
+    )]
+    file_host: Vec<String>,
+    /// Make every outbound connection through this HTTP proxy
+    #[arg(
+        long,
+        env = "ATTACHE_PROXY",
+        hide_env_values = true,
+        value_name = "URL",
+        help_heading = "Security"
+    )]
+    proxy: Option<String>,
+    /// Serve TLS with this certificate chain (PEM)
+    #[arg(long, env = "ATTACHE_TLS_CERT", value_name = "FILE", help_heading = "Security")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key (PEM)
+    #[arg(long, env = "ATTACHE_TLS_KEY", value_name = "FILE", help_heading = "Security")]
+    tls_key: Option<PathBuf>,
+    /// The key that encrypts stored secrets [default: secret.key in the data folder]
+    #[arg(
+        long,
+        env = "ATTACHE_SECRET_KEY",
+        hide_env_values = true,
+        value_name = "SECRET",
+        help_heading = "Security"
+    )]
+    secret_key: Option<String>,
+    /// The first operator's token [default: admin.token in the data folder]
+    #[arg(
+        long,
+        env = "ATTACHE_ADMIN_TOKEN",
+        hide_env_values = true,
+        value_name = "SECRET",
+        help_heading = "Security"
+    )]
+    admin_token: Option<String>,
+
+    /// Keep everything in PostgreSQL, which several gateways can share
+    #[arg(
+        long,
+        env = "ATTACHE_DATABASE_URL",
+        hide_env_values = true,
+        value_name = "URL",
+        help_heading = "Storage"
+    )]
+    database_url: Option<String>,
+    /// Flush each receipt to the disk before its answer, instead of once a second
+    #[arg(long, env = "ATTACHE_SYNC_EACH_ANSWER", value_parser = BoolishValueParser::new(), help_heading = "Storage")]
+    sync_each_answer: bool,
+    /// Prune receipts and task records older than this [default: keep them]
+    #[arg(long, env = "ATTACHE_RETENTION", value_name = "TIME", help_heading = "Storage")]
+    retention: Option<Span>,
+
+    /// The largest message or stream event [default: 33554432]
+    #[arg(long, env = "ATTACHE_MAX_MESSAGE_BYTES", value_name = "N", help_heading = "Limits")]
+    max_message_bytes: Option<usize>,
+    /// The largest card [default: 1048576]
+    #[arg(long, env = "ATTACHE_MAX_CARD_BYTES", value_name = "N", help_heading = "Limits")]
+    max_card_bytes: Option<usize>,
+    /// The most levels of nesting, up to 512 [default: 128]
+    #[arg(long, env = "ATTACHE_MAX_DEPTH", value_name = "N", help_heading = "Limits")]
+    max_depth: Option<usize>,
+    /// How often each interface is probed [default: 1m]
+    #[arg(long, env = "ATTACHE_PROBE_INTERVAL", value_name = "TIME", help_heading = "Limits")]
+    probe_interval: Option<Span>,
+    /// How often pinned keys, and cards without a max-age, are read again [default: 5m]
+    #[arg(long, env = "ATTACHE_REFRESH_INTERVAL", value_name = "TIME", help_heading = "Limits")]
+    refresh_interval: Option<Span>,
+    /// How long a repeated message reaches the first one's task [default: 10m]
+    #[arg(long, env = "ATTACHE_RETRY_WINDOW", value_name = "TIME", help_heading = "Limits")]
+    retry_window: Option<Span>,
+    /// How long a push notification is tried [default: 24h]
+    #[arg(long, env = "ATTACHE_PUSH_GIVE_UP", value_name = "TIME", help_heading = "Limits")]
+    push_give_up: Option<Span>,
+    /// How long a task is followed for its webhooks [default: 7d]
+    #[arg(long, env = "ATTACHE_FOLLOW_FOR", value_name = "TIME", help_heading = "Limits")]
+    follow_for: Option<Span>,
+}
+
+impl Args {
+    pub(super) fn settings(self) -> Result<Settings, Failure> {
+        let mut settings =
+            self.config.as_deref().map_or(Ok(Settings::default()), Settings::read)?;
+        let here = Path::new("");
+        macro_rules! take {
+            ($($field:ident)*) => { $(if let Some(value) = self.$field { settings.$field = value.into(); })* };
+        }
+        take!(listen data public_url admin_listen workers drain anonymous tls_cert tls_key retention);
+        take!(max_message_bytes max_card_bytes max_depth probe_interval refresh_interval retry_window push_give_up follow_for);
+        let secrets = [
+            (self.proxy, &mut settings.proxy),
+            (self.secret_key, &mut settings.secret_key),
+            (self.admin_token, &mut settings.admin_token),
+            (self.database_url, &mut settings.database_url),
+        ];
+        for (given, setting) in secrets {
+            *setting = given.map(|given| read_secret(&given, here)).transpose()?.or(setting.take());
+        }
+        for (given, setting) in
+            [(self.allow_net, &mut settings.allow_net), (self.file_host, &mut settings.file_hosts)]
+        {
+            if !given.is_empty() {
+                *setting = given;
+            }
+        }
+        settings.sync_each_answer |= self.sync_each_answer;
+        if settings.data.as_os_str().is_empty() {
+            settings.data = default_data();
+        }
+        let mut named = std::collections::HashSet::new();
+        for declaration in &self.agent {
+            let pair = declaration
+                .split_once('=')
+                .filter(|(name, url)| !name.contains('/') && !url.is_empty());
+            let (name, url) = pair.ok_or_else(|| Failure::usage(format!("--agent takes NAME=URL, such as billing=http://localhost:9000, not {declaration:?}")))?;
+            if !named.insert(name) {
+                return Err(Failure::usage(format!("--agent names {name:?} twice")));
+            }
+            let mut found = AgentSpec { url: url.into(), ..AgentSpec::default() };
+            found.read_files(here)?;
+            // The file may say more of the same agent.
+            let spec = settings.agents.entry(name.into()).or_default();
+            (spec.url, spec.card) = (found.url, found.card);
+        }
+        Ok(settings)
+    }
+}

@@ -1,0 +1,101 @@
+mod flags;
+
+use std::path::Path;
+
+use attache_gateway::{AgentSpec, Gateway, Settings, Started};
+use attache_protocol::{Binding, Dialect, Version};
+use serde_json::json;
+use tokio::net::TcpListener;
+
+pub(crate) use flags::Args;
+
+use crate::admin::default_data;
+use crate::failure::Failure;
+use crate::output::Output;
+use crate::{demo, runtime};
+
+/// The name, the one dialect, and whether it can stream.
+const DEMO_AGENTS: [(&str, Dialect, bool); 3] = [
+    ("modern", Dialect::new(Binding::JsonRpc, Version::V1_0), true),
+    ("legacy", Dialect::new(Binding::Grpc, Version::V0_3), true),
+    ("basic", Dialect::new(Binding::HttpJson, Version::V1_0), false),
+];
+
+pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
+    let with_demo = args.demo;
+    let mut settings = args.settings()?;
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    // Each stream takes two descriptors, and the usual soft limit is 1,024.
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        tracing::warn!(%error, "the limit on open files could not be raised");
+    }
+    runtime::block_on_workers(settings.workers.map(Into::into), async {
+        let stop = runtime::stop_signal()?;
+        if with_demo {
+            start_demo_agents(&mut settings).await?;
+        }
+        let data = settings.data.clone();
+        let started = Gateway::start(settings).await?;
+        announce(&started, &data, with_demo, out);
+        // On a worker, so that accepting a connection wakes no other thread.
+        tokio::spawn(started.serve(stop)).await.map_err(Failure::other)
+    })
+}
+
+async fn start_demo_agents(settings: &mut Settings) -> Result<(), Failure> {
+    for (name, dialect, streaming) in DEMO_AGENTS {
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let url = format!("http://{}", listener.local_addr()?);
+        let options = demo::Options {
+            dialects: vec![dialect],
+            streaming,
+            push: streaming,
+            ..Default::default()
+        };
+        tokio::spawn(demo::serve(listener, options, std::future::pending()));
+        let spec = AgentSpec { url, bearer: Some("test-token".into()), ..AgentSpec::default() };
+        settings.agents.entry(name.into()).or_insert(spec);
+    }
+    Ok(())
+}
+
+fn announce(started: &Started, data: &Path, with_demo: bool, out: Output) {
+    let (url, anonymous) = (started.url.as_str().trim_end_matches('/'), started.allows_anonymous);
+    if out.is_json() {
+        return out.json_line(&json!({"url": url, "adminUrl": started.admin_url, "data": data, "anonymous": anonymous}));
+    }
+    out.field("Gateway", url);
+    if started.admin_url != started.url {
+        out.field("Admin API", &started.admin_url);
+    }
+    out.field("Data", data.display());
+    let quote = |text: &str| shlex::try_quote(text).map_or_else(|_| text.into(), String::from);
+    // As it was typed, so that the commands work where it is not installed.
+    let attache = quote(&std::env::args_os().next().unwrap_or_default().to_string_lossy());
+    let folder = if data == default_data() {
+        String::new()
+    } else {
+        format!(" --data {}", quote(&data.to_string_lossy()))
+    };
+    out.field(
+        "Callers",
+        if anonymous {
+            "anyone who can reach it, or a key".into()
+        } else {
+            format!("need a key: {attache} key create NAME{folder}")
+        },
+    );
+    if !with_demo {
+        return out.field("Add an agent", format_args!("{attache} agent add URL{folder}"));
+    }
+    let key = if anonymous { "" } else { " --bearer KEY" };
+    out.line(format_args!(
+        "\nDemo agents: modern (JSON-RPC 1.0), legacy (gRPC 0.3) and basic (HTTP+JSON 1.0, cannot stream).\n\
+         Paste these into another terminal:\n\n  \
+         {attache} send -a {url}/agents/legacy{key} 'echo hello'\n  \
+         {attache} send -a {url}/agents/basic{key} --transport GRPC --stream 'stream 5'\n  \
+         {attache} send -a {url}/agents/modern{key} --a2a-version 0.3 ask\n  \
+         {attache} receipts list{folder}\n  \
+         {attache} agent show legacy{folder}\n"
+    ));
+}
