@@ -1,6 +1,6 @@
 //! One caller's way to one agent: with which credential, and with which of the caller's headers.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use attache_protocol::*;
 use attache_store::TaskKey;
@@ -195,8 +195,9 @@ impl Origin for Upstream {
         Ok(reply)
     }
 
-    fn streams(&self) -> bool {
-        self.entry().terms().is_ok_and(|terms| terms.card.streams())
+    fn card(&self) -> &AgentCard {
+        static NONE: LazyLock<AgentCard> = LazyLock::new(AgentCard::default);
+        self.entry().terms().map_or(&NONE, |terms| &terms.card)
     }
 
     async fn stirred(&self) {

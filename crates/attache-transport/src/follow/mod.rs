@@ -7,8 +7,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use attache_protocol::*;
-use futures_util::{FutureExt, stream};
-use tokio::time::{Instant, sleep, timeout};
+use futures_util::stream;
+use tokio::time::{Instant, timeout};
 
 use progress::status_update;
 pub use progress::{Position, Progress};
@@ -26,7 +26,7 @@ const OUTAGE: Duration = Duration::from_secs(30);
 /// The agent whose task is followed.
 pub trait Origin: Send + Sync + 'static {
     fn ask(&self, request: Request) -> impl Future<Output = Result<Reply, Error>> + Send;
-    fn streams(&self) -> bool;
+    fn card(&self) -> &AgentCard;
     /// Completes when there is reason to think that the task has changed.
     fn stirred(&self) -> impl Future<Output = ()> + Send {
         std::future::pending()
@@ -50,9 +50,6 @@ pub struct Followed {
 enum Source {
     /// A stream that goes on exactly from what has been passed on.
     Live(Events),
-    /// A subscription that did not begin with the task. Nothing says how its chunks line up with
-    /// those passed on, so its events only say when to read the task.
-    Hints(Events),
     Polling,
     Broken,
     Ended,
@@ -91,7 +88,7 @@ impl<O: Origin> Follower<O> {
     pub async fn send(origin: O, mut send: SendMessageRequest) -> Result<Self, Error> {
         let continued =
             send.message.as_ref().map(|message| message.task_id.clone()).unwrap_or_default();
-        let request = if origin.streams() {
+        let request = if origin.card().streams() {
             Request::SendStreamingMessage(send)
         } else {
             // An immediate answer to a follow-up could still show the question that it answers.
@@ -235,20 +232,6 @@ impl<O: Origin> Follower<O> {
     async fn recover(&mut self) -> Result<(), Error> {
         let read = match std::mem::replace(&mut self.source, Source::Polling) {
             Source::Broken => self.subscribe().await,
-            Source::Hints(mut hints) => {
-                let hint = tokio::select! {
-                    hint = hints.next() => hint.is_some_and(|hint| hint.is_ok()),
-                    () = self.origin.stirred() => true,
-                    () = sleep(self.longest_pause()) => true,
-                };
-                sleep(FIRST_PAUSE).await;
-                // One read of the task answers every hint so far.
-                while let Some(Some(Ok(_))) = hints.next().now_or_never() {}
-                if hint {
-                    self.source = Source::Hints(hints);
-                }
-                self.poll().await
-            }
             _ => {
                 self.wait().await;
                 self.poll().await
@@ -274,33 +257,31 @@ impl<O: Origin> Follower<O> {
         if self.failing.is_some() {
             self.wait().await;
         }
-        let request = SubscribeToTaskRequest::default().with_id(&self.progress.task_id);
-        if self.origin.streams()
-            && let Ok(Reply::Stream(mut events)) =
-                self.origin.ask(Request::SubscribeToTask(request)).await
+        let request = Request::SubscribeToTask(
+            SubscribeToTaskRequest::default().with_id(&self.progress.task_id),
+        );
+        // Without the task at its head, nothing says how a stream's chunks line up with those passed on.
+        if is_safe_to_subscribe(self.origin.card())
+            && let Ok(Reply::Stream(mut events)) = self.origin.ask(request).await
+            && let Ok(Some(Ok(first))) = timeout(FIRST_PAUSE, events.next()).await
+            && let Some(Event::Task(task)) = first.payload
+            && task.id == self.progress.task_id
+            && !task.artifacts.iter().any(|artifact| self.progress.is_ahead_of(artifact))
         {
-            match timeout(FIRST_PAUSE, events.next()).await {
-                Ok(Some(Ok(StreamResponse { payload: Some(Event::Task(task)), .. }))) => {
-                    let lags =
-                        task.artifacts.iter().any(|artifact| self.progress.is_ahead_of(artifact));
-                    self.source = if lags { Source::Hints(events) } else { Source::Live(events) };
-                    return Ok(task);
-                }
-                Ok(Some(Ok(_))) | Err(_) => self.source = Source::Hints(events),
-                Ok(_) => {}
-            }
+            self.source = Source::Live(events);
+            return Ok(task);
         }
         self.poll().await
     }
 
     async fn poll(&mut self) -> Result<Task, Error> {
-        if matches!(self.source, Source::Polling) {
-            self.way = Way::Poll;
-        }
         let request =
             GetTaskRequest::default().with_id(&self.progress.task_id).with_history_length(1);
         match self.origin.ask(Request::GetTask(request)).await? {
-            Reply::One(Response::Task(task)) if task.id == self.progress.task_id => Ok(task),
+            Reply::One(Response::Task(task)) if task.id == self.progress.task_id => {
+                self.way = Way::Poll;
+                Ok(task)
+            }
             _ => Err(not_expected()),
         }
     }
@@ -330,6 +311,16 @@ impl<O: Origin> Follower<O> {
     }
 }
 
+/// The 0.3 Python SDK stores each chunk twice while a task has a subscriber, and nothing tells its
+/// agents from other 0.3 agents. So those are polled.
+fn is_safe_to_subscribe(card: &AgentCard) -> bool {
+    card.streams()
+        && card
+            .supported_interfaces
+            .iter()
+            .any(|interface| !interface.protocol_version.starts_with("0."))
+}
+
 fn is_outage(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Timeout | ErrorKind::RateLimited)
 }
@@ -353,8 +344,8 @@ impl Origin for (Client, Call) {
         self.0.relay(&self.1, request).await
     }
 
-    fn streams(&self) -> bool {
-        self.0.card().streams()
+    fn card(&self) -> &AgentCard {
+        self.0.card()
     }
 }
 

@@ -206,17 +206,6 @@ impl Session<'_> {
         }
     }
 
-    /// A task and then its updates. A 0.3 agent is polled: the Python SDK of that version stores
-    /// each chunk twice while its task has a subscriber.
-    pub(crate) async fn follow(&self, id: &str) -> Result<Events, Failure> {
-        let interfaces: Vec<_> = self.client.interfaces().cloned().collect();
-        let mut card = self.client.card().clone();
-        if interfaces.first().is_some_and(|first| first.version == Version::V0_3) {
-            card.capabilities.get_or_insert_default().streaming = Some(false);
-        }
-        Ok(self.remote.client(card, &interfaces)?.follow(&self.call, id).await?)
-    }
-
     /// Reads `task` again until it has ended or needs its caller.
     pub(crate) async fn wait(&self, mut task: Task, history: Option<i32>) -> Result<Task, Failure> {
         if !task.state().is_settled() {

@@ -157,7 +157,7 @@ async fn list(session: &Session<'_>, filter: Filter) -> Result<(), Failure> {
 }
 
 async fn subscribe(session: &Session<'_>, id: String, stream: bool) -> Result<(), Failure> {
-    let mut events = session.follow(&id).await?;
+    let mut events = session.client.follow(&session.call, &id).await?;
     session.pending.replace(Some(id));
     if stream || !session.out.is_json() {
         return session.show_stream(events).await;
