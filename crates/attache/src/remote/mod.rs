@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use attache_protocol::*;
 use attache_transport::internal::{Found, choose_interfaces};
-use attache_transport::{Agent, Call, Client, ClientOptions, Egress, Events};
+use attache_transport::{Agent, Call, Client, ClientOptions, Egress};
 
 pub(crate) use access::Access;
 
