@@ -131,11 +131,12 @@ async fn reads(store: &Store) -> Result<(), Box<dyn Error>> {
         TaskQuery { agent: AGENT.into(), caller: AGENT.into(), limit: 50, ..TaskQuery::default() };
     let (_, total) = timed("50 tasks and their total", store.tasks(&query)).await?;
     let unknown: Vec<_> = (0..10_000).map(|_| text(Uuid::new_v4())).collect();
-    let start = Instant::now();
+    let start = cpu(ClockId::ProcessCPUTime);
     for id in &unknown {
         store.task(AGENT, id).await?;
     }
-    println!("unknown task, of {total}: {:.2?}", start.elapsed() / 10_000);
+    let each = (cpu(ClockId::ProcessCPUTime) - start) / 10_000;
+    println!("CPU per unknown task, among {total}: {each:.2?}");
     Ok(())
 }
 

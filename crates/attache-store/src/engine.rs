@@ -13,7 +13,7 @@ use crate::chain::Head;
 use crate::error::{Result, StoreError};
 use crate::index::Filters;
 use crate::log::frame::Frame;
-use crate::log::{Journal, Log, Position};
+use crate::log::{BEHIND_BYTES, Journal, Log, Position};
 use crate::sql::{Access, Db, Location, Pool, params};
 use crate::{holdings, owners};
 
@@ -109,6 +109,10 @@ impl Engine {
             let written = self.log.lock().write(journal, end);
             if written.is_err() {
                 return self.report(Part::JournalWrite, written);
+            }
+            if end.1 > BEHIND_BYTES {
+                // Waiting for the writer's next free moment slows callers to its pace.
+                Box::pin(self.writer.run(|_| Ok(()))).await?;
             }
             if !self.sync_each_answer {
                 return Ok(());

@@ -164,8 +164,7 @@ fn take_out(db: &mut Db, new: &Task<'_>) -> Result<Option<String>> {
 /// Stores the tasks and claims of a batch. `last` is the last row number given out.
 pub(crate) fn apply(db: &mut Db, frames: &[Frame<'_>], last: &mut i64) -> Result<()> {
     let tasks = latest(frames);
-    let mut known = index::known_tasks(db, tasks.iter().map(|task| task.key).collect())?;
-    known.sort_unstable();
+    let known = index::known_tasks(db, tasks.iter().map(|task| task.key).collect())?;
     let mut owners = Vec::with_capacity(tasks.len());
     for Latest { key, task, .. } in &tasks {
         owners.push(if known.binary_search(key).is_ok() { take_out(db, task)? } else { None });

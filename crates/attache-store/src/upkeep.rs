@@ -62,8 +62,9 @@ pub(crate) fn finish(engine: &Engine, db: &mut Db) -> Result<()> {
 
 /// Has its own thread, so that a long transaction never delays a sync.
 fn run(engine: &Weak<Engine>) {
-    let chores = Arc::new(Mutex::new(Chores { signed: Instant::now(), connected: Instant::now() }));
-    let mut due = Instant::now() + TICK;
+    let start = Instant::now();
+    let chores = Arc::new(Mutex::new(Chores { signed: start, reported: start, connected: start }));
+    let mut due = start + TICK;
     loop {
         std::thread::park_timeout(due.saturating_duration_since(Instant::now()));
         let Some(engine) = engine.upgrade().filter(|engine| !engine.log.lock().closed) else {
@@ -83,7 +84,8 @@ fn run(engine: &Weak<Engine>) {
 
 struct Chores {
     signed: Instant,
-    /// Since when every round has reached the database.
+    reported: Instant,
+    /// Since when this gateway has reported without a gap. What held it up may have held up others.
     connected: Instant,
 }
 
@@ -102,6 +104,9 @@ impl Chores {
             db.transaction(Access::Write, |db| {
                 if must_probe {
                     let now = report_alive(engine, db)?;
+                    if std::mem::replace(&mut self.reported, Instant::now()).elapsed() > 4 * TICK {
+                        self.connected = Instant::now();
+                    }
                     if db.is_shared() && self.connected.elapsed() >= SILENCE {
                         bury_the_dead(db, now)?;
                     }

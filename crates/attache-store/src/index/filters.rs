@@ -56,6 +56,16 @@ impl Filters {
         Some(hits.count() > 0)
     }
 
+    /// Drops the hashes that no filter holds. Sorted ones read each filter from front to back.
+    pub(super) fn retain(&self, hashes: &mut Vec<u64>) {
+        let Some(filters) = self.0.read().clone() else { return };
+        let mut probes: Vec<_> = hashes.iter().map(|hash| (*hash, mask(*hash), false)).collect();
+        for bits in filters.iter().map(|(_, row)| row.bytes(0)) {
+            probes.iter_mut().for_each(|(hash, mask, hit)| *hit |= holds(bits, *hash, mask));
+        }
+        *hashes = probes.iter().filter(|(_, _, hit)| *hit).map(|(hash, ..)| *hash).collect();
+    }
+
     pub(super) fn rules_out(&self, run: i64, hash: u64) -> bool {
         let filters = self.0.read();
         let filter = filters.iter().flatten().find(|(number, _)| *number == run);

@@ -111,10 +111,11 @@ pub(crate) fn search<T>(
     }
 }
 
-/// Those of `hashes` that may be in the index of tasks.
+/// Those of `hashes` that may be in the index of tasks, sorted.
 pub(crate) fn known_tasks(db: &mut Db, mut hashes: Vec<u64>) -> Result<Vec<u64>> {
+    hashes.sort_unstable();
     if let Some(filters) = &db.filters {
-        hashes.retain(|hash| filters.may_hold(*hash) != Some(false));
+        filters.retain(&mut hashes);
     } else if !hashes.is_empty() {
         let keys: Vec<_> = hashes.iter().map(|hash| Space::Tasks.key(*hash).to_string()).collect();
         let sql = "SELECT key FROM unnest(convert_from(?1, 'UTF8')::BIGINT[]) AS key,

@@ -17,7 +17,9 @@ use crate::{Receipt, TaskRecord};
 
 /// A segment of this size is worth a transaction.
 const FULL_BYTES: usize = 2 << 20;
-/// What may pile up while the database is slow or away.
+/// A segment of this size shows that the database is not keeping up.
+pub(crate) const BEHIND_BYTES: usize = 3 * FULL_BYTES;
+/// What may pile up while the database is away.
 const MAX_BYTES: usize = 64 << 20;
 
 /// A segment's number, and an offset in it.

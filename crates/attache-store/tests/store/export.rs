@@ -24,7 +24,7 @@ async fn names_the_line_of_any_change(place: Place) {
     for place in 0..lines.len() {
         let line = place + 1;
         assert_eq!(line_of(&|all| all[place] = all[place].replacen("Z\"", "1Z\"", 1)), line);
-        assert_eq!(line_of(&|all| drop(all[place].pop())), line);
+        assert_eq!(line_of(&|all| _ = all[place].pop()), line);
         assert_eq!(line_of(&|all| all.truncate(place)), line);
         if place != periodic {
             assert_eq!(line_of(&|all| drop(all.remove(place))), line);
