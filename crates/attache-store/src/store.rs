@@ -16,6 +16,9 @@ use crate::sql::sqlite::private_file;
 use crate::sql::{Access, Db, Location, Pool, params};
 use crate::{Entry, Page, Receipt, ReceiptFilter, chain, holdings, push, upkeep};
 
+/// Bounds how much of PostgreSQL's index one transaction prunes.
+const RECEIPTS_PER_SLICE: i64 = 16_384;
+
 /// Not `Debug`, because the URL may hold a password.
 #[derive(Clone, Default)]
 pub struct Options {
@@ -158,12 +161,15 @@ impl Store {
     /// It works in short transactions, so calls go on meanwhile.
     pub async fn prune(&self, before: Timestamp) -> Result<u64> {
         self.flush().await?;
+        let stored =
+            self.read(|db| db.one("SELECT receipts - pruned FROM head", &[])).await?.int(0);
+        let slices = if self.is_shared() { stored / RECEIPTS_PER_SLICE + 1 } else { 1 };
         let (mut receipts, millis) = (0, before.unix_millis());
         while let removed @ 1.. = self.write(move |db| chain::prune(db, before)).await? {
             receipts += removed;
         }
         if receipts > 0 {
-            self.prune_index(Space::Receipts, self.read(chain::first_block).await?).await?;
+            self.prune_index(Space::Receipts, self.read(chain::first_block).await?, slices).await?;
         }
         let mut had_tasks = false;
         while self.write(move |db| holdings::prune(db, millis)).await? {
@@ -173,7 +179,7 @@ impl Store {
             let sql = "SELECT COALESCE((SELECT MIN(number + 0) FROM holdings WHERE tasks > 0),
                 head.holdings + 1) FROM head";
             let first = self.read(move |db| db.one(sql, &[])).await?.int(0);
-            self.prune_index(Space::Tasks, first).await?;
+            self.prune_index(Space::Tasks, first, slices).await?;
             self.engine.writer.run(Filters::refresh).await?;
         }
         let sql = "DELETE FROM sends WHERE number IN
@@ -183,10 +189,9 @@ impl Store {
         Ok(receipts)
     }
 
-    async fn prune_index(&self, space: Space, below: i64) -> Result<()> {
-        let mut slice = 0;
-        while self.write(move |db| index::prune(db, space, below, slice)).await? {
-            slice += 1;
+    async fn prune_index(&self, space: Space, below: i64, slices: i64) -> Result<()> {
+        for slice in 0..slices {
+            self.write(move |db| index::prune(db, space, below, slice, slices)).await?;
         }
         Ok(())
     }

@@ -128,14 +128,12 @@ pub(crate) fn known_tasks(db: &mut Db, mut hashes: Vec<u64>) -> Result<Vec<u64>>
     Ok(hashes)
 }
 
-/// Frees some postings whose targets are under `below`. Returns whether there may be more.
-pub(crate) fn prune(db: &mut Db, space: Space, below: i64, slice: i64) -> Result<bool> {
-    const SLICES: i64 = 256;
+/// Frees the postings whose targets are under `below`, in one of `slices` parts of the hashes.
+pub(crate) fn prune(db: &mut Db, space: Space, below: i64, slice: i64, slices: i64) -> Result<()> {
     if !db.is_shared() {
-        return runs::prune(db, space, below).map(|()| false);
+        return runs::prune(db, space, below);
     }
-    let start = |slice: i64| space.key(0) + slice * ((1 << 32) / SLICES);
+    let start = |slice: i64| space.key(0) + (slice << 32) / slices;
     let sql = "DELETE FROM postings WHERE key >= ?1 AND key < ?2 AND target < ?3";
-    db.send(sql, params![start(slice), start(slice + 1), below])?;
-    Ok(slice + 1 < SLICES)
+    db.send(sql, params![start(slice), start(slice + 1), below])
 }
