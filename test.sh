@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Runs every test: the workspace's own, then those against the official SDKs.
-# Needs Rust, Python 3.11 or later, and Node 20 or later.
+# Needs Rust, Python 3.11 or later, Node 20 or later, openssl, and the PostgreSQL server programs.
 set -euo pipefail
 cd "$(dirname "$0")"
 
-cargo test --workspace --locked
+cargo test --workspace --locked --features attache-store/postgres-tests
 interop/install.sh
 interop/.env/tools/bin/pytest interop
