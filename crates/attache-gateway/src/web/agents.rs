@@ -69,7 +69,8 @@ pub(super) async fn answer(
     if identity.is_err() && as_ours.as_ref().is_none_or(Result::is_err) {
         limits.message_bytes = limits.message_bytes.min(STRANGER_BYTES);
     }
-    let Inbound { responder, call, request } = receive(request, mount, &limits).await;
+    let Inbound { responder, call, request, share: _share } =
+        receive(request, mount, &limits).await;
     let agent = name.unwrap_or_else(|| responder.tenant().to_owned());
     if let Some(as_ours) = as_ours.filter(|_| !forwards(&agent)) {
         identity = as_ours;

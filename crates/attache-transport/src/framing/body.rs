@@ -72,6 +72,16 @@ pub async fn read_body(
     limit: usize,
     patience: Duration,
 ) -> Result<Bytes, Error> {
+    read_metered(body, limit, patience, |_| Ok(())).await
+}
+
+/// `make_room` is told the size to which the body is about to grow.
+pub(crate) async fn read_metered(
+    body: &mut Incoming,
+    limit: usize,
+    patience: Duration,
+    make_room: impl Fn(usize) -> Result<(), Error>,
+) -> Result<Bytes, Error> {
     let expected = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
     if expected > limit {
         return Err(too_large(limit));
@@ -87,6 +97,7 @@ pub async fn read_body(
         if whole.len() + data.len() > limit {
             return Err(too_large(limit));
         }
+        make_room(whole.len() + data.len())?;
         if whole.is_empty() && body.is_end_stream() {
             return Ok(data);
         }

@@ -4,6 +4,7 @@ mod body;
 pub(crate) mod grpc;
 mod sse;
 
+pub(crate) use body::read_metered;
 pub use body::{Body, read_body};
 pub(crate) use body::{broken, media_type};
 pub use sse::{SseEvent, SseReader};

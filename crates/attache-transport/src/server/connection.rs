@@ -22,13 +22,13 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
+use super::backlog::Backlog;
 use crate::framing::Body;
 
 /// For the TLS handshake and the first request's head together.
 const FIRST_REQUEST: Duration = Duration::from_secs(10);
 /// For each later head, and so also how long an idle HTTP/1.1 connection is kept.
 const NEXT_REQUEST: Duration = Duration::from_secs(30);
-const STALLED_WRITE: Duration = Duration::from_secs(60);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 
 /// A connection's standing until its first request.
@@ -59,6 +59,7 @@ impl Newcomer {
 pub(super) struct Connection {
     pub(super) peer: SocketAddr,
     pub(super) newcomer: Arc<Newcomer>,
+    pub(super) stall: Duration,
     pub(super) draining: CancellationToken,
     pub(super) stopped: CancellationToken,
 }
@@ -92,16 +93,22 @@ impl Connection {
         F: Future<Output = http::Response<Body>> + Send + 'static,
     {
         tcp.set_nodelay(true)?;
-        let tcp = Impatient { tcp, stalled: None };
+        let tcp = Impatient { tcp, patience: self.stall, stalled: None };
         let stream = match tls {
             Some(tls) => Either::Right(Box::new(Box::pin(tls.accept(tcp)).await?)),
             None => Either::Left(tcp),
         };
         let (newcomer, peer) = (Arc::clone(&self.newcomer), self.peer);
+        let backlog = Arc::new(Backlog::default());
+        let answers = Arc::clone(&backlog);
         let service = service_fn(move |request| {
+            let answers = Arc::clone(&answers);
             newcomer.spoken.store(true, Ordering::Relaxed);
             // Boxed, or every idle connection would keep room for a call.
-            Box::pin(handler(request, peer).map(Ok::<_, Infallible>))
+            Box::pin(
+                handler(request, peer)
+                    .map(|response| Ok::<_, Infallible>(response.map(|body| answers.watch(body)))),
+            )
         });
         let mut builder = auto::Builder::new(TokioExecutor::new());
         builder
@@ -118,6 +125,7 @@ impl Connection {
         tokio::select! {
             biased;
             outcome = &mut connection => return outcome,
+            () = backlog.stalled(self.stall) => return Err("the peer stopped reading".into()),
             () = self.draining.cancelled() => connection.as_mut().graceful_shutdown(),
         }
         connection.await
@@ -127,6 +135,7 @@ impl Connection {
 /// A socket whose writes fail once the peer has read nothing for too long.
 struct Impatient {
     tcp: TcpStream,
+    patience: Duration,
     stalled: Option<Pin<Box<Sleep>>>,
 }
 
@@ -140,7 +149,7 @@ impl Impatient {
             self.stalled = None;
             return written;
         }
-        let deadline = self.stalled.get_or_insert_with(|| Box::pin(sleep(STALLED_WRITE)));
+        let deadline = self.stalled.get_or_insert_with(|| Box::pin(sleep(self.patience)));
         deadline.poll_unpin(cx).map(|()| Err(io::ErrorKind::TimedOut.into()))
     }
 }

@@ -52,11 +52,13 @@ pub struct Listener {
     pub tls: Option<ServerTls>,
     /// How long open calls may go on after the signal to stop.
     pub drain: Duration,
+    /// How long a peer may leave its answers unread.
+    pub stall: Duration,
 }
 
 impl Listener {
     pub fn new(socket: TcpListener) -> Self {
-        Self { socket, tls: None, drain: Duration::from_secs(5) }
+        Self { socket, tls: None, drain: Duration::from_secs(5), stall: Duration::from_mins(1) }
     }
 
     pub async fn serve<H, F>(self, handler: H, shutdown: impl Future<Output = ()>)
@@ -93,6 +95,7 @@ impl Listener {
             let connection = Connection {
                 peer,
                 newcomer,
+                stall: self.stall,
                 draining: draining.child_token(),
                 stopped: stopped.child_token(),
             };

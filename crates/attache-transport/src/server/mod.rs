@@ -1,5 +1,7 @@
 //! Serves an agent in every dialect on one port.
 
+mod backlog;
+mod budget;
 mod card;
 mod connection;
 mod listener;
@@ -97,7 +99,8 @@ impl<A: Agent> Server<A> {
     }
 
     async fn answer(&self, request: http::Request<Incoming>) -> http::Response<Body> {
-        let Inbound { responder, call, request, .. } = receive(request, 0, &self.limits).await;
+        let Inbound { responder, call, request, share: _share } =
+            receive(request, 0, &self.limits).await;
         let reply = match request {
             Ok(request) => self.run(responder.dialect(), &call, request).await,
             Err(error) => Err(error),

@@ -15,8 +15,9 @@ use serde_json::value::RawValue;
 use url::form_urlencoded;
 
 use super::Responder;
+use super::budget::Share;
 use crate::call::VERSION;
-use crate::framing::{grpc, media_type, read_body};
+use crate::framing::{grpc, media_type, read_metered};
 use crate::limits::too_large;
 use crate::{Call, Limits};
 
@@ -27,6 +28,8 @@ pub struct Inbound {
     pub responder: Responder,
     pub call: Call,
     pub request: Result<Request, Error>,
+    /// To be kept until the call is answered.
+    pub share: Share,
 }
 
 /// Whether `path` is a method of either version's gRPC service.
@@ -60,7 +63,9 @@ pub async fn receive(request: http::Request<Incoming>, mount: usize, limits: &Li
     let stated = stated_version(&call.received, &call.received_query).map(|text| text.parse());
     let version = stated.clone().map_or(Version::V0_3, |stated| stated.unwrap_or(Version::V1_0));
     let mut responder = Responder::new(Dialect::new(binding, version));
-    let mut reception = Reception { call: &call, responder: &mut responder, stated, limits };
+    let share = Share::default();
+    let mut reception =
+        Reception { call: &call, responder: &mut responder, stated, limits, share: &share };
     let request = match binding {
         Binding::Grpc => reception.grpc(path, body).await,
         Binding::HttpJson => reception.rest(&head.method, path, body).await,
@@ -70,6 +75,7 @@ pub async fn receive(request: http::Request<Incoming>, mount: usize, limits: &Li
     Inbound {
         responder,
         call,
+        share,
         request: request.and_then(|request| request.validate().map(|()| request)),
     }
 }
@@ -90,6 +96,7 @@ struct Reception<'a> {
     responder: &'a mut Responder,
     stated: Option<Result<Version, Error>>,
     limits: &'a Limits,
+    share: &'a Share,
 }
 
 impl Reception<'_> {
@@ -262,15 +269,20 @@ impl Reception<'_> {
                 ErrorKind::ContentTypeNotSupported,
                 "compressed bodies are not accepted; send it without Content-Encoding",
             )),
-            _ => read_body(&mut body, limit.saturating_add(framing_bytes), BODY_PATIENCE).await,
+            _ => {
+                let most = limit.saturating_add(framing_bytes);
+                read_metered(&mut body, most, BODY_PATIENCE, |size| self.share.grow_to(size, most))
+                    .await
+            }
         };
         read.map_err(|error| {
+            self.share.release();
             if error.kind() != ErrorKind::Timeout && !headers.contains_key(EXPECT) {
                 tokio::spawn(discard(body));
             }
             match error.kind() {
                 ErrorKind::TooLarge => too_large(limit),
-                ErrorKind::ContentTypeNotSupported => error,
+                ErrorKind::ContentTypeNotSupported | ErrorKind::RateLimited => error,
                 _ => Error::new(ErrorKind::InvalidRequest, error.message()),
             }
         })
