@@ -217,6 +217,10 @@ pub(crate) fn without_secrets(error: Error, spec: &AgentSpec) -> Error {
     let basic = [&spec.basic, &spec.extended_basic].into_iter().flatten();
     let encoded: Vec<_> = basic
         .map(|pair| base64::Engine::encode(&base64::engine::general_purpose::STANDARD, pair))
+        .chain(
+            spec.secrets()
+                .map(|secret| url::form_urlencoded::byte_serialize(secret.as_bytes()).collect()),
+        )
         .collect();
     let secrets = || {
         spec.secrets().chain(encoded.iter().map(String::as_str)).filter(|secret| secret.len() > 3)
