@@ -173,7 +173,12 @@ impl Gateway {
                 .ok_or_else(|| Problem::not_found(noun, name))?;
             if self.store.swap(kind, name, Some(&old), None).await? {
                 self.reload_access().await?;
-                return self.record_change(by, &format!("{noun}.revoke"), name, None).await;
+                self.record_change(by, &format!("{noun}.revoke"), name, None).await?;
+                return if kind == Kind::Key {
+                    self.remove_webhooks_of(name).await
+                } else {
+                    Ok(())
+                };
             }
         }
     }

@@ -3,6 +3,7 @@
 
 mod configs;
 mod deliver;
+mod revoked;
 mod watcher;
 
 use std::collections::HashMap;

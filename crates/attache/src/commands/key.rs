@@ -50,7 +50,7 @@ enum Command {
     /// Replace a caller's key; it keeps its rights and its tasks
     #[command(after_help = "Example:\n  attache key rotate ci")]
     Rotate { name: String },
-    /// End a caller's key, and its open streams
+    /// End a caller's key, its open streams and its webhooks
     #[command(after_help = "Example:\n  attache key revoke ci")]
     Revoke { name: String },
 }
