@@ -17,7 +17,7 @@ use tokio_util::task::TaskTracker;
 use url::Url;
 
 use crate::Settings;
-use crate::access::{Access, OPERATOR_PREFIX};
+use crate::access::{Access, Issuer, OPERATOR_PREFIX};
 use crate::feeds::Feeds;
 use crate::pipeline::{FileGuard, Retries};
 use crate::problem::{Problem, internal, invalid};
@@ -40,6 +40,7 @@ pub struct Gateway {
     /// For addresses that no operator typed, such as webhooks.
     pub(crate) http: Http,
     pub(crate) access: Access,
+    pub(crate) issuer: Option<Arc<Issuer>>,
     pub(crate) registry: Registry,
     pub(crate) feeds: Feeds,
     pub(crate) retries: Retries,
@@ -65,6 +66,7 @@ pub struct Started {
 impl Gateway {
     pub async fn start(settings: Settings) -> Result<Started, Error> {
         let http = Http::new(settings.egress()?, Tls::default());
+        let issuer = settings.oidc.as_ref().map(|oidc| Issuer::new(oidc, &http)).transpose()?;
         let tls = server_tls(&settings)?;
         let (listener, address) = bind(&settings.listen, &tls, &settings).await?;
         let admin = match &settings.admin_listen {
@@ -110,6 +112,7 @@ impl Gateway {
             signer,
             http,
             access,
+            issuer,
         });
         gateway.load_access().await?;
         gateway.load_agents().await?;
@@ -181,6 +184,9 @@ impl Started {
         let _stop_on_exit = gateway.stopping.clone().drop_guard();
         gateway.in_background(Arc::clone(&gateway).keep_agents_fresh());
         gateway.in_background(Arc::clone(&gateway).keep_watch());
+        if let Some(issuer) = &gateway.issuer {
+            gateway.in_background(Arc::clone(issuer).keep_keys_fresh());
+        }
         if gateway.store.is_shared() {
             gateway.in_background(Arc::clone(&gateway).follow_peers());
         }

@@ -6,6 +6,7 @@
 mod access;
 mod feeds;
 mod gateway;
+pub mod oauth;
 mod pipeline;
 mod problem;
 mod push;
@@ -15,7 +16,7 @@ mod span;
 mod vault;
 mod web;
 
-pub use access::{Disclosure, KeyInfo, NewSecret, OperatorInfo, Policy, Rights, Role};
+pub use access::{Disclosure, KeyInfo, NewSecret, Oidc, OperatorInfo, Policy, Rights, Role};
 pub use gateway::{Gateway, Started};
 pub use registry::{
     AgentSpec, Contract, Difference, Evidence, EvidenceKind, PendingChange, Provider, SearchQuery,

@@ -11,7 +11,7 @@ use url::Url;
 
 use crate::problem::invalid;
 use crate::registry::check_name;
-use crate::{AgentSpec, Policy, Span};
+use crate::{AgentSpec, Oidc, Policy, Span};
 
 /// Whether a call needs a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -54,6 +54,7 @@ pub struct Settings {
     pub push_give_up: Span,
     pub follow_for: Span,
     pub policy: Option<Policy>,
+    pub oidc: Option<Oidc>,
     pub agents: BTreeMap<String, AgentSpec>,
 }
 
@@ -87,6 +88,7 @@ impl Default for Settings {
             push_give_up: Span(Duration::from_hours(24)),
             follow_for: Span(Duration::from_hours(24 * 7)),
             policy: None,
+            oidc: None,
             agents: BTreeMap::new(),
         }
     }
@@ -118,8 +120,10 @@ impl Settings {
             checked.map_err(|error| at(name.span().start, error.message()))?;
         }
         let data = Some(&mut settings.data).filter(|data| !data.as_os_str().is_empty());
-        for file in
-            [data, settings.tls_cert.as_mut(), settings.tls_key.as_mut()].into_iter().flatten()
+        let authority = settings.oidc.as_mut().and_then(|oidc| oidc.ca_cert.as_mut());
+        for file in [data, settings.tls_cert.as_mut(), settings.tls_key.as_mut(), authority]
+            .into_iter()
+            .flatten()
         {
             *file = folder.join(&file);
         }

@@ -17,6 +17,7 @@ use crate::problem::{internal, invalid};
 
 const FORMAT: &str = "v1.";
 
+#[derive(Clone)]
 pub(crate) struct Vault(LessSafeKey);
 
 impl Vault {

@@ -74,6 +74,10 @@ impl Gateway {
     }
 
     async fn caller_of(&self, secret: &str) -> Result<Arc<Caller>, Error> {
+        // A key has no dot in it.
+        if let Some(issuer) = self.issuer.as_ref().filter(|_| secret.contains('.')) {
+            return Box::pin(self.caller_of_jwt(issuer, secret)).await;
+        }
         let caller = self.access.known.read().callers.get(&fingerprint(secret)).cloned();
         caller.ok_or_else(|| {
             unauthenticated(
@@ -83,6 +87,6 @@ impl Gateway {
     }
 }
 
-fn unauthenticated(message: &str) -> Error {
+pub(super) fn unauthenticated(message: &str) -> Error {
     Error::new(ErrorKind::Unauthenticated, message).with_challenge("Bearer realm=\"attache\"")
 }

@@ -1,7 +1,9 @@
 //! Who is calling, and what they may do.
 
 mod caller;
+mod claims;
 mod identify;
+mod issuer;
 mod keys;
 mod policy;
 mod throttle;
@@ -16,7 +18,9 @@ use serde::de::DeserializeOwned;
 
 pub(crate) use caller::{Caller, Permit};
 pub use caller::{Disclosure, Rights};
+pub use claims::Oidc;
 pub(crate) use identify::{Identity, KEY_HEADER, bearer, holds_gateway_secret};
+pub(crate) use issuer::Issuer;
 pub(crate) use keys::{KEY_PREFIX, OPERATOR_PREFIX, Operator};
 pub use keys::{KeyInfo, NewSecret, OperatorInfo, Role};
 pub use policy::Policy;

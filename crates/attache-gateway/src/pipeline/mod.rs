@@ -28,7 +28,7 @@ use recorder::{Findings, Recorder};
 pub(crate) use recorder::{compat_mode, new_receipt};
 pub(crate) use retry::Retries;
 pub(crate) use send::Sending;
-pub(crate) use upstream::{Upstream, without_secrets};
+pub(crate) use upstream::{Upstream, hide, without_secrets};
 pub(crate) use verify::{DataSchema, Verifier};
 
 use crate::access::Identity;

@@ -11,7 +11,7 @@ use http::header::{AUTHORIZATION, COOKIE};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::access::{Identity, holds_gateway_secret};
+use crate::access::{Identity, Issuer, KEY_HEADER, bearer, holds_gateway_secret};
 use crate::registry::{AgentSpec, Entry};
 use crate::{Disclosure, Gateway};
 
@@ -54,6 +54,9 @@ impl Upstream {
         mut call: Call,
     ) -> Result<Self, Error> {
         forward(&mut call, entry.spec.forward_auth.then_some(&entry.terms()?.card))?;
+        if let Some(issuer) = &gateway.issuer {
+            keep_token_back(issuer, &call, entry.spec.forward_auth)?;
+        }
         call.forget_received();
         Ok(Self::new(gateway, entry, &identity.caller.name, identity.disclosure, call))
     }
@@ -155,6 +158,17 @@ impl Upstream {
     /// Says whose fault a refused credential is, and lets no stored secret back out.
     pub(crate) fn explain(&self, error: Error) -> Error {
         let (name, spec) = (&self.entry().name, &self.entry().spec);
+        // The cause names the operator's own servers, so it goes to the log and the evidence.
+        if error.kind() == ErrorKind::GatewayCredential && error.received_as().is_none() {
+            let message = format!(
+                "the gateway has no credential that the agent takes; the caller is not at fault: an operator can see why with `attache agent refresh {name}`"
+            );
+            return Error::new(ErrorKind::GatewayCredential, message);
+        }
+        let error = match self.entry().link.keeper(self.level()) {
+            Some(keeper) => keeper.hide_token(error),
+            None => error,
+        };
         if spec.forward_auth
             || !matches!(error.kind(), ErrorKind::Unauthenticated | ErrorKind::PermissionDenied)
         {
@@ -183,12 +197,12 @@ impl Origin for Upstream {
         } else {
             self.level()
         };
-        let reply = entry
-            .terms()?
-            .client(level)
-            .relay(&call, request)
-            .await
-            .map_err(|error| self.explain(error))?;
+        let client = entry.terms()?.client(level);
+        let reply = match entry.link.keeper(level) {
+            None => client.relay(&call, request).await,
+            Some(keeper) => Box::pin(keeper.relay(entry, client, &call, request)).await,
+        };
+        let reply = reply.map_err(|error| self.explain(error))?;
         if let Reply::One(response) = &reply {
             self.gateway().files.check_response(entry, response).await?;
         }
@@ -222,9 +236,11 @@ pub(crate) fn without_secrets(error: Error, spec: &AgentSpec) -> Error {
                 .map(|secret| url::form_urlencoded::byte_serialize(secret.as_bytes()).collect()),
         )
         .collect();
-    let secrets = || {
-        spec.secrets().chain(encoded.iter().map(String::as_str)).filter(|secret| secret.len() > 3)
-    };
+    hide(error, &spec.secrets().chain(encoded.iter().map(String::as_str)).collect::<Vec<_>>())
+}
+
+pub(crate) fn hide(error: Error, secrets: &[&str]) -> Error {
+    let secrets = || secrets.iter().copied().filter(|secret| secret.len() > 3);
     let texts = || error.details().iter().map(Json::as_str).chain([error.message()]);
     if !secrets().any(|secret| texts().any(|text| text.contains(secret))) {
         return error;
@@ -279,6 +295,23 @@ fn forward(call: &mut Call, card: Option<&Arc<AgentCard>>) -> Result<(), Error> 
     let outgoing = call.outgoing();
     outgoing.0.extend(headers);
     *outgoing.1 = parameters;
+    Ok(())
+}
+
+/// With the token that a caller shows the gateway, an agent could call the gateway as that caller.
+fn keep_token_back(issuer: &Issuer, call: &Call, forwards: bool) -> Result<(), Error> {
+    let (received, (headers, query)) = (call.received().0, call.to_send());
+    let shown = call.header(KEY_HEADER).or(bearer(received).filter(|_| !forwards));
+    let signature = shown.and_then(|token| Some(token.trim().rsplit_once('.')?.1));
+    let is_ours = |text: &[u8]| {
+        signature.is_some_and(|signature| String::from_utf8_lossy(text).contains(signature))
+            || issuer.is_sole_audience_in(text)
+    };
+    let texts = query.iter().map(|(_, value)| value).chain(call.extensions()).map(String::as_bytes);
+    if headers.values().map(http::HeaderValue::as_bytes).chain(texts).any(is_ours) {
+        let message = "a token for the gateway is in a header that would go to the agent; send it as `Attache-Key` only, and give the agent a token of its own";
+        return Err(Error::new(ErrorKind::Unauthenticated, message));
+    }
     Ok(())
 }
 

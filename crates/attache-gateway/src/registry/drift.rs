@@ -92,10 +92,18 @@ fn credential_origins(spec: &AgentSpec, seen: &Seen) -> BTreeSet<String> {
     }
     let Ok(card) = seen.reliable_card() else { return BTreeSet::new() };
     let interfaces = card.interfaces().iter().filter(|_| spec.endpoint.is_none());
-    let mut found =
-        interfaces.filter_map(|interface| Interface::http_url(interface).ok()).collect();
-    urls(&json!(card.model().security_schemes), &mut found);
-    found.iter().map(|url| url.origin().ascii_serialization()).collect()
+    let interfaces = interfaces.filter_map(|interface| Interface::http_url(interface).ok());
+    let mut servers = Vec::new();
+    urls(&json!(card.model().security_schemes), &mut servers);
+    for flow in card.model().security_schemes.keys().flat_map(|name| card.oauth_flows(name)) {
+        let mut flows = attache_protocol::OAuthFlows::default();
+        flows.flow = Some(flow);
+        urls(&json!(flows), &mut servers);
+    }
+    // Apart from the interfaces: an agent that gets tokens must not come to get the client's secret.
+    let origin = |url: url::Url| url.origin().ascii_serialization();
+    let servers = servers.into_iter().map(|url| format!("the OAuth server {}", origin(url)));
+    interfaces.map(origin).chain(servers).collect()
 }
 
 /// Why `candidate` may not replace the card in use without approval.

@@ -13,6 +13,7 @@ use url::Url;
 use super::AgentSpec;
 use super::record::{EvidenceKind, Record, Seen};
 use super::search::Words;
+use super::tokens::Keeper;
 use super::upkeep::Clock;
 use crate::pipeline::DataSchema;
 use crate::{Disclosure, Gateway};
@@ -31,11 +32,17 @@ pub(crate) struct Entry {
 pub(crate) struct Link {
     pub(crate) http: Http,
     pub(crate) schema: Option<DataSchema>,
+    /// For public and for extended callers, where the credential is an OAuth token.
+    keepers: [Option<Arc<Keeper>>; 2],
     pub(super) clock: Mutex<Clock>,
     last_violation: Mutex<Option<(Instant, String)>>,
 }
 
 impl Link {
+    pub(crate) fn keeper(&self, level: Disclosure) -> Option<&Arc<Keeper>> {
+        self.keepers[usize::from(level == Disclosure::Extended)].as_ref()
+    }
+
     /// An agent that breaks a rule in every answer must not cost a write for each.
     pub(crate) fn may_note_violation(&self, summary: &str) -> bool {
         let mut last = self.last_violation.lock();
@@ -146,8 +153,10 @@ impl Gateway {
         let egress = private_hosts
             .iter()
             .fold(self.http.egress().clone(), |egress, host| egress.allow_host(host));
+        let http = Http::new(egress, spec.tls()?);
         Ok(Link {
-            http: Http::new(egress, spec.tls()?),
+            keepers: self.keepers(spec, &http),
+            http,
             schema: spec.data_schema.as_deref().map(DataSchema::compile).transpose()?,
             clock: Mutex::new(Clock::new(&self.settings)),
             last_violation: Mutex::default(),
@@ -172,6 +181,7 @@ impl Gateway {
         seen: &Seen,
         card: &Card,
     ) -> Result<Vec<Interface>, Error> {
+        spec.check_oauth_offer(card)?;
         let source = Url::parse(&seen.url).ok().filter(|url| url.scheme() != "file");
         choose_interfaces(card, source.as_ref(), &self.client_options(spec, Disclosure::Public))
     }

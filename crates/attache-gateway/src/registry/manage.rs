@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::contract::without_query;
 use super::drift::consider;
+use super::oauth_spec::drop_replaced_clients;
 use super::record::{Evidence, EvidenceKind, Record};
 use super::{AgentSpec, Entry, check_name};
 use crate::Gateway;
@@ -72,6 +73,7 @@ impl Gateway {
         if patch.contains_key("jwks") {
             fields.remove("keys");
         }
+        drop_replaced_clients(&mut fields, &patch);
         fields.extend(patch);
         fields.retain(|_, value| !value.is_null());
         let mut spec: AgentSpec = serde_json::from_value(fields.into())
@@ -100,6 +102,7 @@ impl Gateway {
         });
         let entry = updated.await?.ok_or_else(|| Problem::not_found("agent", name))?;
         self.keep_versions(&entry).await?;
+        self.forget_logins(&old.spec).await?;
         self.record_change(by, "agent.update", name, Some(changed)).await?;
         self.probe(entry).await
     }
@@ -151,10 +154,14 @@ impl Gateway {
 
     /// Its receipts, card versions and task owners stay.
     pub(crate) async fn remove_agent(&self, by: &str, name: &str) -> Result<(), Problem> {
+        let old = self.registry.get(name);
         self.amend(name, |slot| {
             slot.take().map(drop).ok_or_else(|| Problem::not_found("agent", name))
         })
         .await?;
+        if let Some(old) = old {
+            self.forget_logins(&old.spec).await?;
+        }
         self.record_change(by, "agent.remove", name, None).await
     }
 
@@ -203,6 +210,9 @@ impl Gateway {
             Ok(())
         });
         let entry = stored.await?.ok_or_else(|| Problem::not_found("agent", name))?;
+        if let Some(old) = &old {
+            self.forget_logins(&old.spec).await?;
+        }
         let action = if old.is_some() { "agent.update" } else { "agent.add" };
         self.record_change(SETTINGS_OPERATOR, action, name, Some(without_query(&spec.url))).await?;
         Ok(entry)
@@ -282,8 +292,8 @@ impl Gateway {
 
 /// Setting one field of a group unsets the others.
 const EXCLUSIVE: [&[&str]; 3] = [
-    &["bearer", "apiKey", "basic", "forwardAuth"],
-    &["extendedBearer", "extendedApiKey", "extendedBasic", "forwardAuth"],
+    &["bearer", "apiKey", "basic", "clientId", "forwardAuth"],
+    &["extendedBearer", "extendedApiKey", "extendedBasic", "extendedClientId", "forwardAuth"],
     &["url", "card", "imported"],
 ];
 

@@ -3,8 +3,10 @@
 mod contract;
 mod drift;
 mod entry;
+mod logins;
 mod manage;
 mod manifest;
+mod oauth_spec;
 mod observe;
 mod probe;
 mod record;
@@ -12,6 +14,7 @@ mod search;
 mod served;
 mod spec;
 mod tier;
+mod tokens;
 mod upkeep;
 
 use std::collections::{BTreeMap, HashMap};
@@ -25,6 +28,7 @@ pub use contract::{Contract, PendingChange, Provider};
 pub use drift::Difference;
 pub(crate) use entry::{Entry, Terms};
 pub(crate) use manifest::manifest;
+pub(crate) use observe::fetch_keys;
 use record::Record;
 pub use record::{Evidence, EvidenceKind, Verdict};
 pub use search::SearchQuery;

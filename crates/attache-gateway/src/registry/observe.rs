@@ -125,6 +125,32 @@ impl Gateway {
                 known.as_ref().map_or(&AgentCard::default(), Card::model),
             )?;
         }
+        let Some(keeper) = link.keeper(Disclosure::Public) else {
+            return self.request_card(spec, record, link, call).await;
+        };
+        // Most cards are public, and the first one has to say where tokens come from.
+        let token = keeper.token(record).await;
+        if let Ok(token) = &token {
+            call = call.with_header("authorization", &format!("Bearer {token}"))?;
+        }
+        self.request_card(spec, record, link, call).await.map_err(|error| match token {
+            _ if error.kind() != ErrorKind::Unauthenticated => error,
+            Ok(token) => {
+                keeper.refused(&token);
+                error
+            }
+            Err(cause) => cause,
+        })
+    }
+
+    async fn request_card(
+        &self,
+        spec: &AgentSpec,
+        record: &Record,
+        link: &Link,
+        mut call: Call,
+    ) -> Result<(Card, String, HeaderMap), Error> {
+        let limits = self.settings.limits();
         if let Some(latest) = record.pending.as_ref().or(record.current.as_ref())
             && let Some(same) =
                 revalidate(latest, &link.http, call.outgoing().0, limits.card_bytes).await
@@ -173,7 +199,7 @@ async fn revalidate(
     }
 }
 
-async fn fetch_keys(http: &Http, url: &Url) -> Result<KeySet, Error> {
+pub(crate) async fn fetch_keys(http: &Http, url: &Url) -> Result<KeySet, Error> {
     let fetched = http.get(url, &HeaderMap::new(), &HeaderMap::new(), 1 << 20).await?;
     if fetched.status != StatusCode::OK {
         return Err(Error::new(

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use attache_protocol::card::Interface;
-use attache_protocol::{Binding, Error, ErrorKind, GetTaskRequest};
-use attache_transport::{Agent, Call, Client};
+use attache_protocol::{Binding, Error, ErrorKind, GetTaskRequest, Request};
+use attache_transport::internal::Relay;
+use attache_transport::{Call, Client};
 use futures_util::future::join_all;
 
 use super::record::{Evidence, EvidenceKind};
@@ -71,12 +72,12 @@ impl Gateway {
             let required = terms.card.extensions().iter().filter(|extension| extension.required);
             let call = required
                 .fold(Call::default(), |call, extension| call.with_extension(&extension.uri));
-            client
-                .get_task(
-                    &call,
-                    GetTaskRequest::default().with_id(uuid::Uuid::new_v4().to_string()),
-                )
-                .await
+            let id = uuid::Uuid::new_v4().to_string();
+            let request = Request::GetTask(GetTaskRequest::default().with_id(id));
+            match entry.link.keeper(Disclosure::Public) {
+                Some(keeper) => keeper.relay(entry, &client, &call, request).await,
+                None => client.relay(&call, request).await,
+            }
         };
         let Err(error) = ask.await else { return Ok(None) };
         match error.kind() {

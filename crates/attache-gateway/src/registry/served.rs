@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::{AgentSpec, Entry, Terms};
+use crate::oauth::GATEWAY_SCHEME;
 use crate::problem::internal;
 use crate::web::Entrance;
 use crate::{Disclosure, Gateway};
@@ -142,6 +143,18 @@ impl Gateway {
             }
             for requirement in &mut card.security_requirements {
                 requirement.schemes.insert(KEY_SCHEME.into(), StringList::default());
+            }
+        }
+        // This scheme means `Authorization`, which under `--forward-auth` is the agent's.
+        if let Some(issuer) = self.issuer.as_ref().filter(|_| forwarded.is_none()) {
+            let scheme = OpenIdConnectSecurityScheme::default()
+                .with_open_id_connect_url(issuer.discovery_url())
+                .with_description("A token from the attache gateway's issuer");
+            let scheme = SecurityScheme::default().with_open_id_connect_security_scheme(scheme);
+            card.security_schemes.insert(GATEWAY_SCHEME.into(), scheme);
+            if !self.site.allows_anonymous {
+                let alone = [(GATEWAY_SCHEME.into(), StringList::default())].into();
+                card.security_requirements.push(SecurityRequirement::default().with_schemes(alone));
             }
         }
     }

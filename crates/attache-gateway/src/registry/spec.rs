@@ -9,6 +9,7 @@ use attache_transport::{Call, Credential, Tls};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use crate::oauth::Grant;
 use crate::problem::invalid;
 use crate::settings::{read_secret, read_text};
 use crate::{Disclosure, Span};
@@ -47,6 +48,27 @@ pub struct AgentSpec {
     pub extended_api_key: Option<String>,
     #[serde(alias = "extended-basic")]
     pub extended_basic: Option<String>,
+    #[serde(alias = "client-id")]
+    pub client_id: Option<String>,
+    #[serde(alias = "client-secret")]
+    pub client_secret: Option<String>,
+    #[serde(alias = "refresh-token")]
+    pub refresh_token: Option<String>,
+    #[serde(alias = "scope")]
+    pub scopes: Vec<String>,
+    #[serde(alias = "extended-client-id")]
+    pub extended_client_id: Option<String>,
+    #[serde(alias = "extended-client-secret")]
+    pub extended_client_secret: Option<String>,
+    #[serde(alias = "extended-refresh-token")]
+    pub extended_refresh_token: Option<String>,
+    #[serde(alias = "extended-scope")]
+    pub extended_scopes: Vec<String>,
+    pub flow: Option<Grant>,
+    pub issuer: Option<String>,
+    #[serde(alias = "token-url")]
+    pub token_url: Option<String>,
+    pub audience: Option<String>,
     #[serde(alias = "ca-cert")]
     pub ca_cert: Option<String>,
     #[serde(alias = "client-cert")]
@@ -109,7 +131,13 @@ impl AgentSpec {
         let own = [&mut self.bearer, &mut self.api_key, &mut self.basic];
         let extended =
             [&mut self.extended_bearer, &mut self.extended_api_key, &mut self.extended_basic];
-        own.into_iter().chain(extended).flatten()
+        let oauth = [
+            &mut self.client_secret,
+            &mut self.refresh_token,
+            &mut self.extended_client_secret,
+            &mut self.extended_refresh_token,
+        ];
+        own.into_iter().chain(extended).chain(oauth).flatten()
     }
 
     /// Every stored secret that an agent gets to see, and so could repeat.
@@ -155,12 +183,14 @@ impl AgentSpec {
             self.bearer.is_some(),
             self.api_key.is_some(),
             self.basic.is_some(),
+            self.client_id.is_some(),
             self.forward_auth,
         ];
         let extended = [
             self.extended_bearer.is_some(),
             self.extended_api_key.is_some(),
             self.extended_basic.is_some(),
+            self.registration(Disclosure::Extended).is_some(),
             self.forward_auth,
         ];
         if [&own[..], &extended[..]]
@@ -180,6 +210,7 @@ impl AgentSpec {
         {
             Call::default().with_credential(credential, &AgentCard::default())?;
         }
+        self.check_oauth()?;
         if let Some(host) = &mut self.host {
             host.make_ascii_lowercase();
             if host.contains('@') || host.parse::<http::uri::Authority>().is_err() {
@@ -195,6 +226,9 @@ impl AgentSpec {
 
     /// Extended callers use the agent's ordinary credential unless they have one of their own.
     pub(crate) fn credential(&self, level: Disclosure) -> Option<Credential> {
+        if self.registration(level).is_some() {
+            return None;
+        }
         let pick = |bearer: &Option<String>, api_key: &Option<String>, basic: &Option<String>| {
             let pair = basic.as_ref().and_then(|pair| pair.split_once(':'));
             let basic = pair.map(|(user, password)| Credential::Basic {
@@ -220,13 +254,16 @@ impl AgentSpec {
             ("bearer", self.bearer.is_some()),
             ("apiKey", self.api_key.is_some()),
             ("basic", self.basic.is_some()),
+            ("oauth2", self.client_id.is_some()),
             ("mtls", self.client_cert.is_some()),
         ];
         given.into_iter().find_map(|(name, is_given)| is_given.then_some(name))
     }
 
     pub(crate) fn has_credential(&self) -> bool {
-        self.configured().is_some() || self.credential(Disclosure::Extended).is_some()
+        self.configured().is_some()
+            || self.credential(Disclosure::Extended).is_some()
+            || self.extended_client_id.is_some()
     }
 
     pub(crate) fn pins_keys(&self) -> bool {
@@ -264,7 +301,10 @@ impl AgentSpec {
         });
         own.into_iter()
             .chain(
-                [endpoint.as_deref(), self.jwks.as_deref()].into_iter().flatten().filter_map(host),
+                [&endpoint, &self.jwks, &self.issuer, &self.token_url]
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|url| host(url)),
             )
             .collect()
     }

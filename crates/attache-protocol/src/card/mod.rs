@@ -79,6 +79,15 @@ impl Card {
         &self.bytes
     }
 
+    /// Every flow of the OAuth scheme `name`, where the model has room for one.
+    #[doc(hidden)]
+    pub fn oauth_flows(&self, name: &str) -> Vec<crate::Flow> {
+        let json = serde_json::from_slice(keys::without_bom(self.bytes())).unwrap_or_default();
+        let mut schemes = Loose(&json).get("securitySchemes").members();
+        let entry = schemes.find(|(known, _)| *known == name);
+        entry.map_or(Vec::new(), |(_, entry)| security::all_flows(entry).collect())
+    }
+
     pub fn generation(&self) -> Generation {
         self.generation
     }

@@ -74,7 +74,7 @@ pub(super) fn scheme(entry: Loose<'_>) -> Option<Scheme> {
             ..Default::default()
         }),
         "oauth2" => Scheme::Oauth2(OAuth2SecurityScheme {
-            flows: Some(OAuthFlows { flow: flow(body.get("flows")), ..Default::default() }),
+            flows: Some(OAuthFlows { flow: all_flows(entry).next(), ..Default::default() }),
             oauth2_metadata_url: text("oauth2MetadataUrl"),
             description,
             ..Default::default()
@@ -99,16 +99,19 @@ pub(super) fn flows(flows: Loose<'_>) -> impl Iterator<Item = (&'static str, Loo
         .filter_map(move |name| member(flows, "flow", name).map(|(body, path)| (name, body, path)))
 }
 
-/// 0.3 allows several flows and 1.0 one.
-fn flow(offered: Loose<'_>) -> Option<Flow> {
-    let (name, body, _) = flows(offered).next()?;
+/// Every flow of an OAuth scheme. 0.3 allows several and 1.0 one.
+pub(super) fn all_flows(entry: Loose<'_>) -> impl Iterator<Item = Flow> {
+    flows(body(entry).0.get("flows")).map(|(name, body, _)| flow(name, body))
+}
+
+fn flow(name: &str, body: Loose<'_>) -> Flow {
     let text = |key| body.get(key).text();
     let (token_url, refresh_url) = (text("tokenUrl"), text("refreshUrl"));
     let described =
         body.get("scopes").members().map(|(scope, about)| (scope.clone(), about.text()));
     let listed = body.get("scopes").texts().into_iter().map(|scope| (scope, String::new()));
     let scopes = described.chain(listed).collect();
-    Some(match name {
+    match name {
         "clientCredentials" => Flow::ClientCredentials(ClientCredentialsOAuthFlow {
             token_url,
             refresh_url,
@@ -142,7 +145,7 @@ fn flow(offered: Loose<'_>) -> Option<Flow> {
             scopes,
             ..Default::default()
         }),
-    })
+    }
 }
 
 /// The requirements of a card or of a skill.

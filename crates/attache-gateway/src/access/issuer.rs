@@ -1,0 +1,169 @@
+//! Callers who present a JWT: the issuer's keys, kept fresh, and the check of a token against them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use attache_protocol::card::KeySet;
+use attache_protocol::{Error, ErrorKind};
+use attache_transport::Tls;
+use attache_transport::internal::Http;
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use serde_json::{Value, json};
+use tokio::sync::{Notify, watch};
+use tokio::time::{sleep, timeout};
+use url::Url;
+
+use super::identify::unauthenticated;
+use super::{Caller, Oidc};
+use crate::Gateway;
+use crate::oauth::{Metadata, typed_url};
+use crate::problem::invalid;
+use crate::registry::fetch_keys;
+use crate::settings::read_text;
+
+/// The least time between two fetches, however many unknown keys are named.
+const REST: Duration = Duration::from_secs(2);
+/// How long a call waits for a fetch.
+const PATIENCE: Duration = Duration::from_secs(5);
+const MAX_TOKEN_BYTES: usize = 16 << 10;
+
+pub(crate) struct Issuer {
+    settings: Oidc,
+    url: Url,
+    jwks: Option<Url>,
+    http: Http,
+    /// Marked as changed after every fetch, also one that failed. `None` until one succeeds.
+    keys: watch::Sender<Option<Arc<Keys>>>,
+    wanted: Notify,
+}
+
+struct Keys {
+    set: KeySet,
+    ids: Vec<Value>,
+}
+
+impl Issuer {
+    pub(crate) fn new(settings: &Oidc, http: &Http) -> Result<Arc<Self>, Error> {
+        if settings.issuer.is_empty() || settings.audience.is_empty() {
+            return Err(invalid("JWT callers need both --oidc-issuer and --oidc-audience"));
+        }
+        let url = typed_url("--oidc-issuer", &settings.issuer)?;
+        let jwks = settings.jwks.as_ref().map(|url| typed_url("--oidc-jwks", url)).transpose()?;
+        let typed = jwks.iter().chain([&url]).filter_map(Url::host_str);
+        let egress = typed.fold(http.egress().clone(), |egress, host| egress.allow_host(host));
+        let tls = (settings.ca_cert.iter()).try_fold(Tls::default(), |tls, file| {
+            tls.with_authority(read_text(file)?.as_bytes())
+        })?;
+        Ok(Arc::new(Self {
+            settings: settings.clone(),
+            http: Http::new(egress, tls),
+            keys: watch::Sender::new(None),
+            wanted: Notify::new(),
+            url,
+            jwks,
+        }))
+    }
+
+    pub(crate) fn discovery_url(&self) -> String {
+        format!("{}/.well-known/openid-configuration", self.settings.issuer.trim_end_matches('/'))
+    }
+
+    /// The only place that fetches. Through an outage the keys last fetched stay in use.
+    pub(crate) async fn keep_keys_fresh(self: Arc<Self>) {
+        let mut was_failing = false;
+        loop {
+            let fetched = self.fetch().await;
+            if let Some(error) = fetched.as_ref().err().filter(|_| !was_failing) {
+                tracing::warn!(cause = error.message(), "the OIDC issuer's keys cannot be read");
+            }
+            was_failing = fetched.is_err();
+            self.keys.send_modify(|keys| *keys = fetched.ok().or(keys.take()));
+            sleep(REST).await;
+            let interval = self.settings.refresh_interval.0;
+            let pause = if was_failing { interval.min(REST * 15) } else { interval };
+            let _ = timeout(pause.saturating_sub(REST), self.wanted.notified()).await;
+        }
+    }
+
+    async fn fetch(&self) -> Result<Arc<Keys>, Error> {
+        let url = match &self.jwks {
+            Some(url) => url.clone(),
+            None => (Metadata::discover(&self.http, &self.url).await?.jwks_uri)
+                .ok_or_else(|| invalid("the issuer names no jwks_uri; give it with --oidc-jwks"))?,
+        };
+        let set = fetch_keys(&self.http, &url).await?;
+        let listed = json!(set);
+        let ids = listed["keys"].as_array().into_iter().flatten().map(|key| key["kid"].clone());
+        Ok(Arc::new(Keys { ids: ids.collect(), set }))
+    }
+
+    /// The keys, fetched again first if none has this id.
+    async fn keys_for(&self, id: &Value) -> Result<Arc<Keys>, Error> {
+        let mut latest = self.keys.subscribe();
+        let is_known = |keys: &Arc<Keys>| id.is_null() || keys.ids.contains(id);
+        if !latest.borrow().as_ref().is_some_and(is_known) {
+            self.wanted.notify_one();
+            let _ = timeout(PATIENCE, latest.changed()).await;
+        }
+        let keys = latest.borrow().clone();
+        keys.ok_or_else(|| {
+            let message =
+                "the gateway has not been able to read its issuer's keys; try again shortly";
+            Error::new(ErrorKind::Unavailable, message).with_retry_after(REST)
+        })
+    }
+
+    /// Whether `text` has a token in it that claims to be for the gateway and nobody else.
+    pub(crate) fn is_sole_audience_in(&self, text: &[u8]) -> bool {
+        let words = text.split(|byte| b" =;,".contains(byte));
+        let mut tokens = words.filter_map(|word| Jwt::read(str::from_utf8(word).ok()?));
+        tokens.any(|token| self.settings.is_sole_audience(&token.claims))
+    }
+}
+
+/// Not verified.
+struct Jwt<'a> {
+    protected: &'a str,
+    signed: &'a str,
+    signature: Vec<u8>,
+    header: Value,
+    claims: Value,
+}
+
+impl<'a> Jwt<'a> {
+    fn read(token: &'a str) -> Option<Self> {
+        let (signed, signature) =
+            token.rsplit_once('.').filter(|_| token.len() <= MAX_TOKEN_BYTES)?;
+        let (protected, payload) = signed.split_once('.')?;
+        let json = |part| serde_json::from_slice(&URL_SAFE_NO_PAD.decode(part).ok()?).ok();
+        let signature = URL_SAFE_NO_PAD.decode(signature).ok()?;
+        Some(Self {
+            protected,
+            signed,
+            signature,
+            header: json(protected)?,
+            claims: json(payload)?,
+        })
+    }
+}
+
+impl Gateway {
+    pub(super) async fn caller_of_jwt(
+        &self,
+        issuer: &Issuer,
+        token: &str,
+    ) -> Result<Arc<Caller>, Error> {
+        let refused = |why: &str| unauthenticated(&format!("the token is refused: {why}"));
+        let jwt = Jwt::read(token).ok_or_else(|| refused("it is not a JWT of up to 16 KiB"))?;
+        // These come first, so that another issuer's token causes no fetch.
+        issuer.settings.check(&jwt.claims).map_err(refused)?;
+        let keys = issuer.keys_for(&jwt.header["kid"]).await?;
+        if !keys.set.verify_jws(jwt.protected, jwt.signed.as_bytes(), &jwt.signature) {
+            return Err(refused("no key of the issuer has signed it"));
+        }
+        let name = issuer.settings.caller_name(&jwt.claims).map_err(refused)?;
+        let rights = issuer.settings.rights_of(&jwt.claims);
+        Ok(Arc::new(Caller::new(&name, rights, &self.access.usages)))
+    }
+}

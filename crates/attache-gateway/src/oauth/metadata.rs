@@ -1,0 +1,111 @@
+//! What an authorization server says of itself: OpenID Connect Discovery and RFC 8414.
+
+use attache_protocol::{Error, ErrorKind};
+use attache_transport::internal::Http;
+use http::{HeaderMap, StatusCode};
+use serde::Deserialize;
+use url::{Host, Url};
+
+use crate::problem::invalid;
+
+pub(super) const MAX_ANSWER_BYTES: usize = 256 << 10;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Metadata {
+    pub(super) issuer: Option<String>,
+    pub(super) token_endpoint: Option<Url>,
+    pub(super) device_authorization_endpoint: Option<Url>,
+    pub(super) authorization_endpoint: Option<Url>,
+    pub(super) revocation_endpoint: Option<Url>,
+    pub(crate) jwks_uri: Option<Url>,
+    pub(super) scopes_supported: Vec<String>,
+    pub(super) token_endpoint_auth_methods_supported: Vec<String>,
+}
+
+impl Metadata {
+    /// `location` is an issuer, or the address of the document itself.
+    pub(crate) async fn discover(http: &Http, location: &Url) -> Result<Self, Error> {
+        let path = location.path().trim_end_matches('/');
+        if path.contains("/.well-known/") {
+            return Self::fetch(http, location).await;
+        }
+        let at = |path: String| {
+            let mut url = location.clone();
+            url.set_path(&path);
+            url
+        };
+        let found = match Self::fetch(http, &at(format!("{path}/.well-known/openid-configuration")))
+            .await
+        {
+            Err(error) if error.kind() == ErrorKind::InvalidParams => {
+                let other = at(format!("/.well-known/oauth-authorization-server{path}"));
+                Self::fetch(http, &other).await.map_err(|_| error)
+            }
+            found => found,
+        }?;
+        let named = found.issuer.as_deref().unwrap_or_default();
+        let bare = |url: &Url| url.as_str().trim_end_matches('/').to_owned();
+        if Url::parse(named).is_ok_and(|named| bare(&named) == bare(location)) {
+            return Ok(found);
+        }
+        Err(invalid(format!(
+            "the server at {location} calls itself {:?}; give the issuer exactly as it does",
+            format!("{named:.200}")
+        )))
+    }
+
+    async fn fetch(http: &Http, url: &Url) -> Result<Self, Error> {
+        let none = HeaderMap::new();
+        let fetched = http.get(url, &none, &none, MAX_ANSWER_BYTES).await?;
+        if fetched.status != StatusCode::OK {
+            let is_down = fetched.status.is_server_error();
+            let kind = if is_down { ErrorKind::Unavailable } else { ErrorKind::InvalidParams };
+            return Err(Error::new(kind, format!("{url} answered {}", fetched.status)));
+        }
+        let found: Self = serde_json::from_slice(&fetched.body)
+            .map_err(|_| invalid(format!("{url} is not an OAuth server's description")))?;
+        let endpoints = [
+            &found.token_endpoint,
+            &found.device_authorization_endpoint,
+            &found.authorization_endpoint,
+            &found.revocation_endpoint,
+            &found.jwks_uri,
+        ];
+        // Whoever chose a server without TLS has accepted that for its endpoints.
+        for endpoint in endpoints.into_iter().flatten().chain([&fetched.url]) {
+            if (url.scheme(), endpoint.scheme()) != ("http", "http") {
+                require_tls(endpoint)?;
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// For an address that no person typed.
+pub(super) fn require_tls(url: &Url) -> Result<(), Error> {
+    let is_loopback = match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    };
+    if url.scheme() == "https" || url.scheme() == "http" && is_loopback {
+        return Ok(());
+    }
+    Err(invalid(format!(
+        "the OAuth address {:.200} is not https; if that is meant, type it with --issuer or --token-url",
+        url.as_str()
+    )))
+}
+
+pub(crate) fn typed_url(setting: &str, text: &str) -> Result<Url, Error> {
+    let is_plain = |url: &Url| {
+        matches!(url.scheme(), "http" | "https")
+            && url.username().is_empty()
+            && url.password().is_none()
+    };
+    Url::parse(text).ok().filter(is_plain).ok_or_else(|| {
+        invalid(format!("{setting} takes an http or https URL without a user or a password"))
+    })
+}

@@ -1,0 +1,87 @@
+//! An OAuth client, for the gateway's calls to agents and for the command line.
+//!
+//! `server` finds the endpoints, `client` speaks to the token endpoint, and `login` has the two
+//! flows that need a person.
+
+mod client;
+mod login;
+mod metadata;
+mod server;
+
+use std::str::FromStr;
+
+use attache_protocol::Error;
+use serde::{Deserialize, Serialize};
+
+pub use client::{OAuthClient, Tokens};
+pub(crate) use metadata::{Metadata, typed_url};
+pub(crate) use server::Offer;
+
+use crate::problem::invalid;
+
+/// The name under which the gateway's cards declare its own issuer.
+pub const GATEWAY_SCHEME: &str = "attacheOidc";
+
+const IMPLICIT: &str = "the implicit flow is refused, since it hands the token over in a URL";
+const PASSWORD: &str = "the password flow is refused, since it hands a person's password over";
+
+/// A way to get the first token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", try_from = "String")]
+pub enum Grant {
+    ClientCredentials,
+    DeviceCode,
+    AuthorizationCode,
+}
+
+impl FromStr for Grant {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let problem = match name {
+            "client-credentials" => return Ok(Self::ClientCredentials),
+            "device-code" => return Ok(Self::DeviceCode),
+            "authorization-code" => return Ok(Self::AuthorizationCode),
+            "implicit" => IMPLICIT,
+            "password" => PASSWORD,
+            _ => "there is no such flow",
+        };
+        Err(format!("{problem}; use client-credentials, device-code or authorization-code"))
+    }
+}
+
+impl TryFrom<String> for Grant {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        name.parse()
+    }
+}
+
+/// What a person says of an OAuth client. The agent's card supplies the rest.
+#[derive(Clone, Default)]
+pub struct Registration {
+    pub client_id: String,
+    pub client_secret: Option<String>,
+    pub flow: Option<Grant>,
+    pub scopes: Vec<String>,
+    pub audience: Option<String>,
+    pub issuer: Option<String>,
+    pub token_url: Option<String>,
+}
+
+impl Registration {
+    /// Finds the mistakes that need no connection.
+    pub fn check(&self) -> Result<(), Error> {
+        if self.client_id.is_empty() {
+            return Err(invalid("OAuth needs a --client-id"));
+        }
+        if self.flow == Some(Grant::ClientCredentials) && self.client_secret.is_none() {
+            return Err(invalid("the client-credentials flow needs --client-secret"));
+        }
+        let urls = [("--issuer", &self.issuer), ("--token-url", &self.token_url)];
+        urls.into_iter()
+            .filter_map(|(flag, url)| Some(typed_url(flag, url.as_ref()?)))
+            .try_for_each(|url| url.map(drop))
+    }
+}

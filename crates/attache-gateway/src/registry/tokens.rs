@@ -1,0 +1,169 @@
+//! The gateway's OAuth token for one agent and level: kept until it is due, and renewed by one
+//! call while the others wait.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use attache_protocol::{Error, ErrorKind, Operation, Request};
+use attache_transport::internal::{Http, Relay, Reply};
+use attache_transport::{Call, Client};
+use parking_lot::Mutex;
+use tokio_util::task::TaskTracker;
+
+use super::logins::Login;
+use super::record::Record;
+use super::{AgentSpec, Entry};
+use crate::oauth::{OAuthClient, Registration, Tokens};
+use crate::pipeline::hide;
+use crate::problem::internal;
+use crate::{Disclosure, Gateway};
+
+/// Neither a server that is down nor an agent that refuses every token costs a request a call.
+const REST: Duration = Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_secs(20);
+
+pub(crate) struct Keeper {
+    client: Registration,
+    http: Http,
+    /// `None` for the client-credentials flow, which has nothing to store.
+    login: Option<Login>,
+    state: Mutex<State>,
+    renewing: Arc<tokio::sync::Mutex<()>>,
+    loose_ends: TaskTracker,
+}
+
+#[derive(Default)]
+struct State {
+    tokens: Tokens,
+    last_refusal: Option<Instant>,
+    failure: Option<(Instant, Error)>,
+}
+
+impl Gateway {
+    /// For public and for extended callers, who share one unless they have a credential of their own.
+    pub(super) fn keepers(&self, spec: &AgentSpec, http: &Http) -> [Option<Arc<Keeper>>; 2] {
+        let keeper = |level| {
+            Some(Arc::new(Keeper {
+                client: spec.registration(level)?,
+                http: http.clone(),
+                login: spec.first_refresh_token(level).map(|first| Login::new(self, first)),
+                state: Mutex::default(),
+                renewing: Arc::default(),
+                loose_ends: self.loose_ends.clone(),
+            }))
+        };
+        let public = keeper(Disclosure::Public);
+        let shared = public.clone().filter(|_| spec.credential(Disclosure::Extended).is_none());
+        [public, keeper(Disclosure::Extended).or(shared)]
+    }
+}
+
+impl Keeper {
+    /// Calls the agent with a token. After a 401, only a read is tried again.
+    pub(crate) async fn relay(
+        self: &Arc<Self>,
+        entry: &Entry,
+        client: &Client,
+        call: &Call,
+        mut request: Request,
+    ) -> Result<Reply, Error> {
+        use Operation::*;
+        let is_read = matches!(
+            request.operation(),
+            GetTask
+                | ListTasks
+                | SubscribeToTask
+                | GetTaskPushNotificationConfig
+                | ListTaskPushNotificationConfigs
+                | GetExtendedAgentCard
+        );
+        let mut spare = is_read.then(|| request.clone());
+        loop {
+            let token = self.token(&entry.record).await?;
+            let call = call.clone().with_header("authorization", &format!("Bearer {token}"))?;
+            let error = match client.relay(&call, request).await {
+                Ok(reply) => return Ok(reply),
+                Err(error) => hide(error, &[&token]),
+            };
+            let is_replaced = error.kind() == ErrorKind::Unauthenticated && self.refused(&token);
+            request = spare.take().filter(|_| is_replaced).ok_or(error)?;
+        }
+    }
+
+    /// Notes that the agent refused `token`, and says whether the next call will have another.
+    pub(super) fn refused(&self, token: &str) -> bool {
+        let mut state = self.state.lock();
+        if state.tokens.access == token && state.last_refusal.is_none_or(|at| at.elapsed() > REST) {
+            (state.tokens.renew_at, state.last_refusal) = (0, Some(Instant::now()));
+        }
+        state.tokens.access != token || !state.tokens.is_fresh()
+    }
+
+    pub(crate) fn hide_token(&self, error: Error) -> Error {
+        hide(error, &[&self.state.lock().tokens.access])
+    }
+
+    pub(super) async fn token(self: &Arc<Self>, record: &Record) -> Result<String, Error> {
+        if let Some(known) = self.known() {
+            return known;
+        }
+        let renewal = async {
+            let turn = Arc::clone(&self.renewing).lock_owned().await;
+            if let Some(known) = self.known() {
+                return known;
+            }
+            let card = record.current.as_ref().map(|seen| seen.reliable_card()).transpose()?;
+            let keeper = Arc::clone(self);
+            // On a task of its own, since a rotated token would be lost with a caller that leaves.
+            let renewed = self.loose_ends.spawn(async move {
+                let _turn = turn;
+                let renewed = async {
+                    let client =
+                        OAuthClient::find(&keeper.http, &keeper.client, card.as_ref()).await?;
+                    keeper.renew(&client).await
+                };
+                keeper.keep(renewed.await, card.is_some())
+            });
+            renewed.await.map_err(internal)?
+        };
+        let late = |_| Err(no_token("the OAuth server is too slow"));
+        tokio::time::timeout(PATIENCE, renewal).await.unwrap_or_else(late)
+    }
+
+    fn known(&self) -> Option<Result<String, Error>> {
+        let state = self.state.lock();
+        if state.tokens.is_fresh() {
+            return Some(Ok(state.tokens.access.clone()));
+        }
+        let (_, error) = state.failure.as_ref().filter(|(at, _)| at.elapsed() < REST)?;
+        Some(Err(error.clone()))
+    }
+
+    async fn renew(&self, client: &OAuthClient) -> Result<Tokens, Error> {
+        let Some(login) = &self.login else { return client.renew(&self.http, None).await };
+        let spent = self.state.lock().tokens.access.clone();
+        login.renew(client, &self.http, &spent).await
+    }
+
+    /// A failure without a card is not kept, since the card that mends it is about to be read.
+    fn keep(&self, renewed: Result<Tokens, Error>, had_card: bool) -> Result<String, Error> {
+        let mut state = self.state.lock();
+        match renewed {
+            Ok(tokens) => {
+                (state.tokens, state.failure) = (tokens, None);
+                Ok(state.tokens.access.clone())
+            }
+            Err(cause) => {
+                let error = no_token(cause.message());
+                if had_card && state.failure.replace((Instant::now(), error.clone())).is_none() {
+                    tracing::warn!(client = self.client.client_id, "{}", error.message());
+                }
+                Err(error)
+            }
+        }
+    }
+}
+
+fn no_token(cause: &str) -> Error {
+    Error::new(ErrorKind::GatewayCredential, format!("the gateway got no OAuth token: {cause}"))
+}
