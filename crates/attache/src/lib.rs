@@ -8,6 +8,7 @@ mod defaults;
 pub mod demo;
 mod failure;
 mod input;
+mod oauth;
 mod output;
 mod remote;
 mod render;

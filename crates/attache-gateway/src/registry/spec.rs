@@ -270,7 +270,7 @@ impl AgentSpec {
         self.jwks.is_some() || self.keys.is_some()
     }
 
-    pub(crate) fn tls(&self) -> Result<Tls, Error> {
+    pub fn tls(&self) -> Result<Tls, Error> {
         let tls = self
             .ca_cert
             .iter()

@@ -5,6 +5,7 @@ use crate::failure::Failure;
 use crate::output::Output;
 
 mod agent;
+mod auth;
 mod card;
 mod changes;
 mod completion;
@@ -47,6 +48,7 @@ commands! {
     Send => send,
     Task => task,
     Card => card,
+    Auth => auth,
     DemoServer => demo_server,
     Schema => schema,
     Completion => completion,

@@ -2,15 +2,16 @@
 
 use std::path::PathBuf;
 
-use attache_protocol::{AgentCard, Scheme};
-use attache_transport::internal::{Found, Http, find_card};
+use attache_protocol::{AgentCard, ErrorKind, Scheme};
+use attache_transport::internal::{Found, Http, Reference, find_card};
 use attache_transport::{Call, Credential, Egress, Limits, Tls};
 
+use super::logins::{Login, Slot};
 use crate::failure::{self, Failure};
 use crate::input::{Secret, read_file};
 use crate::output::Output;
 
-const GATEWAY_KEY: &str = "Attache-Key";
+pub(super) const GATEWAY_KEY: &str = "Attache-Key";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -88,8 +89,39 @@ impl Access {
             out.note("Warning: --insecure lets anyone on the path read and change these calls");
         }
         let (http, call) = (self.http(Egress::default())?, self.call(&AgentCard::default())?);
-        let found = find_card(&http, &reference.parse()?, &call, &Limits::default()).await;
-        found.map_err(|error| self.explain(error.into()))
+        let reference = reference.parse()?;
+        let slot = match &reference {
+            Reference::Url(url) => Slot::of(Some(url), None),
+            Reference::File(_) => None,
+        };
+        // Most cards are public, so a login that has lapsed matters only if this one is not.
+        let login = self.login(slot.as_ref()).await;
+        let call = login.iter().flatten().try_fold(call, |call, login| login.attach(call))?;
+        match (find_card(&http, &reference, &call, &Limits::default()).await, login) {
+            (Ok(found), _) => Ok(found),
+            (Err(error), Err(lapsed)) if error.kind() == ErrorKind::Unauthenticated => Err(lapsed),
+            (Err(error), Ok(Some(_))) => Err(refused(slot.as_ref(), error.into()).await),
+            (Err(error), _) => Err(self.explain(error.into())),
+        }
+    }
+
+    /// What `auth login` keeps in `slot`, unless a flag has taken the place of its token.
+    pub(super) async fn login(&self, slot: Option<&Slot>) -> Result<Option<Login>, Failure> {
+        let Some(slot) = slot else { return Ok(None) };
+        let again = |failure: Failure| {
+            let origin = &slot.origin;
+            failure.hint(format!("`attache auth login` or `logout` replaces the login to {origin}"))
+        };
+        let is_wanted = |login: &Login| match (&self.bearer, &self.api_key) {
+            (None, None) => true,
+            // With `--forward-auth`, the gateway and its agent each want their own.
+            (Some(_), None) => login.client.is_for_gateway(),
+            (_, Some(_)) => self.bearer.is_none() && !login.client.is_for_gateway(),
+        };
+        if !slot.read().map_err(again)?.as_ref().is_some_and(is_wanted) {
+            return Ok(None);
+        }
+        slot.fresh(&self.http(Egress::default())?).await.map_err(again)
     }
 
     pub(super) fn explain(&self, failure: Failure) -> Failure {
@@ -98,9 +130,10 @@ impl Access {
             && self.client_cert.is_none()
             && self.svc_param.is_empty();
         match failure.code {
-            failure::AUTH_FAILED if gave_none => {
-                Failure { code: failure::CREDENTIALS_MISSING, ..failure }
-                    .hint("give a credential with --bearer or --api-key")
+            failure::AUTH_FAILED if gave_none && failure.hint.is_none() => {
+                Failure { code: failure::CREDENTIALS_MISSING, ..failure }.hint(
+                    "give a credential with --bearer or --api-key, or use `attache auth login`",
+                )
             }
             _ if failure.a2a_code.is_some() && failure.hint.is_none() => {
                 failure.hint("--debug shows the interface that was called and the agent's own code")
@@ -108,4 +141,11 @@ impl Access {
             _ => failure,
         }
     }
+}
+
+/// `failure`, of a request that carried the token in `slot`.
+pub(super) async fn refused(slot: Option<&Slot>, failure: Failure) -> Failure {
+    let Some(slot) = slot.filter(|_| failure.code == failure::AUTH_FAILED) else { return failure };
+    let hint = "the next command will renew the token; if that fails too, use `attache auth login`";
+    slot.expire().await.err().unwrap_or_else(|| failure.hint(hint))
 }

@@ -1,6 +1,7 @@
 //! The flags that say how to reach an agent, and a command's conversation with it.
 
 mod access;
+pub(crate) mod logins;
 
 use std::cell::{Cell, RefCell};
 use std::fmt::Display;
@@ -13,6 +14,7 @@ use attache_transport::internal::{Found, choose_interfaces};
 use attache_transport::{Agent, Call, Client, ClientOptions, Egress};
 
 pub(crate) use access::Access;
+use logins::{Slot, origins};
 
 use crate::failure::{self, Failure};
 use crate::input::{Secret, duration};
@@ -65,6 +67,8 @@ pub(crate) struct Session<'a> {
     /// The task that a time-out would leave running.
     pub(crate) pending: &'a RefCell<Option<String>>,
     announced: Cell<bool>,
+    /// Where the token in `call` is kept, if it comes from `auth login`.
+    slot: Option<Slot>,
 }
 
 impl Remote {
@@ -106,13 +110,25 @@ impl Remote {
         let result = self.within_timeout(async {
             let found = self.access.find(self.reference()?, out).await?;
             debug(&format_args!("read a card of generation {}", found.card.generation()));
-            let (client, call) = self.connect(&found)?;
+            let (client, mut call) = self.connect(&found)?;
+            let mut slot = Slot::of(found.url.as_ref(), Some(&found.card));
+            let interfaces: Vec<_> = client.interfaces().cloned().collect();
+            match self.access.login(slot.as_ref()).await? {
+                Some(login) if origins(&interfaces).all(|to| login.origins.contains(&to)) => {
+                    call = login.attach(call)?;
+                }
+                Some(_) => {
+                    out.note("Warning: the login is not used, since this call may go to an address that the card did not name then");
+                    slot = None;
+                }
+                None => slot = None,
+            }
             for interface in client.interfaces() {
                 let address = interface.url.split('?').next().unwrap_or_default();
                 debug(&format_args!("candidate: {} at {address}", interface.dialect()));
             }
             let announced = Cell::new(false);
-            let session = Session { client, call, out, remote: self, pending: &pending, announced };
+            let session = Session { client, call, out, remote: self, pending: &pending, announced, slot };
             let result = command(&session).await;
             session.announce();
             let losses = session.call.losses();
@@ -123,7 +139,10 @@ impl Remote {
                 Some(code) => debug(&format_args!("the agent sent the error code {code}")),
                 None => debug(&"finished"),
             }
-            result
+            match result {
+                Err(failure) => Err(access::refused(session.slot.as_ref(), failure).await),
+                done => done,
+            }
         });
         result.map_err(|failure| match (pending.take(), failure.code) {
             (Some(id), failure::TIMEOUT | failure::UNREACHABLE) => {
@@ -216,7 +235,11 @@ impl Session<'_> {
             tokio::time::sleep(self.remote.poll_interval).await;
             let mut request = GetTaskRequest::default().with_id(task.id);
             request.history_length = history;
-            task = self.client.get_task(&self.call, request).await?;
+            // A task may outlast a token.
+            let login = self.remote.access.login(self.slot.as_ref()).await?;
+            let call =
+                login.iter().try_fold(self.call.clone(), |call, login| login.attach(call))?;
+            task = self.client.get_task(&call, request).await?;
         }
         Ok(task)
     }

@@ -7,6 +7,7 @@ use attache_protocol::{Binding, Version};
 use serde_json::{Map, Value, json};
 
 use crate::failure::Failure;
+use crate::oauth::OAuthFlags;
 
 #[derive(clap::Args)]
 pub(super) struct Flags {
@@ -75,6 +76,24 @@ pub(super) struct Flags {
     /// That certificate's private key (PEM)
     #[arg(long, value_name = "FILE", help_heading = "Credentials")]
     client_key: Option<String>,
+
+    #[command(flatten)]
+    pub(super) oauth: OAuthFlags,
+    /// A refresh token that is at hand, in place of a login
+    #[arg(long, value_name = "TOKEN", help_heading = "OAuth")]
+    refresh_token: Option<String>,
+    /// A scope to ask for on behalf of extended callers (repeatable)
+    #[arg(long, value_name = "SCOPE", help_heading = "OAuth")]
+    extended_scope: Vec<String>,
+    /// The client to use for extended callers
+    #[arg(long, value_name = "ID", help_heading = "OAuth")]
+    extended_client_id: Option<String>,
+    /// That client's secret
+    #[arg(long, value_name = "SECRET", help_heading = "OAuth")]
+    extended_client_secret: Option<String>,
+    /// The refresh token to use for extended callers, in place of a login
+    #[arg(long, value_name = "TOKEN", help_heading = "OAuth")]
+    extended_refresh_token: Option<String>,
 }
 
 impl Flags {
@@ -103,6 +122,18 @@ impl Flags {
             ca_cert: self.ca_cert,
             client_cert: self.client_cert,
             client_key: self.client_key,
+            client_id: self.oauth.client_id,
+            client_secret: self.oauth.client_secret,
+            flow: self.oauth.flow,
+            scopes: self.oauth.scope,
+            audience: self.oauth.audience,
+            issuer: self.oauth.issuer,
+            token_url: self.oauth.token_url,
+            refresh_token: self.refresh_token,
+            extended_scopes: self.extended_scope,
+            extended_client_id: self.extended_client_id,
+            extended_client_secret: self.extended_client_secret,
+            extended_refresh_token: self.extended_refresh_token,
             ..AgentSpec::default()
         };
         spec.read_files(Path::new(""))?;

@@ -1,4 +1,5 @@
 mod flags;
+mod login;
 mod show;
 
 use attache_gateway::{Contract, Disclosure, PendingChange, SearchQuery, Tier};
@@ -136,7 +137,9 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
 async fn execute(command: Command, admin: &Admin, out: Output) -> Result<(), Failure> {
     match command {
         Command::Add { url, name, flags } => {
+            let port = flags.oauth.redirect_port;
             let mut fields = flags.fields(Some(url))?;
+            login::complete(&mut fields, None, port, out).await?;
             fields.insert("name".into(), name.into());
             show::contract(&admin.post(&["agents"], &fields).await?, out);
         }
@@ -185,7 +188,9 @@ async fn execute(command: Command, admin: &Admin, out: Output) -> Result<(), Fai
             out.json_line(&admin.get::<Value>(&["agents", &name, "manifest"], &query).await?);
         }
         Command::Update { name, url, unset, flags } => {
+            let port = flags.oauth.redirect_port;
             let mut fields = flags.fields(url)?;
+            login::complete(&mut fields, Some((admin, &name)), port, out).await?;
             fields.extend(unset.into_iter().map(|field| (field, Value::Null)));
             if fields.is_empty() {
                 return Err(Failure::usage("there is nothing to change")

@@ -51,6 +51,15 @@ pub(crate) struct Args {
     /// Calls without a key: allow or deny [default: allow only on loopback]
     #[arg(long, env = "ATTACHE_ANONYMOUS", value_name = "allow|deny", value_parser = choice::<Anonymous>, help_heading = "Security")]
     anonymous: Option<Anonymous>,
+    /// Also accept JWTs from this OpenID Connect issuer as callers
+    #[arg(long, env = "ATTACHE_OIDC_ISSUER", value_name = "URL", help_heading = "Security")]
+    oidc_issuer: Option<String>,
+    /// The `aud` that those tokens must have
+    #[arg(long, env = "ATTACHE_OIDC_AUDIENCE", value_name = "AUDIENCE", help_heading = "Security")]
+    oidc_audience: Option<String>,
+    /// The issuer's keys [default: found by discovery]
+    #[arg(long, env = "ATTACHE_OIDC_JWKS", value_name = "URL", help_heading = "Security")]
+    oidc_jwks: Option<String>,
     /// Let cards, webhooks and file URLs name this private network (repeatable)
     #[arg(
         long,
@@ -170,6 +179,15 @@ impl Args {
             if !given.is_empty() {
                 *setting = given;
             }
+        }
+        if let Some(issuer) = self.oidc_issuer {
+            settings.oidc.get_or_insert_default().issuer = issuer;
+        }
+        if let Some(audience) = self.oidc_audience {
+            settings.oidc.get_or_insert_default().audience = audience;
+        }
+        if let Some(jwks) = self.oidc_jwks {
+            settings.oidc.get_or_insert_default().jwks = Some(jwks);
         }
         settings.sync_each_answer |= self.sync_each_answer;
         if settings.data.as_os_str().is_empty() {
