@@ -15,7 +15,8 @@ pub fn choose_interfaces(
     source: Option<&Url>,
     options: &ClientOptions,
 ) -> Result<Vec<Interface>, Error> {
-    let mut interfaces = card.interfaces().to_vec();
+    let mut interfaces: Vec<_> =
+        card.interfaces().iter().map(|one| with_tls(one, card, source)).collect();
     if options.endpoint.is_none() {
         card.check_usable()?;
     } else if interfaces.is_empty() {
@@ -41,6 +42,21 @@ pub fn choose_interfaces(
         Some(endpoint) => redirect(interfaces, endpoint),
         None => reachable_from(interfaces, source),
     }
+}
+
+/// A bare gRPC address does not say whether it has TLS. It has, if its port also serves https.
+fn with_tls(interface: &Interface, card: &Card, source: Option<&Url>) -> Interface {
+    let mut interface = interface.clone();
+    let secure = format!("https://{}", interface.url);
+    let origin = Url::parse(&secure).ok().map(|url| url.origin());
+    let others = card.interfaces().iter().filter_map(|other| other.http_url().ok());
+    if interface.http_url().is_ok_and(|url| url.scheme() == "http")
+        && !interface.url.contains("://")
+        && others.chain(source.cloned()).any(|url| Some(url.origin()) == origin)
+    {
+        interface.url = secure;
+    }
+    interface
 }
 
 /// For a card whose addresses are templates or missing.
