@@ -268,7 +268,8 @@ async fn each_level_sees_its_own_skills_and_uses_its_own_credential() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn credentials_go_where_the_card_says_and_show_nowhere_else() {
-    let gateway = Gateway::start(&[]);
+    let mut gateway = Gateway::start(&[]);
+    gateway.log_to_data_folder();
     let key = gateway.key("ci", &[]);
     let call = Call::default().with_header("authorization", &format!("Bearer {key}")).unwrap();
     let mut shown = String::new();
@@ -303,6 +304,7 @@ async fn credentials_go_where_the_card_says_and_show_nowhere_else() {
         shown += &gateway.run(command).to_string();
     }
     shown += &stored_bytes(gateway.data());
+    assert!(shown.contains("an interface fails its probe"), "the log is among what is searched");
     for secret in ["hush", "bWU6aHVzaC80", &key] {
         assert_eq!(
             shown.find(secret).map(|at| &shown[shown.floor_char_boundary(at - 80)..at]),
@@ -330,4 +332,36 @@ async fn revoking_a_key_removes_its_callers_webhooks_and_no_others() {
     for (left, (call, list)) in made.into_iter().enumerate() {
         assert_eq!(client.list_push_configs(&call, list).await.unwrap().configs.len(), left);
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn following_with_a_forwarded_token_pauses_on_a_401_until_a_newer_one_comes() {
+    let card_of_agent =
+        attache::demo::card(&attache::demo::Options { streaming: false, ..Default::default() });
+    let spy = Spy::with_card(card_of_agent).await;
+    let gateway = Gateway::start(&["--allow-net", "127.0.0.1", "--anonymous", "deny"]);
+    gateway.add("a", &spy.url, &["--forward-auth"]);
+    let (key, client) = (gateway.key("ci", &[]), gateway.client("a", JSON_RPC));
+    let served = card(&gateway, "a", &[("attache-key", &key), ("a2a-version", "1.0")]).await.1;
+    let schemes = &serde_json::from_str::<Value>(&served).unwrap()["securitySchemes"];
+    assert_eq!(schemes["attacheKey"]["apiKeySecurityScheme"]["name"], "Attache-Key");
+    assert!(schemes["bearer"].is_object());
+
+    let [first, second] = ["Bearer hush-1", "Bearer hush-2"]
+        .map(|token| as_caller(&key).with_header("authorization", token).unwrap());
+    let id = say(&gateway, "a", &first, message("ask")).await.unwrap().id;
+    let (hook, heard) = crate::egress::fixed("127.0.0.1", "{}".into()).await;
+    let config = TaskPushNotificationConfig::default().with_task_id(&id).with_url(hook);
+    client.create_push_config(&first, config).await.unwrap();
+    eventually("the task is followed", async || heard.lock().pop()).await;
+    spy.answer(|call, _| {
+        let has_expired = call.header("authorization") == Some("Bearer hush-1");
+        has_expired.then(|| Err(Error::new(ErrorKind::Unauthenticated, "expired")))
+    });
+    let receipts = || gateway.run(&["receipts", "list"]).to_string();
+    eventually("following pauses", async || receipts().contains("paused").then_some(())).await;
+    heard.lock().clear();
+    say(&gateway, "a", &second, message("this").with_task_id(&id)).await.unwrap();
+    eventually("following goes on", async || heard.lock().pop()).await;
+    assert!(!stored_bytes(gateway.data()).contains("hush"));
 }

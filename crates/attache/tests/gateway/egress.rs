@@ -16,7 +16,7 @@ use crate::spy::*;
 type Heard = Arc<Mutex<Vec<http::HeaderMap>>>;
 
 /// Answers everything alike: with a redirect if `answer` is a URL, else with it as the body.
-async fn fixed(host: &str, answer: String) -> (String, Heard) {
+pub(crate) async fn fixed(host: &str, answer: String) -> (String, Heard) {
     let listener = TcpListener::bind((host, 0)).await.unwrap();
     let (url, heard) = (format!("http://{}", listener.local_addr().unwrap()), Heard::default());
     let noted = Arc::clone(&heard);

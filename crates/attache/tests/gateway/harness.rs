@@ -196,3 +196,18 @@ pub(crate) async fn eventually<T>(what: &str, mut found: impl AsyncFnMut() -> Op
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
 }
+
+impl Gateway {
+    /// Starts the gateway again on the same data, with its log in the file `log` there.
+    pub(crate) fn log_to_data_folder(&mut self) {
+        self.process.kill().unwrap();
+        self.process.wait().unwrap();
+        let log = std::fs::File::create(self.data().join("log")).unwrap();
+        let mut command = attache();
+        command.env("ATTACHE_LISTEN", self.url.replace("http://", ""));
+        command.args(["serve", "-o", "json", "--data"]).arg(self.data()).args(&self.flags);
+        self.process = command.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
+        let mut announced = BufReader::new(self.process.stdout.as_mut().unwrap());
+        tokio::task::block_in_place(|| announced.read_line(&mut String::new()).unwrap());
+    }
+}
