@@ -214,6 +214,10 @@ impl Origin for Upstream {
         self.entry().terms().map_or(&NONE, |terms| &terms.card)
     }
 
+    fn patience(&self) -> std::time::Duration {
+        self.entry().timeout()
+    }
+
     async fn stirred(&self) {
         self.0.stirred.notified().await;
     }

@@ -66,7 +66,7 @@ pub struct Client {
     http: Http,
     /// Carries the credential.
     base: Arc<Call>,
-    timeout: Duration,
+    pub(crate) timeout: Duration,
     limits: Limits,
 }
 

@@ -27,6 +27,10 @@ const OUTAGE: Duration = Duration::from_secs(30);
 pub trait Origin: Send + Sync + 'static {
     fn ask(&self, request: Request) -> impl Future<Output = Result<Reply, Error>> + Send;
     fn card(&self) -> &AgentCard;
+    /// How long a task whose stream broke, and could not be had again, may stay unchanged.
+    fn patience(&self) -> Duration {
+        Duration::MAX
+    }
     /// Completes when there is reason to think that the task has changed.
     fn stirred(&self) -> impl Future<Output = ()> + Send {
         std::future::pending()
@@ -66,6 +70,8 @@ pub struct Follower<O> {
     mends: bool,
     pause: Duration,
     failing: Option<(Instant, Error)>,
+    /// Since a stream broke, when the task last changed. An agent that crashed may leave it working.
+    changed_after_break: Option<Instant>,
 }
 
 impl<O: Origin> Follower<O> {
@@ -81,6 +87,7 @@ impl<O: Origin> Follower<O> {
             mends: true,
             pause: FIRST_PAUSE,
             failing: None,
+            changed_after_break: None,
         }
     }
 
@@ -226,6 +233,7 @@ impl<O: Origin> Follower<O> {
         }
         (self.source, self.way) = (Source::Broken, self.way.max(Way::Resubscribe));
         self.failing = Some((Instant::now(), cause));
+        self.changed_after_break = Some(Instant::now());
         Ok(())
     }
 
@@ -249,6 +257,23 @@ impl<O: Origin> Follower<O> {
             // An agent that cannot say more of the task leaves the break as the thing to report.
             (Err(error), Some((_, cause))) if !is_about_access(&error) => return Err(cause),
             (Err(error), _) => return Err(error),
+        }
+        self.check_for_life()
+    }
+
+    fn check_for_life(&mut self) -> Result<(), Error> {
+        let Some(changed) = &mut self.changed_after_break else { return Ok(()) };
+        let patience = self.origin.patience();
+        if !self.ready.is_empty()
+            || !matches!(self.source, Source::Polling)
+            || self.outlasts_interruption
+        {
+            *changed = Instant::now();
+        } else if changed.elapsed() > patience {
+            let message = format!(
+                "the agent's stream broke, and the task has not changed within the time-out of {patience:?}"
+            );
+            return Err(Error::new(ErrorKind::Timeout, message));
         }
         Ok(())
     }
@@ -346,6 +371,10 @@ impl Origin for (Client, Call) {
 
     fn card(&self) -> &AgentCard {
         self.0.card()
+    }
+
+    fn patience(&self) -> Duration {
+        self.0.timeout
     }
 }
 
