@@ -27,7 +27,9 @@ pub enum Anonymous {
 pub struct Settings {
     #[serde(deserialize_with = "address")]
     pub listen: String,
+    #[serde(deserialize_with = "some_address")]
     pub admin_listen: Option<String>,
+    #[serde(deserialize_with = "plain_url")]
     pub public_url: Option<Url>,
     /// Empty until the command line fills in the platform's folder.
     pub data: PathBuf,
@@ -44,9 +46,13 @@ pub struct Settings {
     #[serde(deserialize_with = "networks")]
     pub allow_net: Vec<String>,
     pub proxy: Option<String>,
+    #[serde(alias = "file-host")]
     pub file_hosts: Vec<String>,
+    #[serde(deserialize_with = "size")]
     pub max_message_bytes: usize,
+    #[serde(deserialize_with = "size")]
     pub max_card_bytes: usize,
+    #[serde(deserialize_with = "depth")]
     pub max_depth: usize,
     pub probe_interval: Span,
     pub refresh_interval: Span,
@@ -108,8 +114,9 @@ impl Settings {
         #[derive(Deserialize)]
         struct Places {
             #[serde(default)]
-            agents: BTreeMap<toml::Spanned<String>, serde::de::IgnoredAny>,
+            agents: Keys,
         }
+        type Keys = BTreeMap<toml::Spanned<String>, serde::de::IgnoredAny>;
         for name in
             toml::from_str::<Places>(&text).map(|places| places.agents).unwrap_or_default().keys()
         {
@@ -128,14 +135,16 @@ impl Settings {
             *file = folder.join(&file);
         }
         let secrets = [
-            &mut settings.database_url,
-            &mut settings.secret_key,
-            &mut settings.admin_token,
-            &mut settings.proxy,
+            ("database-url", &mut settings.database_url),
+            ("secret-key", &mut settings.secret_key),
+            ("admin-token", &mut settings.admin_token),
+            ("proxy", &mut settings.proxy),
         ];
-        for secret in secrets.into_iter().flatten() {
-            *secret = read_secret(secret, folder)
-                .map_err(|error| at(text.find(&*secret).unwrap_or(0), error.message()))?;
+        let keys = toml::from_str::<Keys>(&text).unwrap_or_default();
+        for (key, secret) in secrets {
+            let Some(secret) = secret else { continue };
+            let offset = keys.get_key_value(key).map_or(0, |(key, _)| key.span().start);
+            *secret = read_secret(secret, folder).map_err(|error| at(offset, error.message()))?;
         }
         Ok(settings)
     }
@@ -175,6 +184,34 @@ fn address<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
         Ok(text)
     } else {
         Err(serde::de::Error::custom("expected an address such as 127.0.0.1:7700"))
+    }
+}
+
+fn some_address<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    address(from).map(Some)
+}
+
+pub(crate) fn is_plain_url(url: &Url) -> bool {
+    matches!(url.scheme(), "http" | "https") && url.query().is_none() && url.username().is_empty()
+}
+
+fn plain_url<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Url>, D::Error> {
+    let url = String::deserialize(from)?.parse().ok().filter(is_plain_url);
+    let problem = "expected a plain http or https URL, such as https://agents.example";
+    url.map(Some).ok_or_else(|| serde::de::Error::custom(problem))
+}
+
+fn size<'de, D: Deserializer<'de>>(from: D) -> Result<usize, D::Error> {
+    match usize::deserialize(from)? {
+        0 => Err(serde::de::Error::custom("expected at least 1 byte")),
+        bytes => Ok(bytes),
+    }
+}
+
+fn depth<'de, D: Deserializer<'de>>(from: D) -> Result<usize, D::Error> {
+    match usize::deserialize(from)? {
+        levels @ 1..=512 => Ok(levels),
+        _ => Err(serde::de::Error::custom("expected from 1 to 512 levels")),
     }
 }
 

@@ -77,7 +77,7 @@ pub struct AgentSpec {
     pub client_key: Option<String>,
     #[serde(alias = "public-card")]
     pub public_card: bool,
-    #[serde(alias = "extended-skills")]
+    #[serde(alias = "extended-skill", alias = "extended-skills")]
     pub extended_skills: Vec<String>,
     /// Offer only what the agent itself offers.
     #[serde(alias = "no-fill")]

@@ -95,7 +95,7 @@ pub async fn find_card(
             },
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
                 let advice = if call.outgoing.is_empty() {
-                    "the card needs a credential"
+                    "the card needs a credential, such as --bearer or --api-key"
                 } else {
                     "it refuses the credential"
                 };

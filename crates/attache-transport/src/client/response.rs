@@ -87,6 +87,10 @@ impl Reading {
             .await
             .map_err(|e| self.blame(e))?;
         Ok(match self.read_json(status, &bytes, false)? {
+            // In a stream, an event of an unknown kind may be a newer version's. Alone, it is no answer.
+            Response::Event(event) if event.payload.is_none() => {
+                return Err(self.nonsense("it is neither a stream nor an event"));
+            }
             Response::Event(event) => Reply::Stream([event].into_iter().collect()),
             response => Reply::One(response),
         })

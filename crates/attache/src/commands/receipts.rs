@@ -3,8 +3,8 @@ use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 use attache_gateway::Span;
-use attache_protocol::Timestamp;
 use attache_protocol::card::KeySet;
+use attache_protocol::{ErrorKind, Timestamp};
 use attache_store::{Leg, Page, Receipt, ReceiptFilter, verify_export};
 use serde_json::json;
 
@@ -41,7 +41,7 @@ enum Command {
         #[arg(long, visible_alias = "task-id", value_name = "ID")]
         task: Option<String>,
         /// Only calls that failed, or that failed with this error
-        #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "any")]
+        #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "any", value_parser = error_names(), hide_possible_values = true)]
         error: Option<String>,
         /// Only from this time (UTC unless it says otherwise), or this long ago, such as 15m
         #[arg(long, value_name = "TIME", value_parser = moment)]
@@ -71,6 +71,12 @@ enum Command {
         #[arg(long, value_name = "FILE")]
         jwks: PathBuf,
     },
+}
+
+/// A misspelt name would look as if no call had failed that way.
+fn error_names() -> clap::builder::PossibleValuesParser {
+    let others = ["InterruptedError", "PushDeliveryError", "any"];
+    clap::builder::PossibleValuesParser::new(ErrorKind::all().map(ErrorKind::name).chain(others))
 }
 
 fn moment(text: &str) -> Result<Timestamp, String> {

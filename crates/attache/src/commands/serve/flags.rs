@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use attache_gateway::{AgentSpec, Anonymous, Settings, Span, read_secret};
-use clap::builder::BoolishValueParser;
+use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use url::Url;
 
 use crate::admin::default_data;
@@ -122,20 +122,20 @@ pub(crate) struct Args {
     )]
     database_url: Option<String>,
     /// Flush each receipt to the disk before its answer, instead of once a second
-    #[arg(long, env = "ATTACHE_SYNC_EACH_ANSWER", value_parser = BoolishValueParser::new(), help_heading = "Storage")]
-    sync_each_answer: bool,
+    #[arg(long, env = "ATTACHE_SYNC_EACH_ANSWER", value_parser = BoolishValueParser::new(), num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", help_heading = "Storage")]
+    sync_each_answer: Option<bool>,
     /// Prune receipts and task records older than this [default: keep them]
     #[arg(long, env = "ATTACHE_RETENTION", value_name = "TIME", help_heading = "Storage")]
     retention: Option<Span>,
 
     /// The largest message or stream event [default: 33554432]
-    #[arg(long, env = "ATTACHE_MAX_MESSAGE_BYTES", value_name = "N", help_heading = "Limits")]
+    #[arg(long, env = "ATTACHE_MAX_MESSAGE_BYTES", value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..), help_heading = "Limits")]
     max_message_bytes: Option<usize>,
     /// The largest card [default: 1048576]
-    #[arg(long, env = "ATTACHE_MAX_CARD_BYTES", value_name = "N", help_heading = "Limits")]
+    #[arg(long, env = "ATTACHE_MAX_CARD_BYTES", value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..), help_heading = "Limits")]
     max_card_bytes: Option<usize>,
     /// The most levels of nesting, up to 512 [default: 128]
-    #[arg(long, env = "ATTACHE_MAX_DEPTH", value_name = "N", help_heading = "Limits")]
+    #[arg(long, env = "ATTACHE_MAX_DEPTH", value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=512), help_heading = "Limits")]
     max_depth: Option<usize>,
     /// How often each interface is probed [default: 1m]
     #[arg(long, env = "ATTACHE_PROBE_INTERVAL", value_name = "TIME", help_heading = "Limits")]
@@ -162,7 +162,7 @@ impl Args {
         macro_rules! take {
             ($($field:ident)*) => { $(if let Some(value) = self.$field { settings.$field = value.into(); })* };
         }
-        take!(listen data public_url admin_listen workers drain anonymous tls_cert tls_key retention);
+        take!(listen data public_url admin_listen workers drain anonymous tls_cert tls_key retention sync_each_answer);
         take!(max_message_bytes max_card_bytes max_depth probe_interval refresh_interval retry_window push_give_up follow_for);
         let secrets = [
             (self.proxy, &mut settings.proxy),
@@ -189,7 +189,6 @@ impl Args {
         if let Some(jwks) = self.oidc_jwks {
             settings.oidc.get_or_insert_default().jwks = Some(jwks);
         }
-        settings.sync_each_answer |= self.sync_each_answer;
         if settings.data.as_os_str().is_empty() {
             settings.data = default_data();
         }
