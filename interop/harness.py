@@ -47,9 +47,9 @@ class Sdk:
         return self.name
 
 
-PYTHON_1 = Sdk("py1", "1.0", ENV / "py1/bin/python", f"{HERE}/peers/{{}}_v1.py", 21)
-PYTHON_03 = Sdk("py03", "0.3", ENV / "py03/bin/python", f"{HERE}/peers/{{}}_v03.py", 19)
-JAVASCRIPT = Sdk("js", "1.0", "node", f"{ENV}/js/{{}}_v1.mjs", 21)
+PYTHON_1 = Sdk("py1", "1.0", ENV / "py1/bin/python", f"{HERE}/peers/{{}}_v1.py", 22)
+PYTHON_03 = Sdk("py03", "0.3", ENV / "py03/bin/python", f"{HERE}/peers/{{}}_v03.py", 20)
+JAVASCRIPT = Sdk("js", "1.0", "node", f"{ENV}/js/{{}}_v1.mjs", 22)
 SDKS = (PYTHON_1, PYTHON_03, JAVASCRIPT)
 
 
@@ -108,11 +108,29 @@ def official_agent(sdk: Sdk, *options: str) -> Iterator[str]:
         yield url
 
 
-def check_client(sdk: Sdk, url: str, binding: str, *options: str) -> None:
-    """Fails unless the official client passes every one of its scenarios."""
+def check_client(sdk: Sdk, url: str, binding: str, *options: str, skip: str = "") -> None:
+    """Fails unless the official client passes every one of its scenarios, but for `skip`."""
+    options += ("--skip", skip) if skip else ()
     report = output_of([*sdk.command("client"), url, binding, *options])
-    if report.splitlines()[-1] != f"{sdk.scenarios} passed, 0 failed":
+    if report.splitlines()[-1] != f"{sdk.scenarios - bool(skip)} passed, 0 failed":
         raise AssertionError(report)
+
+
+def check_scenario(sdk: Sdk, url: str, binding: str, name: str) -> None:
+    report = output_of([*sdk.command("client"), url, binding, "--only", name])
+    if report != f"PASS {name}\n1 passed, 0 failed\n":
+        raise AssertionError(report)
+
+
+@dataclass(frozen=True)
+class Gateway:
+    attache: "Attache"
+    url: str
+    data: str
+
+    def json(self, *arguments: str | Path) -> Any:
+        """Runs one of the commands that operate a gateway."""
+        return self.attache.json(*arguments, "--data", self.data)
 
 
 @dataclass(frozen=True)
@@ -148,3 +166,12 @@ class Attache:
         command: Command = [self.binary, "demo-server", "--listen", f"127.0.0.1:{port}", *options]
         with serving(command, f"http://127.0.0.1:{port}/.well-known/agent-card.json"):
             yield f"http://127.0.0.1:{port}"
+
+    @contextmanager
+    def gateway(self, *options: str) -> Iterator[Gateway]:
+        (port,) = free_ports(1)
+        url = f"http://127.0.0.1:{port}"
+        with tempfile.TemporaryDirectory() as data:
+            place = ("--listen", f"127.0.0.1:{port}", "--data", data)
+            with serving([self.binary, "serve", *place, *options], f"{url}/readyz"):
+                yield Gateway(self, url, data)

@@ -14,6 +14,7 @@ import httpx
 from a2a import types as a2a
 from a2a.client import A2ACardResolver, BaseClient, ClientConfig, ClientFactory
 from a2a.client.errors import A2AClientHTTPError, A2AClientJSONRPCError
+from google.protobuf.json_format import ParseError
 
 import support
 from support import check, chunks, equal, error_of
@@ -186,6 +187,18 @@ async def stream_interrupted(peer: Peer) -> None:
     equal(last.final, True, "final on the last event")
 
 
+async def stream_crash(peer: Peer) -> None:
+    client, states = await peer.connect(streaming=True), []
+    try:
+        async for event in client.send_message(message("crash")):
+            states.append(cast(tuple[a2a.Task, None], event)[0].status.state.value)
+    # On REST this SDK has no way to read an error in a stream, and fails to parse it.
+    except (A2AClientJSONRPCError, grpc.aio.AioRpcError, ParseError):
+        check(states, "the stream failed before its first event")
+    else:
+        equal(states[-1], "failed", "last state of a stream without an error")
+
+
 async def failed_task(peer: Peer) -> None:
     task = await peer.task(message("fail"))
     in_state(task.status, "failed")
@@ -314,6 +327,7 @@ SCENARIOS = support.scenario_table(
     stream,
     multi_turn,
     stream_interrupted,
+    stream_crash,
     failed_task,
     get_history,
     cancel,
