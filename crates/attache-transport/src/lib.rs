@@ -29,7 +29,7 @@ pub use server::Server;
 pub mod internal {
     pub use crate::agent::{Relay, Reply};
     pub use crate::call::Notes;
-    pub use crate::client::{Found, Reference, choose_interfaces, find_card};
+    pub use crate::client::{Found, Miss, Reference, choose_interfaces, find_card, look_for_card};
     pub use crate::egress::{Fetched, Http, Range, Resolver, classify};
     pub use crate::events::Numbered;
     pub use crate::follow::{Followed, Follower, Origin, Position, Progress, Way};

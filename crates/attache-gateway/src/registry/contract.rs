@@ -168,6 +168,9 @@ impl Entry {
         if !terms.card.security_requirements.is_empty() && !self.spec.has_credential() {
             warnings.push("the card asks for a credential, and the gateway has none; give one, or --forward-auth".into());
         }
+        if self.spec.pins_keys() && !self.is_signed() {
+            warnings.push("keys are pinned, and none of them vouches for the whole card in use; see `attache card verify`".into());
+        }
         let unknown = self
             .spec
             .extended_skills

@@ -54,6 +54,13 @@ fn comparable(seen: &Seen) -> Value {
 pub(super) fn differences(before: &Seen, after: &Seen) -> Vec<Difference> {
     let mut found = Vec::new();
     compare("", &comparable(before), &comparable(after), &mut found);
+    // The same addresses may be listed, and yet one come into use that a signature had left out.
+    if found.iter().all(|difference| difference.area != "endpoints") {
+        let routes = |seen: &Seen| {
+            json!(seen.reliable_card().ok().map(|card| card.model().supported_interfaces.clone()))
+        };
+        compare("/supportedInterfaces", &routes(before), &routes(after), &mut found);
+    }
     found
 }
 
@@ -133,8 +140,14 @@ pub(super) fn reason_to_wait(
 
 /// Adopts `candidate`, sets it aside for approval, or finds that it is the card in use.
 pub(super) fn consider(spec: &AgentSpec, record: &mut Record, candidate: &Seen) {
+    // A signature by one more key makes a new version: it is what will hold when the old key goes.
+    let signers = |seen: &Seen| {
+        let signatures = seen.card().map(|card| card.model().signatures.clone());
+        signatures.into_iter().flatten().map(|jws| jws.protected).collect::<Vec<_>>()
+    };
     let is_same = |seen: &Seen| {
         (&seen.identity, &seen.signature) == (&candidate.identity, &candidate.signature)
+            && (seen.version.hash == candidate.version.hash || signers(seen) == signers(candidate))
     };
     let keep_validators = |seen: &mut Seen| {
         (seen.etag, seen.last_modified) = (candidate.etag.clone(), candidate.last_modified.clone());

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use attache_protocol::card::{Card, Generation, Interface, SignatureStatus};
+use attache_protocol::card::{Card, Generation, Interface};
 use attache_protocol::{AgentCard, Error, ErrorKind};
 use attache_transport::internal::{Http, ServedCard, choose_interfaces};
 use attache_transport::{Client, ClientOptions};
@@ -93,10 +93,7 @@ impl Entry {
     }
 
     pub(crate) fn is_signed(&self) -> bool {
-        self.record
-            .current
-            .as_ref()
-            .is_some_and(|seen| seen.signature.status == SignatureStatus::Verified)
+        self.record.is_signed()
     }
 }
 
@@ -118,11 +115,9 @@ impl Seen {
 
     /// The card that calls go by: anyone could have changed what a trusted signature leaves out.
     pub(super) fn reliable_card(&self) -> Result<Card, Error> {
-        match self.signature.status {
-            SignatureStatus::Verified | SignatureStatus::Partial => {
-                self.card()?.covered(&self.signature)
-            }
-            _ => self.card(),
+        match self.bounding_signature() {
+            Some(signature) => self.card()?.covered(signature),
+            None => self.card(),
         }
     }
 }
@@ -222,7 +217,7 @@ impl Gateway {
         };
         Ok(Terms {
             hash: seen.version.hash.clone(),
-            generation: if seen.signature.uncovered.is_empty() {
+            generation: if seen.bounding_signature().is_none_or(|s| s.uncovered.is_empty()) {
                 card.generation()
             } else {
                 seen.card()?.generation()

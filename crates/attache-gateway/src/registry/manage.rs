@@ -39,7 +39,7 @@ impl Gateway {
         }
         self.check_spec(name, &mut spec)?;
         let mut record = self.respecified(None, &spec).await;
-        self.examine(&spec, &mut record).await?;
+        let max_age = self.examine(&spec, &mut record).await?;
         let name = match (name, &record.current) {
             (None, Some(seen)) => name_from(&seen.card()?.model().name)?,
             (name, _) => name.unwrap_or_default().to_owned(),
@@ -50,6 +50,10 @@ impl Gateway {
             None => Ok(()),
         });
         let entry = added.await?.ok_or_else(|| Problem::not_found("agent", &name))?;
+        // Without a lifetime, the clock's own first turn spreads agents that were added together.
+        if max_age.is_some() {
+            self.schedule_refresh(&entry.link, true, Some(max_age));
+        }
         self.keep_versions(&entry).await?;
         self.record_change(by, "agent.add", &name, Some(without_query(&spec.url))).await?;
         self.probe(entry).await
@@ -86,7 +90,7 @@ impl Gateway {
                 != (&old.spec.card, &old.spec.jwks, &old.spec.keys);
         self.examine(&spec, &mut record)
             .await
-            .or_else(|problem| if must_reach { Err(problem) } else { Ok(()) })?;
+            .or_else(|problem| if must_reach { Err(problem) } else { Ok(None) })?;
         if let Some(seen) = &record.current {
             self.interfaces_of(&spec, seen, &seen.reliable_card()?).map_err(Problem::of_agent)?;
         }
@@ -270,16 +274,23 @@ impl Gateway {
         record
     }
 
-    /// Reads the keys and the card into a record that is not stored yet.
-    async fn examine(&self, spec: &AgentSpec, record: &mut Record) -> Result<(), Problem> {
+    /// Reads the keys and the card into a record that is not stored yet. Returns the card's lifetime.
+    async fn examine(
+        &self,
+        spec: &AgentSpec,
+        record: &mut Record,
+    ) -> Result<Option<Duration>, Problem> {
         let link = self.make_link(spec, &record.private_hosts)?;
         record.pinned_keys =
             self.pinned_keys(spec, record, &link).await.map_err(Problem::of_agent)?;
         record.verify_again(&link).await?;
+        if !spec.pins_keys() {
+            record.current.iter_mut().for_each(|seen| seen.lapsed_signature = None);
+        }
         let observed = self.observe(spec, record, &link).await.map_err(Problem::of_agent)?;
         record.forget(EvidenceKind::Card);
         consider(spec, record, &observed.seen);
-        Ok(())
+        Ok(observed.max_age)
     }
 
     pub(super) async fn keep_versions(&self, entry: &Entry) -> Result<(), Problem> {

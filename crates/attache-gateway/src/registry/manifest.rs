@@ -38,6 +38,12 @@ pub(crate) fn manifest(
         "notice": NOTICE,
     });
     let size = |json: &Value| json.to_string().len();
+    let (length, tags, examples) = DETAIL[0];
+    let is_cut = |text: &String| text.chars().nth(length).is_some();
+    let is_long = is_cut(&card.description)
+        || skills.iter().any(|skill| {
+            is_cut(&skill.description) || skill.tags.len() > tags || skill.examples.len() > examples
+        });
     for (index, (length, tags, examples)) in DETAIL.into_iter().enumerate() {
         manifest["claim"] = json!({
             "name": cut(&card.name, 80),
@@ -47,7 +53,8 @@ pub(crate) fn manifest(
         });
         manifest["skills"] =
             skills.iter().map(|skill| summary(skill, length, tags, examples)).collect();
-        (manifest["truncated"], manifest["omittedSkills"]) = (json!(index > 0), json!(0));
+        (manifest["truncated"], manifest["omittedSkills"]) =
+            (json!(index > 0 || is_long), json!(0));
         if size(&manifest) <= budget {
             return Ok(manifest);
         }
@@ -55,8 +62,9 @@ pub(crate) fn manifest(
     let listed = std::mem::replace(&mut manifest["skills"], json!([]));
     manifest["omittedSkills"] = json!(skills.len());
     let least = size(&manifest);
+    // The advice leaves a byte for the line break that the command line prints.
     let mut room = budget.checked_sub(least).ok_or_else(|| {
-        invalid(format!("this agent's manifest needs a budget of at least {least} bytes"))
+        invalid(format!("this agent's manifest needs a budget of at least {} bytes", least + 1))
     })?;
     let fits = |skill: &&Value| room.checked_sub(size(skill) + 1).map(|left| room = left).is_some();
     let kept: Vec<_> = listed.as_array().into_iter().flatten().take_while(fits).collect();

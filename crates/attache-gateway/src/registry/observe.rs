@@ -75,6 +75,7 @@ impl Gateway {
             identity: identity(&text),
             version: CardVersion { hash: hash(&text), fetched_at: Timestamp::now(), text },
             signature: verify(card, &record.pinned_keys, link).await?,
+            lapsed_signature: None,
             etag: header(ETAG),
             last_modified: header(LAST_MODIFIED),
             url,
@@ -249,5 +250,6 @@ fn max_age(headers: &HeaderMap) -> Option<Duration> {
         .split(',')
         .find_map(|directive| seconds(directive.trim().strip_prefix("max-age=")?))?;
     let age = headers.get(AGE).and_then(|age| seconds(age.to_str().ok()?)).unwrap_or(0);
-    (!directives.contains("no-")).then(|| Duration::from_secs(stated.saturating_sub(age).into()))
+    let may_keep = !directives.contains("no-cache") && !directives.contains("no-store");
+    may_keep.then(|| Duration::from_secs(stated.saturating_sub(age).into()))
 }

@@ -33,7 +33,10 @@ impl Gateway {
         let mut pairs = terms.candidates.iter().zip(&results);
         // An unchanged result is not written; the contract dates it by the clock.
         if pairs.all(|(interface, new)| {
-            entry.record.probe_of(interface).is_some_and(|old| old.result == new.result)
+            entry
+                .record
+                .probe_of(interface)
+                .is_some_and(|old| (old.result, &old.detail) == (new.result, &new.detail))
         }) {
             return Ok(entry);
         }
@@ -62,6 +65,7 @@ impl Gateway {
     ) -> Result<Option<String>, String> {
         let mut options = self.client_options(&entry.spec, Disclosure::Public);
         options.timeout = options.timeout.min(PATIENCE);
+        let id = uuid::Uuid::new_v4().to_string();
         let ask = async {
             let client = Client::assemble(
                 Arc::clone(&terms.card),
@@ -72,8 +76,7 @@ impl Gateway {
             let required = terms.card.extensions().iter().filter(|extension| extension.required);
             let call = required
                 .fold(Call::default(), |call, extension| call.with_extension(&extension.uri));
-            let id = uuid::Uuid::new_v4().to_string();
-            let request = Request::GetTask(GetTaskRequest::default().with_id(id));
+            let request = Request::GetTask(GetTaskRequest::default().with_id(&id));
             match entry.link.keeper(Disclosure::Public) {
                 Some(keeper) => keeper.relay(entry, &client, &call, request).await,
                 None => client.relay(&call, request).await,
@@ -81,15 +84,16 @@ impl Gateway {
         };
         let Err(error) = ask.await else { return Ok(None) };
         match error.kind() {
-            ErrorKind::TaskNotFound if is_plain_404(interface, &error) => {
-                Err("the address answers 404 as any web server would, not as an A2A agent".into())
-            }
-            ErrorKind::TaskNotFound => Ok(None),
-            // An agent that keeps no tasks says so in the protocol's own terms.
-            ErrorKind::InvalidParams | ErrorKind::UnsupportedOperation
-                if interface.binding == Binding::JsonRpc || !error.details().is_empty() =>
+            // An agent that keeps no tasks may give either of the last two.
+            ErrorKind::TaskNotFound
+            | ErrorKind::InvalidParams
+            | ErrorKind::UnsupportedOperation
+                if is_in_protocol(interface, &error) =>
             {
                 Ok(None)
+            }
+            ErrorKind::TaskNotFound => {
+                Err("the address answers 404 as any web server would, not as an A2A agent".into())
             }
             ErrorKind::Unauthenticated | ErrorKind::PermissionDenied if entry.spec.forward_auth => {
                 Ok(Some("it is up, and wants the caller's own credential".into()))
@@ -100,13 +104,20 @@ impl Gateway {
                     None => "the agent wants a credential, and the gateway has none for it".into(),
                 })
             }
-            _ => Err(without_secrets(error, &entry.spec).to_string()),
+            // Without the id, the same fault reads the same each time.
+            _ => Err(without_secrets(error, &entry.spec).to_string().replace(&id, "ID")),
         }
     }
 }
 
-fn is_plain_404(interface: &Interface, error: &Error) -> bool {
+/// Whether an agent wrote the error. A bare HTTP status could come from any web server.
+fn is_in_protocol(interface: &Interface, error: &Error) -> bool {
+    let is_not_found = error.kind() == ErrorKind::TaskNotFound;
     let names_a_task =
         error.message().to_lowercase().contains("task") && !error.message().contains("/tasks/");
-    interface.binding == Binding::HttpJson && error.details().is_empty() && !names_a_task
+    match interface.binding {
+        Binding::JsonRpc => error.received_as().is_some_and(|code| code.starts_with('-')),
+        Binding::Grpc => is_not_found || !error.details().is_empty(),
+        _ => is_not_found && names_a_task || !error.details().is_empty(),
+    }
 }

@@ -1,6 +1,6 @@
 //! What is stored of an agent.
 
-use attache_protocol::card::{Interface, KeySet, Signature};
+use attache_protocol::card::{Interface, KeySet, Signature, SignatureStatus};
 use attache_protocol::{Binding, Timestamp, Version};
 use attache_store::CardVersion;
 use serde::{Deserialize, Serialize};
@@ -36,8 +36,28 @@ pub(super) struct Seen {
     pub(super) identity: String,
     pub(super) url: String,
     pub(super) signature: Signature,
+    /// What a pinned key showed while it was in force, if none does now.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) lapsed_signature: Option<Signature>,
     pub(super) etag: Option<String>,
     pub(super) last_modified: Option<String>,
+}
+
+impl Seen {
+    /// The signature that bounds what is believed of the card. Losing a key widens nothing.
+    pub(super) fn bounding_signature(&self) -> Option<&Signature> {
+        match self.signature.status {
+            SignatureStatus::Verified | SignatureStatus::Partial => Some(&self.signature),
+            _ => self.lapsed_signature.as_ref(),
+        }
+    }
+
+    pub(super) fn set_signature(&mut self, signature: Signature) {
+        let holds =
+            matches!(signature.status, SignatureStatus::Verified | SignatureStatus::Partial);
+        self.lapsed_signature = self.bounding_signature().filter(|_| !holds).cloned();
+        self.signature = signature;
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

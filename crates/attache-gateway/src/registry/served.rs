@@ -81,6 +81,7 @@ impl Gateway {
             .iter()
             .chain(&terms.candidates)
             .filter_map(|i| i.http_url().ok())
+            .chain(entry.record.current.as_ref().and_then(|seen| seen.url.parse().ok()))
             .map(|url| url.origin())
             .collect();
         let is_elsewhere =

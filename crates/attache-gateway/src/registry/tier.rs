@@ -3,10 +3,11 @@
 use std::fmt;
 use std::time::Duration;
 
+use attache_protocol::card::SignatureStatus;
 use serde::{Deserialize, Serialize};
 
 use super::Entry;
-use super::record::{Evidence, EvidenceKind};
+use super::record::{Evidence, EvidenceKind, Record};
 use crate::gateway::ago;
 
 const RECENT_CONFORMANCE: Duration = Duration::from_hours(24 * 30);
@@ -27,16 +28,35 @@ impl fmt::Display for Tier {
     }
 }
 
-impl Entry {
-    /// `None` until the card has been read.
-    pub(crate) fn tier(&self) -> Option<Tier> {
-        self.record.current.as_ref()?;
+impl Record {
+    fn tier(&self, is_probed: bool) -> Option<Tier> {
+        self.current.as_ref()?;
         Some(match () {
-            () if !self.is_probed() => Tier::Listed,
+            () if !is_probed => Tier::Listed,
             () if self.is_approved() => Tier::Trusted,
             () if self.is_signed() && self.conforms() => Tier::Verified,
             () => Tier::Probed,
         })
+    }
+
+    pub(super) fn is_signed(&self) -> bool {
+        self.current.as_ref().is_some_and(|seen| seen.signature.status == SignatureStatus::Verified)
+    }
+
+    fn is_approved(&self) -> bool {
+        self.current.as_ref().is_some_and(|seen| Some(&seen.identity) == self.approved.as_ref())
+    }
+
+    fn conforms(&self) -> bool {
+        let run = self.latest(EvidenceKind::Conformance);
+        run.is_some_and(|run| run.passed() && run.time > ago(RECENT_CONFORMANCE))
+    }
+}
+
+impl Entry {
+    /// `None` until the card has been read.
+    pub(crate) fn tier(&self) -> Option<Tier> {
+        self.record.tier(self.is_probed())
     }
 
     fn selected_probe(&self) -> Option<&Evidence> {
@@ -45,18 +65,6 @@ impl Entry {
 
     pub(super) fn is_probed(&self) -> bool {
         self.selected_probe().is_some_and(Evidence::passed)
-    }
-
-    fn is_approved(&self) -> bool {
-        self.record
-            .current
-            .as_ref()
-            .is_some_and(|seen| Some(&seen.identity) == self.record.approved.as_ref())
-    }
-
-    fn conforms(&self) -> bool {
-        let run = self.record.latest(EvidenceKind::Conformance);
-        run.is_some_and(|run| run.passed() && run.time > ago(RECENT_CONFORMANCE))
     }
 
     pub(super) fn tier_reasons(&self) -> Vec<String> {
@@ -81,12 +89,12 @@ impl Entry {
             false => "no signing key is pinned".into(),
         };
         let conformance = match self.record.latest(EvidenceKind::Conformance) {
-            _ if self.conforms() => "a recent conformance run failed no MUST",
+            _ if self.record.conforms() => "a recent conformance run failed no MUST",
             Some(run) if !run.passed() => "the last conformance run failed a MUST",
             _ => "there is no conformance run of this card from the last 30 days",
         };
         let approval = match self.record.ever_approved {
-            _ if self.is_approved() => "an operator approved this card",
+            _ if self.record.is_approved() => "an operator approved this card",
             true => "this exact card has not been approved while it was probed",
             false => "no operator has approved it",
         };
@@ -115,5 +123,59 @@ impl Entry {
             Some(Tier::Verified) => approve,
             Some(Tier::Trusted) => return None,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use attache_protocol::Timestamp;
+    use serde_json::json;
+
+    use super::*;
+    use crate::registry::record::Seen;
+
+    fn seen(identity: &str, status: &str) -> Seen {
+        let version = attache_store::CardVersion {
+            hash: identity.into(),
+            fetched_at: Timestamp::now(),
+            text: String::new(),
+        };
+        let signature = json!({"status": status});
+        let seen =
+            json!({"version": version, "identity": identity, "url": "", "signature": signature});
+        serde_json::from_value(seen).unwrap()
+    }
+
+    fn record(status: &str, run: Option<(bool, u64)>) -> Record {
+        let mut record = Record::default();
+        record.adopt(seen("a", status));
+        if let Some((passed, days)) = run {
+            let outcome = if passed { Ok(None) } else { Err("a MUST failed".into()) };
+            let time = ago(Duration::from_hours(24 * days));
+            record.note(Evidence { time, ..Evidence::new(EvidenceKind::Conformance, outcome) });
+        }
+        record
+    }
+
+    #[test]
+    fn verified_needs_a_probe_a_pinned_signature_and_a_recent_clean_run() {
+        let clean = Some((true, 29));
+        assert_eq!(record("verified", clean).tier(true), Some(Tier::Verified));
+        assert_eq!(record("verified", clean).tier(false), Some(Tier::Listed));
+        for status in ["unsigned", "partial", "untrusted-key", "invalid"] {
+            assert_eq!(record(status, clean).tier(true), Some(Tier::Probed), "{status}");
+        }
+        for run in [None, Some((false, 0)), Some((true, 31))] {
+            assert_eq!(record("verified", run).tier(true), Some(Tier::Probed), "{run:?}");
+        }
+    }
+
+    #[test]
+    fn a_run_speaks_only_of_the_card_that_it_checked() {
+        let mut record = record("verified", Some((true, 0)));
+        record.adopt(seen("a", "verified"));
+        assert_eq!(record.tier(true), Some(Tier::Verified));
+        record.adopt(seen("b", "verified"));
+        assert_eq!(record.tier(true), Some(Tier::Probed));
     }
 }

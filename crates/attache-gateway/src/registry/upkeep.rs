@@ -71,7 +71,7 @@ impl Record {
     /// A key may have been revoked, or pinned, since the card in use was read.
     pub(super) async fn verify_again(&mut self, link: &Link) -> Result<(), Problem> {
         for seen in self.current.iter_mut().chain(&mut self.pending) {
-            seen.signature = verify(seen.card()?, &self.pinned_keys, link).await?;
+            seen.set_signature(verify(seen.card()?, &self.pinned_keys, link).await?);
         }
         Ok(())
     }
@@ -145,10 +145,11 @@ impl Gateway {
         }
         let (spec, link, mut read) = (&entry.spec, &entry.link, entry.record.clone());
         let keys = self.pinned_keys(spec, &read, link).await;
-        if let Ok(keys) = &keys
-            && serde_json::json!(keys) != serde_json::json!(read.pinned_keys)
-        {
+        if let Ok(keys) = &keys {
             read.pinned_keys = keys.clone();
+        }
+        // Even an unchanged set may hold a key that has expired since.
+        if spec.pins_keys() || read.pinned_keys != entry.record.pinned_keys {
             read.verify_again(link).await?;
         }
         let is_fresh = !insist && Instant::now() < link.clock.lock().fresh_until;
@@ -169,7 +170,7 @@ impl Gateway {
                     .iter()
                     .chain(&read.pending)
                     .find(|read| read.version.hash == seen.version.hash);
-                again.into_iter().for_each(|again| seen.signature = again.signature.clone());
+                again.into_iter().for_each(|again| seen.set_signature(again.signature.clone()));
             }
             observed.iter().for_each(|observed| consider(spec, record, &observed.seen));
             match (&failure, record.latest(EvidenceKind::Card)) {
@@ -194,7 +195,12 @@ impl Gateway {
     }
 
     /// `lifetime` is `None` if the card was not fetched, and holds `None` if it came without a max-age.
-    fn schedule_refresh(&self, link: &Link, succeeded: bool, lifetime: Option<Option<Duration>>) {
+    pub(super) fn schedule_refresh(
+        &self,
+        link: &Link,
+        succeeded: bool,
+        lifetime: Option<Option<Duration>>,
+    ) {
         let mut clock = link.clock.lock();
         let mut interval = self.settings.refresh_interval.0;
         if let Some(max_age) = lifetime {
@@ -204,6 +210,10 @@ impl Gateway {
             interval = max_age
                 .filter(|max_age| !max_age.is_zero())
                 .map_or(interval, |max_age| max_age.max(Duration::from_secs(5)).min(interval));
+        }
+        if !succeeded {
+            // The retry must really ask, or it would clear the failure unseen.
+            clock.fresh_until = Instant::now();
         }
         clock.next_refresh = next_turn(interval, &mut clock.failed_refreshes, succeeded);
     }

@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use attache_protocol::card::Card;
 use attache_protocol::{Error, ErrorKind};
+use bytes::Bytes;
 use http::header::ACCEPT;
 use http::{HeaderMap, HeaderValue, StatusCode};
 use tokio::io::AsyncReadExt;
@@ -70,6 +71,20 @@ pub struct Found {
     pub headers: HeaderMap,
 }
 
+/// Why no card was found.
+#[derive(Debug)]
+pub struct Miss {
+    pub error: Error,
+    /// What stood in the card's place, if anything did.
+    pub document: Option<Bytes>,
+}
+
+impl From<Error> for Miss {
+    fn from(error: Error) -> Self {
+        Self { error, document: None }
+    }
+}
+
 /// Tries the well-known paths under a URL, and the URL itself. `call` carries the credential.
 pub async fn find_card(
     http: &Http,
@@ -77,6 +92,16 @@ pub async fn find_card(
     call: &Call,
     limits: &Limits,
 ) -> Result<Found, Error> {
+    look_for_card(http, reference, call, limits).await.map_err(|miss| miss.error)
+}
+
+/// [`find_card`], for those who want to see what was there instead.
+pub async fn look_for_card(
+    http: &Http,
+    reference: &Reference,
+    call: &Call,
+    limits: &Limits,
+) -> Result<Found, Miss> {
     let base = match reference {
         Reference::File(path) => return read_file(path, limits).await,
         Reference::Url(url) => url,
@@ -89,9 +114,12 @@ pub async fn find_card(
         let fetched = http.get(&url, &public, &call.outgoing, limits.card_bytes).await?;
         let (shown, status) = (without_secrets(&url), fetched.status);
         let failure = match status {
-            StatusCode::OK => match Card::read(fetched.body) {
+            StatusCode::OK => match Card::read(fetched.body.clone()) {
                 Ok(card) => return Ok(Found { card, url: Some(url), headers: fetched.headers }),
-                Err(error) => Error::new(error.kind(), format!("{shown}: {}", error.message())),
+                Err(error) => Miss {
+                    error: Error::new(error.kind(), format!("{shown}: {}", error.message())),
+                    document: Some(fetched.body),
+                },
             },
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
                 let advice = if call.outgoing.is_empty() {
@@ -103,6 +131,7 @@ pub async fn find_card(
                     ErrorKind::Unauthenticated,
                     format!("{shown} answered {status}: {advice}"),
                 )
+                .into()
             }
             _ => {
                 tried.push(format!("{shown} ({status})"));
@@ -113,6 +142,7 @@ pub async fn find_card(
     }
     Err(telling.unwrap_or_else(|| {
         Error::new(ErrorKind::AgentNotFound, format!("no Agent Card at {}", tried.join(" or ")))
+            .into()
     }))
 }
 
@@ -133,7 +163,7 @@ fn without_secrets(url: &Url) -> String {
     format!("{}{}", url.origin().ascii_serialization(), url.path())
 }
 
-async fn read_file(path: &Path, limits: &Limits) -> Result<Found, Error> {
+async fn read_file(path: &Path, limits: &Limits) -> Result<Found, Miss> {
     let about = |kind, problem: &dyn std::fmt::Display| {
         Error::new(kind, format!("{}: {problem}", path.display()))
     };
@@ -151,8 +181,13 @@ async fn read_file(path: &Path, limits: &Limits) -> Result<Found, Error> {
         return Err(about(
             ErrorKind::InvalidCard,
             &crate::limits::too_large(limits.card_bytes).message(),
-        ));
+        )
+        .into());
     }
-    let card = Card::read(bytes).map_err(|error| about(error.kind(), &error.message()))?;
+    let bytes = Bytes::from(bytes);
+    let card = Card::read(bytes.clone()).map_err(|error| Miss {
+        error: about(error.kind(), &error.message()),
+        document: Some(bytes),
+    })?;
     Ok(Found { card, url: None, headers: HeaderMap::new() })
 }

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use attache_protocol::{AgentCard, ErrorKind, Scheme};
-use attache_transport::internal::{Found, Http, Reference, find_card};
+use attache_transport::internal::{Found, Http, Miss, Reference, look_for_card};
 use attache_transport::{Call, Credential, Egress, Limits, Tls};
+use bytes::Bytes;
 
 use super::logins::{Login, Slot};
 use crate::failure::{self, Failure};
@@ -85,6 +86,23 @@ impl Access {
     }
 
     pub(crate) async fn find(&self, reference: &str, out: Output) -> Result<Found, Failure> {
+        self.look(reference, out).await?.map_err(|(failure, _)| failure)
+    }
+
+    /// Whatever stands in the card's place, be it a card or not.
+    pub(crate) async fn document(&self, reference: &str, out: Output) -> Result<Bytes, Failure> {
+        match self.look(reference, out).await? {
+            Ok(found) => Ok(found.card.bytes().clone()),
+            Err((_, document)) => Ok(document),
+        }
+    }
+
+    /// The inner error is for a document that is no card.
+    async fn look(
+        &self,
+        reference: &str,
+        out: Output,
+    ) -> Result<Result<Found, (Failure, Bytes)>, Failure> {
         if self.insecure {
             out.note("Warning: --insecure lets anyone on the path read and change these calls");
         }
@@ -97,8 +115,14 @@ impl Access {
         // Most cards are public, so a login that has lapsed matters only if this one is not.
         let login = self.login(slot.as_ref()).await;
         let call = login.iter().flatten().try_fold(call, |call, login| login.attach(call))?;
-        match (find_card(&http, &reference, &call, &Limits::default()).await, login) {
-            (Ok(found), _) => Ok(found),
+        let found = match look_for_card(&http, &reference, &call, &Limits::default()).await {
+            Err(Miss { error, document: Some(document) }) => {
+                return Ok(Err((error.into(), document)));
+            }
+            found => found.map_err(|miss| miss.error),
+        };
+        match (found, login) {
+            (Ok(found), _) => Ok(Ok(found)),
             (Err(error), Err(lapsed)) if error.kind() == ErrorKind::Unauthenticated => Err(lapsed),
             (Err(error), Ok(Some(_))) => Err(refused(slot.as_ref(), error.into()).await),
             (Err(error), _) => Err(self.explain(error.into())),

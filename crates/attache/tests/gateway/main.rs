@@ -3,11 +3,17 @@
 mod abuse;
 mod bad_input;
 mod callers;
+mod card_site;
+mod contracts;
 mod dialects;
+mod drift;
 mod egress;
 mod harness;
 mod operating;
 mod ownership;
+mod pinned_keys;
+mod probes;
 mod puppet;
+mod search;
 mod setting_up;
 mod spy;

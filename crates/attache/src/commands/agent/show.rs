@@ -28,6 +28,10 @@ fn fields(contract: &Contract, out: Output) {
             if contract.selected.as_ref() == Some(interface) { "Selected" } else { "Interface" };
         out.field(label, format_args!("{} at {}", interface.dialect(), interface.url));
     }
+    // A card's address may have needed mending, such as 0.0.0.0.
+    if let Some(mended) = contract.selected.as_ref().filter(|i| !contract.interfaces.contains(i)) {
+        out.field("Selected", format_args!("{} at {}", mended.dialect(), mended.url));
+    }
     out.field("Credential", contract.auth.configured.as_deref().unwrap_or("none"));
     let offer = &contract.capabilities;
     out.field(

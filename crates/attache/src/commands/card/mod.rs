@@ -2,10 +2,8 @@ mod get;
 mod signatures;
 
 use attache_protocol::card::{self, Form, Lint};
-use attache_transport::internal::Reference;
 
 use crate::failure::Failure;
-use crate::input::read_file;
 use crate::output::{Output, one_line};
 use crate::remote::Access;
 use crate::runtime::block_on;
@@ -75,17 +73,7 @@ impl Source {
 }
 
 async fn lint(source: Source, out: Output) -> Result<(), Failure> {
-    let limit = attache_transport::Limits::default().card_bytes as u64;
-    let lint = match (source.card(out).await, source.reference.parse()?) {
-        (Ok(card), _) => card::lint(card.bytes()),
-        // That a file is no card at all is a finding too.
-        (Err(_), Reference::File(path))
-            if path.metadata().is_ok_and(|file| file.is_file() && file.len() <= limit) =>
-        {
-            card::lint(&read_file(&path)?)
-        }
-        (Err(failure), _) => return Err(failure),
-    };
+    let lint = card::lint(&source.access.document(&source.reference, out).await?);
     out.result(&lint, || {
         lint.generation.iter().for_each(|generation| out.field("Generation", generation));
         out.field("Usable", yes_or_no(lint.usable));

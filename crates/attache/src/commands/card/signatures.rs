@@ -1,6 +1,7 @@
 use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use attache_protocol::card::{KeySet, SignatureStatus, SigningKey};
 use attache_transport::internal::Http;
@@ -12,7 +13,9 @@ use url::Url;
 use super::Source;
 use crate::failure::Failure;
 use crate::input::{read_file, utf8};
-use crate::output::Output;
+use crate::output::{Output, one_line};
+
+const JKU_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Sign a card, and print it
 #[derive(clap::Args)]
@@ -96,8 +99,18 @@ pub(super) async fn verify(args: Verify, out: Output) -> Result<(), Failure> {
         Some(file) => KeySet::read(&read_file(file.as_ref())?)?,
         None => KeySet::default(),
     };
-    // The card's own `jku` could only tell one kind of untrusted key from another, so it is not fetched.
-    let signature = found.card.verify(&pinned, &KeySet::default());
+    let mut signature = found.card.verify(&pinned, &KeySet::default());
+    // The card's own `jku` is asked only to tell a stranger's signature from a broken one.
+    if signature.status == SignatureStatus::UntrustedKey {
+        let (http, mut vouched) = (args.source.access.http(Egress::default())?, KeySet::default());
+        for url in found.card.key_urls() {
+            match tokio::time::timeout(JKU_PATIENCE, fetch_keys(&http, &url)).await {
+                Ok(Ok(keys)) => vouched.extend(keys),
+                _ => out.note(format_args!("The keys at {:.200} cannot be read", one_line(&url))),
+            }
+        }
+        signature = found.card.verify(&pinned, &vouched);
+    }
     out.result(&signature, || {
         out.field("Signature", signature.status);
         signature.form.iter().for_each(|form| out.field("Form", form));
