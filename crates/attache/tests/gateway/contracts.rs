@@ -9,7 +9,7 @@ use crate::harness::*;
 #[tokio::test(flavor = "multi_thread")]
 async fn the_contract_says_what_the_card_claims_and_what_was_checked() {
     let (gateway, url) =
-        (Gateway::start(&BY_HAND), demo_agent(&attache_protocol::Dialect::ALL).await);
+        (Gateway::start(&BY_HAND), demo_agent(attache_protocol::Dialect::ALL).await);
     let mut card = card(&url);
     card["url"] = json!(url);
     card["preferredTransport"] = json!("HTTP+JSON");
