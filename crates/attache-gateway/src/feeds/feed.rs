@@ -22,8 +22,10 @@ const ALL_BUFFERS: usize = 64 << 20;
 
 pub(super) struct Item {
     pub(super) event: StreamResponse,
-    /// For a chunk, the bytes of its artifact before it, and the position after it.
-    pub(super) chunk: Option<(u64, Position)>,
+    /// For a chunk, where its artifact stood before it and after it.
+    pub(super) chunk: Option<(Option<Position>, Position)>,
+    /// Of all artifacts, after this event.
+    pub(super) fingerprint: u64,
     pub(super) is_last: bool,
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use attache_protocol::{Error, ErrorKind, Event};
 use attache_store::{TaskKey, TaskRecord};
 use attache_transport::internal::{Followed, Follower};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::feed::{Feed, Item};
 use crate::pipeline::{Sending, Upstream, Verifier};
@@ -30,11 +30,11 @@ impl Pump {
         let gateway = Arc::clone(self.upstream.gateway());
         let mut pump = Box::new(self);
         Arc::clone(&gateway).in_background(async move {
-            let feed = Arc::clone(&pump.feed);
+            let (feed, patience) = (Arc::clone(&pump.feed), pump.upstream.entry().timeout());
             let outcome = tokio::select! {
                 biased;
                 outcome = Box::pin(pump.run()) => outcome,
-                () = abandoned(&feed) => Err(Error::new(ErrorKind::Unavailable, "nobody was reading the stream")),
+                () = abandoned(&feed, patience) => Err(Error::new(ErrorKind::Unavailable, "nobody was reading the stream")),
             };
             let Pump { upstream, mut sending, key, .. } = *pump;
             outcome.as_ref().err().inspect(|error| sending.fail(&upstream, error));
@@ -71,7 +71,7 @@ impl Pump {
 
     async fn examine(
         &mut self,
-        Followed { event, offset }: Followed,
+        Followed { event, before }: Followed,
         violations: &mut Vec<String>,
     ) -> Result<Item, Error> {
         let (upstream, progress) = (&self.upstream, &self.follower.progress);
@@ -93,6 +93,8 @@ impl Pump {
                 .feeds
                 .list(self.key.insert(upstream.key(&progress.task_id)).clone(), &self.feed);
         }
+        // A send is remembered with its task's record, changed or not.
+        let change = change.or_else(|| self.sending.is_new().then(|| self.known.clone())?);
         self.sending.note(upstream, &event, change).await?;
         self.verifier.conclude(violations)?;
         upstream.gateway().files.check_event(upstream.entry(), &event).await?;
@@ -104,18 +106,21 @@ impl Pump {
             _ => None,
         };
         Ok(Item {
-            chunk: chunk.map(|position| (offset, position.clone())),
+            chunk: chunk.map(|position| (before, position.clone())),
+            fingerprint: progress.fingerprint(),
             is_last: self.follower.is_done(),
             event,
         })
     }
 }
 
-async fn abandoned(feed: &Feed) {
+/// A send whose task is not known yet gets the agent's whole `patience`, so that a retry finds the task.
+async fn abandoned(feed: &Feed, patience: Duration) {
+    let started = Instant::now();
     loop {
         feed.audience.closed().await;
         sleep(LINGER).await;
-        if feed.audience.is_closed() {
+        if feed.audience.is_closed() && (feed.next_number() > 0 || started.elapsed() > patience) {
             return;
         }
     }

@@ -152,9 +152,12 @@ impl Subscriber {
             match seat.feed.take(number).await {
                 Taken::Item(item) => {
                     seat.cursor += 1;
-                    let id = Some(format!("{:x}-{number}", seat.feed.id));
+                    let place = format!("{:x}-{number}", seat.feed.id);
                     if in_step || Box::pin(self.needs(&item, number)).await? {
                         self.note(&item);
+                        // Going on from this place is right only for one who has what the feed had.
+                        let is_level = in_step || self.progress.fingerprint() == item.fingerprint;
+                        let id = Some(if is_level { place } else { NO_PLACE.into() });
                         return Ok(Some(Numbered { event: item.event.clone(), id }));
                     }
                 }
@@ -193,35 +196,26 @@ impl Subscriber {
     async fn needs(&mut self, item: &Item, number: u64) -> Result<bool, Error> {
         let may_be_old = self.seat.as_ref().is_some_and(|seat| number < seat.horizon);
         let has_gap = match (&item.event.payload, &item.chunk) {
-            (Some(Event::ArtifactUpdate(update)), Some((offset, after))) => {
+            (Some(Event::ArtifactUpdate(update)), Some((before, after))) => {
                 let id = update.artifact.as_ref().map_or("", |artifact| &artifact.artifact_id);
-                let had = self.progress.position(id);
-                let bytes = had.map_or(0, |had| had.bytes);
-                let is_same =
-                    had.is_some_and(|had| had.sha256().as_ref() == after.sha256().as_ref());
-                match update.append {
+                match self.progress.position(id) {
                     _ if !after.is_whole => true,
-                    false if had.is_none() => return Ok(true),
-                    // The start of what the snapshot had, or a replacement: only the agent can say.
-                    false if bytes > after.bytes => true,
-                    false => return Ok(!is_same),
-                    true if bytes == *offset => return Ok(true),
-                    true if bytes >= after.bytes => return Ok(false),
-                    true => true,
+                    had if had == before.as_ref() => return Ok(true),
+                    // The snapshot had it. If it had another version, the task's end shows that.
+                    Some(had) if had == after || had.bytes > after.bytes => return Ok(false),
+                    _ if !update.append => return Ok(true),
+                    _ => true,
                 }
             }
             (Some(Event::StatusUpdate(TaskStatusUpdateEvent { status: Some(status), .. })), _) => {
                 let is_old = !self.progress.is_news(status)
                     && (may_be_old || status.state.is_settled() || self.progress.is_past(status));
-                if is_old || !status.state.is_settled() {
+                let is_level = self.progress.fingerprint() == item.fingerprint;
+                if is_old || is_level || !status.state.is_settled() {
                     return Ok(!is_old);
                 }
                 // The agent's store may have lagged when the snapshot was read, with no later chunk to show it.
-                let task = self
-                    .upstream
-                    .get_task(&self.progress.task_id, Some(1))
-                    .await
-                    .unwrap_or_default();
+                let task = self.upstream.get_task(&self.progress.task_id, Some(1)).await?;
                 self.queue_missing(&task.with_status(status.clone()), Some(&item.event));
                 return Ok(false);
             }
@@ -269,10 +263,13 @@ impl Subscriber {
     async fn take_seat(&mut self) -> Result<Task, Error> {
         let (upstream, id) = (self.upstream.clone(), self.progress.task_id.clone());
         let (feeds, key) = (&upstream.gateway().feeds, upstream.key(&id));
-        let running = feeds.find(&key, Feed::is_running).map(|feed| (feed.next_number(), feed));
+        let running = feeds.find(&key, Feed::is_running).map(|feed| {
+            let cursor = feed.next_number();
+            Seat::new(feed, cursor, false)
+        });
         let task = upstream.get_task(&id, None).await?;
         let mut verifier = Verifier::new(&upstream, self.known.as_ref(), &[]);
-        verifier.check_task(&task);
+        verifier.check_snapshot(&task);
         let change = upstream
             .task_change(&mut self.known, (&task.id, &task.context_id), task.status.as_ref())
             .await?;
@@ -282,8 +279,8 @@ impl Subscriber {
         if task.state().is_terminal() {
             return Ok(task);
         }
-        if let Some((cursor, feed)) = running {
-            self.seat = Some(Seat::new(feed, cursor, false));
+        if let Some(seat) = running {
+            self.seat = Some(Seat { horizon: seat.feed.next_number(), ..seat });
             return Ok(task);
         }
         // The feed may outlive this call, so it has a way of its own to the agent.
@@ -292,7 +289,7 @@ impl Subscriber {
         self.seat = Some(match feeds.list_unless_running(key.clone(), &feed) {
             Some(other) => Seat::new(other, 0, false),
             None => {
-                let seat = Seat::new(Arc::clone(&feed), 0, true);
+                let seat = Seat::new(Arc::clone(&feed), 0, false);
                 let (follower, known) =
                     (Follower::after(source.clone(), &task), self.known.clone());
                 Pump {

@@ -140,6 +140,17 @@ impl Retries {
         Ok(())
     }
 
+    /// Drops answers whose window has closed, also while no sends come.
+    pub(crate) fn keep_forgetting(&self) -> impl Future<Output = ()> + use<> {
+        let shared = Arc::clone(&self.0);
+        async move {
+            loop {
+                tokio::time::sleep(Duration::from_mins(1)).await;
+                shared.sends.lock().forget(ago(shared.window));
+            }
+        }
+    }
+
     /// A ticket for a new message; for a repeat, what came of the first, which may take waiting for.
     pub(super) async fn enter(
         &self,

@@ -21,6 +21,11 @@ pub(crate) struct Sending {
 }
 
 impl Sending {
+    /// Whether a retry would not yet find what came of the send.
+    pub(crate) fn is_new(&self) -> bool {
+        self.ticket.is_some()
+    }
+
     /// Called with each event of the send's stream before anyone sees it, and with the task's new record.
     pub(crate) async fn note(
         &mut self,
@@ -127,6 +132,10 @@ impl Upstream {
     ) -> Result<Response, Error> {
         let (mut sending, first) = self.prepare(&mut send, findings).await;
         let wanted = send.configuration.clone().unwrap_or_default();
+        // Notifications need the task's id, and must not wait for a call that may time out.
+        if sending.push.is_some() && findings.known.is_none() {
+            send.configuration.get_or_insert_default().return_immediately = true;
+        }
         let answered = match first {
             Some(first) => Box::pin(self.repeat(first, wanted.history_length))
                 .await
@@ -148,6 +157,10 @@ impl Upstream {
                         findings,
                     )
                     .await;
+                // A send is remembered with its task's record, changed or not.
+                if sending.is_new() && findings.entry.task.is_none() && accepted.is_ok() {
+                    findings.entry.task.clone_from(&findings.known);
+                }
                 let first = match &accepted {
                     Ok(()) => Some(First::Task(task.id.as_str().into())),
                     Err(error) => First::failure(error, self),
@@ -214,7 +227,7 @@ impl Upstream {
                 Ok(task) if task.state().is_settled() => return Ok(task),
                 Ok(_) => last_answer = Instant::now(),
                 Err(error)
-                    if error.kind() == ErrorKind::Unavailable
+                    if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::RateLimited)
                         && last_answer.elapsed() < Duration::from_secs(30) => {}
                 Err(error) => return Err(error),
             }

@@ -70,13 +70,7 @@ impl Verifier {
 
     pub(crate) fn check_event(&mut self, event: &StreamResponse) {
         match &event.payload {
-            Some(Event::Task(task)) => {
-                self.check_task(task);
-                let ids =
-                    task.artifacts.iter().map(|artifact| (artifact.artifact_id.clone(), false));
-                self.finished
-                    .extend(ids.take(MOST_TRACKED_ARTIFACTS.saturating_sub(self.finished.len())));
-            }
+            Some(Event::Task(task)) => self.check_snapshot(task),
             Some(Event::Message(message)) => self.check_message(message),
             Some(Event::StatusUpdate(update)) => {
                 self.require(!update.task_id.is_empty(), TASK_ID);
@@ -98,7 +92,14 @@ impl Verifier {
         }
     }
 
-    pub(crate) fn check_task(&mut self, task: &Task) {
+    /// Checks a task whose artifacts the events after it may continue.
+    pub(crate) fn check_snapshot(&mut self, task: &Task) {
+        self.check_task(task);
+        let ids = task.artifacts.iter().map(|artifact| (artifact.artifact_id.clone(), false));
+        self.finished.extend(ids.take(MOST_TRACKED_ARTIFACTS.saturating_sub(self.finished.len())));
+    }
+
+    pub(super) fn check_task(&mut self, task: &Task) {
         self.check_ids((&task.id, &task.context_id));
         task.status.iter().for_each(|status| self.check_status(status));
         task.artifacts.iter().for_each(|artifact| self.check_artifact(artifact));

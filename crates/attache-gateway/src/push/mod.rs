@@ -22,7 +22,7 @@ use crate::{Disclosure, Gateway};
 const LEASE_RENEWAL: Duration = Duration::from_secs(1);
 
 /// A config as it is stored, sealed.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Webhook {
     config: TaskPushNotificationConfig,
     /// That of the call that made it, and so of its payloads.

@@ -12,29 +12,21 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use super::deliver::{Letter, courier, report};
-use super::{Mandate, place};
+use super::{Mandate, Webhook, place};
 use crate::Gateway;
 use crate::feeds::Subscriber;
 use crate::gateway::ago;
 use crate::pipeline::Upstream;
 use crate::problem::store_failed;
 
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// Another gateway may be the one that changes the mandate, so it is read again and again.
+const MANDATE_CHECK: Duration = Duration::from_secs(1);
 
 pub(super) async fn run(gateway: Arc<Gateway>, watch: Watch) {
-    let (queued, wake) = mpsc::channel(1);
-    let watcher = Watcher { gateway: &gateway, key: &watch.key };
-    let finished = tokio::try_join!(watcher.follow(watch.since, queued), watcher.deliver(wake));
-    let removed = async {
-        // A config that came meanwhile has renewed the mandate, and the next watcher serves it.
-        if let Some((_, sealed)) =
-            gateway.mandate(&watch.key).await?.filter(|(mandate, _)| mandate.ended)
-        {
-            gateway.store.remove_watch(&watch.key, &sealed).await.map_err(store_failed)?;
-        }
-        Ok(())
-    };
-    if let Err(error) = finished.and(removed.await) {
+    let watcher = Watcher { gateway: &gateway, key: &watch.key, since: watch.since };
+    if let Err(error) = watcher.watch().await {
         tracing::warn!(agent = watch.key.agent, %error, "following a task stopped, and starts again");
     }
 }
@@ -43,113 +35,114 @@ pub(super) async fn run(gateway: Arc<Gateway>, watch: Watch) {
 struct Watcher<'a> {
     gateway: &'a Arc<Gateway>,
     key: &'a TaskKey,
+    since: Timestamp,
 }
 
 impl Watcher<'_> {
-    /// Returns when the task has ended or has been given up. Dropping `queued` tells the couriers.
-    async fn follow(self, since: Timestamp, queued: mpsc::Sender<()>) -> Result<(), Error> {
-        let (limit, mut pause) = (self.gateway.settings.follow_for, Duration::from_millis(250));
-        let mut told = None;
-        while let Some((mandate, sealed)) =
-            self.gateway.mandate(self.key).await?.filter(|(mandate, _)| !mandate.ended)
-        {
-            let left = Duration::from_millis(
-                u64::try_from(since.unix_millis() - ago(limit.0).unix_millis()).unwrap_or(0),
-            );
-            let attempt = async {
-                let outcome = self.relay(&mandate, &queued, &mut told).await;
-                if let Err(error) = &outcome
-                    && matches!(
-                        error.kind(),
-                        ErrorKind::Unauthenticated | ErrorKind::PermissionDenied
-                    )
-                {
-                    report(
-                        self.gateway,
-                        self.key,
-                        &mandate.caller,
-                        error,
-                        "following is paused until the caller presents a new token",
-                    )
-                    .await?;
-                    while self
-                        .gateway
-                        .mandate(self.key)
-                        .await?
-                        .is_some_and(|(_, latest)| latest == sealed)
-                    {
-                        sleep(Duration::from_secs(1)).await;
-                    }
-                }
-                outcome
+    async fn watch(self) -> Result<(), Error> {
+        // The webhooks that are owed nothing more.
+        let mut served = Vec::new();
+        loop {
+            let (queued, wake) = mpsc::channel(1);
+            // A config that comes after the task's end must not wait for a dead webhook's outbox.
+            let renewed = async {
+                let ended = self.follow(queued, &mut served).await?;
+                self.mandate_differs_from(ended.as_deref()).await
             };
-            let expired = || Err(Error::new(ErrorKind::Timeout, ""));
-            match timeout(left, attempt)
-                .await
-                .map_or_else(|_| (true, expired()), |outcome| (false, outcome))
-            {
-                (_, Ok(())) => {}
-                (true, Err(error)) => {
-                    report(
-                        self.gateway,
-                        self.key,
-                        &mandate.caller,
-                        &error,
-                        &format!("gave up following the task after {limit}"),
-                    )
-                    .await?
-                }
-                (_, Err(error))
-                    if matches!(
-                        error.kind(),
-                        ErrorKind::TaskNotFound | ErrorKind::AgentNotFound
-                    ) =>
-                {
-                    report(
-                        self.gateway,
-                        self.key,
-                        &mandate.caller,
-                        &error,
-                        "gave up following: the task or its agent is gone",
-                    )
-                    .await?;
-                }
-                (_, Err(_)) => {
-                    sleep(pause).await;
-                    pause = (pause * 2).min(LONGEST_PAUSE);
-                    continue;
-                }
+            tokio::select! {
+                biased;
+                renewed = renewed => renewed?,
+                delivered = self.deliver(wake) => break delivered?,
             }
-            // A config that was added during the last event is still owed the task's end.
-            if self.gateway.mandate(self.key).await?.is_some_and(|(_, latest)| latest != sealed)
-                && !left.is_zero()
-                && self.owes(&told).await?
-            {
-                continue;
-            }
-            return self
-                .gateway
-                .put_mandate(
-                    self.key,
-                    &Mandate { headers: Vec::new(), query: Vec::new(), ended: true, ..mandate },
-                )
-                .await;
+        }
+        // A config that came meanwhile has renewed the mandate, and the next watcher serves it.
+        if let Some((Mandate { ended: true, .. }, sealed)) = self.gateway.mandate(self.key).await? {
+            self.gateway.store.remove_watch(self.key, &sealed).await.map_err(store_failed)?;
         }
         Ok(())
     }
 
-    async fn owes(self, told: &Option<Told>) -> Result<bool, Error> {
-        let webhooks = self.gateway.webhooks(self.key).await?;
-        Ok(told
-            .as_ref()
-            .is_some_and(|told| webhooks.iter().any(|webhook| !told.contains(&webhook.config.id))))
+    /// Returns the sealed mandate once it has ended. Dropping `queued` tells the couriers.
+    async fn follow(
+        self,
+        queued: mpsc::Sender<()>,
+        served: &mut Vec<Webhook>,
+    ) -> Result<Option<String>, Error> {
+        let limit = self.gateway.settings.follow_for;
+        loop {
+            let mandate = match self.gateway.mandate(self.key).await? {
+                Some((mandate, _)) if !mandate.ended => mandate,
+                over => return Ok(over.map(|(_, sealed)| sealed)),
+            };
+            let left = self.since.unix_millis() - ago(limit.0).unix_millis();
+            let left = Duration::from_millis(u64::try_from(left).unwrap_or(0));
+            let mut cause = Error::new(ErrorKind::Timeout, "");
+            let given_up = match timeout(left, self.persist(&queued, served, &mut cause)).await {
+                Ok(Ok(())) => None,
+                Ok(Err(gone)) if is_gone(&gone) => {
+                    Some((gone, "gave up following: the task or its agent is gone".into()))
+                }
+                Ok(Err(error)) => return Err(error),
+                Err(_) => Some((cause, format!("gave up following the task after {limit}"))),
+            };
+            if let Some((error, why)) = given_up {
+                *served = self.gateway.webhooks(self.key).await?;
+                report(self.gateway, self.key, &mandate.caller, &error, &why).await?;
+            }
+            let latest = self.gateway.mandate(self.key).await?.map_or(mandate, |(it, _)| it);
+            let (headers, query) = Default::default();
+            let ended = Mandate { headers, query, ended: true, ..latest.clone() };
+            self.gateway.put_mandate(self.key, &ended).await?;
+            // A config is stored before its mandate, so one whose mandate that replaced shows here.
+            if self.gateway.webhooks(self.key).await?.iter().any(|it| !served.contains(it)) {
+                self.gateway.put_mandate(self.key, &latest).await?;
+            }
+        }
+    }
+
+    /// Relays until the task has ended, through failures that may pass. `cause` keeps the latest.
+    async fn persist(
+        self,
+        queued: &mpsc::Sender<()>,
+        served: &mut Vec<Webhook>,
+        cause: &mut Error,
+    ) -> Result<(), Error> {
+        let mut pause = FIRST_PAUSE;
+        while let Some((mandate, sealed)) = self.gateway.mandate(self.key).await? {
+            match self.relay(&mandate, queued, served).await {
+                Err(error) if !is_gone(&error) => *cause = error,
+                outcome => return outcome,
+            }
+            if !matches!(cause.kind(), ErrorKind::Unauthenticated | ErrorKind::PermissionDenied) {
+                sleep(pause).await;
+                pause = (pause * 2).min(LONGEST_PAUSE);
+            } else if self.sealed_mandate().await?.as_ref() == Some(&sealed) {
+                let why = "following is paused until the caller presents a new token";
+                report(self.gateway, self.key, &mandate.caller, cause, why).await?;
+                self.mandate_differs_from(Some(&sealed)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn sealed_mandate(self) -> Result<Option<String>, Error> {
+        Ok(self.gateway.mandate(self.key).await?.map(|(_, sealed)| sealed))
+    }
+
+    async fn mandate_differs_from(self, sealed: Option<&str>) -> Result<(), Error> {
+        loop {
+            sleep(MANDATE_CHECK).await;
+            if self.sealed_mandate().await?.as_deref() != sealed {
+                return Ok(());
+            }
+        }
     }
 
     async fn relay(
         self,
         mandate: &Mandate,
         queued: &mpsc::Sender<()>,
-        told: &mut Option<Told>,
+        served: &mut Vec<Webhook>,
     ) -> Result<(), Error> {
         let entry = self
             .gateway
@@ -161,7 +154,8 @@ impl Watcher<'_> {
         let mut subscriber =
             Subscriber::join(&upstream, &self.key.task, None).await?.until_terminal();
         while let Some(numbered) = subscriber.next().await? {
-            let webhooks = self.gateway.webhooks(self.key).await?;
+            let mut webhooks = self.gateway.webhooks(self.key).await?;
+            webhooks.retain(|webhook| !served.contains(webhook));
             let event = Response::Event(numbered.event);
             // A 0.3 notification is the whole task, which is too much to send for every chunk.
             let whole = match &event {
@@ -196,7 +190,9 @@ impl Watcher<'_> {
                     .await
                     .map_err(store_failed)?;
             }
-            *told = Some(webhooks.into_iter().map(|webhook| webhook.config.id).collect());
+            if subscriber.is_done() {
+                served.append(&mut webhooks);
+            }
             let _ = queued.try_send(());
         }
         Ok(())
@@ -234,5 +230,6 @@ impl Watcher<'_> {
     }
 }
 
-/// The configs that were there for the latest event.
-type Told = HashSet<String>;
+fn is_gone(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::TaskNotFound | ErrorKind::AgentNotFound)
+}

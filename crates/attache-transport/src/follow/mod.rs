@@ -47,8 +47,8 @@ pub enum Way {
 
 pub struct Followed {
     pub event: StreamResponse,
-    /// For a chunk, how many bytes of its artifact came before it.
-    pub offset: u64,
+    /// For a chunk, where its artifact stood before it.
+    pub before: Option<Position>,
 }
 
 enum Source {
@@ -180,7 +180,7 @@ impl<O: Origin> Follower<O> {
 
     fn pass_on(&mut self, event: StreamResponse) -> Followed {
         let is_first = self.progress.state == TaskState::Unspecified;
-        let mut offset = 0;
+        let mut before = None;
         let ends = match &event.payload {
             Some(Event::Message(_)) => is_first,
             Some(Event::Task(task)) => task.state().is_terminal(),
@@ -192,11 +192,9 @@ impl<O: Origin> Follower<O> {
                 })
             }
             Some(Event::ArtifactUpdate(TaskArtifactUpdateEvent {
-                artifact: Some(chunk),
-                append: true,
-                ..
+                artifact: Some(chunk), ..
             })) => {
-                offset = self.progress.position(&chunk.artifact_id).map_or(0, |known| known.bytes);
+                before = self.progress.position(&chunk.artifact_id).cloned();
                 false
             }
             _ => false,
@@ -207,12 +205,19 @@ impl<O: Origin> Follower<O> {
         self.progress.note(&event);
         self.outlasts_interruption &= event.status().is_none();
         self.pause = FIRST_PAUSE;
-        Followed { event, offset }
+        Followed { event, before }
     }
 
     fn take_live(&mut self, item: Option<Result<StreamResponse, Error>>) -> Result<(), Error> {
         let waits_for_caller = self.progress.state.is_interrupted() && !self.outlasts_interruption;
         let cause = match item {
+            // Some agents answer each subscription to a waiting task by repeating its question.
+            Some(Ok(StreamResponse { payload: Some(Event::StatusUpdate(update)), .. }))
+                if self.outlasts_interruption
+                    && update.status.as_ref().is_some_and(|it| !self.progress.is_news(it)) =>
+            {
+                return Ok(());
+            }
             Some(Ok(event)) => {
                 self.ready.push_back(event);
                 return Ok(());

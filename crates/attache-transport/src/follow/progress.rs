@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use attache_protocol::*;
 use ring::digest::{Context, SHA256};
@@ -16,6 +17,13 @@ pub struct Position {
     hash: Context,
     /// False if the artifact began before its first chunk that was seen.
     pub is_whole: bool,
+}
+
+impl PartialEq for Position {
+    fn eq(&self, other: &Self) -> bool {
+        (self.bytes, self.is_whole) == (other.bytes, other.is_whole)
+            && self.sha256().as_ref() == other.sha256().as_ref()
+    }
 }
 
 impl Position {
@@ -77,6 +85,7 @@ pub struct Progress {
     message_id: String,
     /// With the order in which they first appeared.
     artifacts: HashMap<String, (usize, Position)>,
+    fingerprint: u64,
 }
 
 impl Progress {
@@ -128,14 +137,28 @@ impl Progress {
     }
 
     pub fn set_position(&mut self, artifact: &str, position: Position) {
+        let share = |position: &Position| {
+            let mut hasher = DefaultHasher::new();
+            (artifact, position.sha256().as_ref()).hash(&mut hasher);
+            hasher.finish()
+        };
         let count = self.artifacts.len();
         match self.artifacts.get_mut(artifact) {
-            Some((_, known)) => *known = position,
+            Some((_, known)) => {
+                self.fingerprint ^= share(known) ^ share(&position);
+                *known = position;
+            }
             None if count < MAX_ARTIFACTS => {
+                self.fingerprint ^= share(&position);
                 self.artifacts.insert(artifact.into(), (count, position));
             }
             None => {}
         }
+    }
+
+    /// The same for two readers who have had the same contents of the same artifacts.
+    pub fn fingerprint(&self) -> u64 {
+        self.fingerprint
     }
 
     /// In the order in which they first appeared.
@@ -149,7 +172,8 @@ impl Progress {
     /// time alone is no news.
     pub fn is_news(&self, status: &TaskStatus) -> bool {
         let differs = status.state != self.state || message_id(status) != self.message_id;
-        differs && (!self.is_past(status) || status.state.is_terminal())
+        let lags = self.state == TaskState::Working && status.state == TaskState::Submitted;
+        differs && !lags && (!self.is_past(status) || status.state.is_terminal())
     }
 
     /// Whether `status` is dated before the one that was last noted.
