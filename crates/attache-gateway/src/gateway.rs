@@ -183,6 +183,7 @@ impl Started {
         let Self { gateway, listener, admin_listener, .. } = self;
         let _stop_on_exit = gateway.stopping.clone().drop_guard();
         gateway.in_background(Arc::clone(&gateway).keep_agents_fresh());
+        gateway.in_background(Arc::clone(&gateway).keep_agents_checked());
         gateway.in_background(Arc::clone(&gateway).keep_watch());
         gateway.in_background(gateway.retries.keep_forgetting());
         if let Some(issuer) = &gateway.issuer {

@@ -14,6 +14,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     compiler.include_source_info(true).open_files(files.map(|name| format!("{name}.proto")))?;
     let pool = compiler.descriptor_pool();
     let out = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out.join("descriptors.bin"), pool.encode_to_vec())?;
     for name in files {
         let file = pool.get_file_by_name(&format!("{name}.proto")).ok_or("missing proto file")?;
         fs::write(out.join(format!("{name}.rs")), rust::generate(&file)?)?;

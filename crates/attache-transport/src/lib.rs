@@ -29,11 +29,13 @@ pub use server::Server;
 pub mod internal {
     pub use crate::agent::{Relay, Reply};
     pub use crate::call::Notes;
+    pub use crate::client::Target;
     pub use crate::client::{Found, Miss, Reference, choose_interfaces, find_card, look_for_card};
     pub use crate::egress::{Fetched, Http, Range, Resolver, classify};
     pub use crate::events::Numbered;
     pub use crate::follow::{Followed, Follower, Origin, Position, Progress, Way};
-    pub use crate::framing::{Body, SseEvent, SseReader, read_body};
+    pub use crate::framing::grpc::{Frames, read_status};
+    pub use crate::framing::{Body, SseEvent, SseReader, media_type, read_body};
     pub use crate::server::{
         Inbound, Listener, Responder, ServedCard, ServerTls, asks_for_10, interfaces_at,
         is_card_path, is_grpc, receive,

@@ -17,6 +17,7 @@ pub(crate) const AUTH_FAILED: &str = "A2ACLI_ERR_AUTH_FAILED";
 pub(crate) const TIMEOUT: &str = "A2ACLI_ERR_TIMEOUT";
 pub(crate) const INTERNAL: &str = "A2ACLI_ERR_INTERNAL";
 const REPORTED: &str = "";
+const REPORTED_REFUSAL: &str = "refused";
 
 #[derive(Debug)]
 pub(crate) struct Failure {
@@ -48,19 +49,24 @@ impl Failure {
         Self::new(REPORTED, "")
     }
 
+    /// Exit 4 with nothing more printed, for a result which says that the agent turned us away.
+    pub(crate) fn reported_refusal() -> Self {
+        Self::new(REPORTED_REFUSAL, "")
+    }
+
     /// What to do next, ideally a command to paste.
     pub(crate) fn hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
     }
 
     pub(crate) fn report(&self, out: Output) -> ExitCode {
-        if self.code != REPORTED {
+        if !matches!(self.code, REPORTED | REPORTED_REFUSAL) {
             self.print(out);
         }
         ExitCode::from(match self.code {
             USAGE => 2,
             CARD_NOT_FOUND | UNREACHABLE => 3,
-            CREDENTIALS_MISSING | AUTH_FAILED => 4,
+            CREDENTIALS_MISSING | AUTH_FAILED | REPORTED_REFUSAL => 4,
             TIMEOUT => 5,
             _ => 1,
         })

@@ -166,6 +166,7 @@ impl Gateway {
         if let Some(old) = old {
             self.forget_logins(&old.spec).await?;
         }
+        self.forget_checks(name).await?;
         self.record_change(by, "agent.remove", name, None).await
     }
 

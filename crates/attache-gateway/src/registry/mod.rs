@@ -1,5 +1,6 @@
 //! The agents: what the operator said of each, what its card claims, and what was checked.
 
+mod conformance;
 mod contract;
 mod drift;
 mod entry;
@@ -24,6 +25,7 @@ use attache_protocol::Error;
 use attache_store::Kind;
 use parking_lot::RwLock;
 
+pub(crate) use conformance::CheckOrder;
 pub use contract::{Contract, PendingChange, Provider};
 pub use drift::Difference;
 pub(crate) use entry::{Entry, Terms};

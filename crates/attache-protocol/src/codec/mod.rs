@@ -20,6 +20,9 @@ use crate::losses::{At, Audit};
 use crate::v03::{proto_calls, rpc_calls};
 use crate::{Binding, Dialect, Error, ErrorKind, Operation, Request, Response, Version, card};
 
+/// The files in `proto/` as a `FileDescriptorSet`, for reading the wire without these codecs.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
 /// How to read payloads, and where to note what the model cannot hold of them.
 pub struct Reader<'a> {
     pub dialect: Dialect,

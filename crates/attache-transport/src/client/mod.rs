@@ -14,7 +14,7 @@ use attache_protocol::{AgentCard, Binding, Error, ErrorKind, Request, Version};
 use http::header::LOCATION;
 
 pub use discover::{Found, Miss, Reference, find_card, look_for_card};
-use request::Target;
+pub use request::Target;
 pub use select::choose_interfaces;
 
 use crate::agent::{Relay, Reply};

@@ -15,7 +15,8 @@ use crate::framing::grpc;
 /// The one type that every official server takes.
 const JSON: &str = "application/json";
 
-pub(super) struct Target {
+/// Writes the requests of one interface.
+pub struct Target {
     pub(super) interface: Interface,
     url: Url,
     /// The URL without user, password and fragment, which is all that JSON-RPC needs.
@@ -23,17 +24,17 @@ pub(super) struct Target {
 }
 
 impl Target {
-    pub(super) fn new(interface: &Interface) -> Result<Self, Error> {
+    pub fn new(interface: &Interface) -> Result<Self, Error> {
         let url = interface.http_url()?;
         Ok(Self { interface: interface.clone(), uri: to_uri(&url)?, url })
     }
 
-    pub(super) fn same_origin(&self, location: &str) -> Option<Uri> {
+    pub fn same_origin(&self, location: &str) -> Option<Uri> {
         to_uri(&self.url.join(location).ok().filter(|url| url.origin() == self.url.origin())?).ok()
     }
 
     /// Of two calls that set a header, the later wins.
-    pub(super) fn request(
+    pub fn request(
         &self,
         request: &Request,
         calls: [&Call; 2],

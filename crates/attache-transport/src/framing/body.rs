@@ -121,7 +121,7 @@ pub(crate) fn broken(error: &(dyn StdError + 'static)) -> Error {
 }
 
 /// The `Content-Type` without its parameters, in the case in which it was sent.
-pub(crate) fn media_type(headers: &HeaderMap) -> &str {
+pub fn media_type(headers: &HeaderMap) -> &str {
     let value = headers.get(http::header::CONTENT_TYPE).map(|value| value.to_str().unwrap_or("?"));
     value.and_then(|value| value.split(';').next()).unwrap_or_default().trim()
 }

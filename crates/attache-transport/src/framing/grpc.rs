@@ -56,12 +56,12 @@ pub(crate) fn only_message(body: &[u8], limit: usize) -> Result<&[u8], Error> {
 
 /// Cuts a body into messages.
 #[derive(Default)]
-pub(crate) struct Frames {
-    pub(crate) unread: BytesMut,
+pub struct Frames {
+    pub unread: BytesMut,
 }
 
 impl Frames {
-    pub(crate) fn next_message(&mut self, limit: usize) -> Result<Option<Bytes>, Error> {
+    pub fn next_message(&mut self, limit: usize) -> Result<Option<Bytes>, Error> {
         let Some(length) = announced(&self.unread, limit)? else { return Ok(None) };
         if self.unread.len() < PREFIX_BYTES + length {
             self.unread.reserve(PREFIX_BYTES + length - self.unread.len());
@@ -86,7 +86,7 @@ pub(crate) fn write_status(status: &GrpcStatus, trailers: &mut HeaderMap) {
     }
 }
 
-pub(crate) fn read_status(trailers: &HeaderMap) -> Option<GrpcStatus> {
+pub fn read_status(trailers: &HeaderMap) -> Option<GrpcStatus> {
     let bytes = |name| trailers.get(name).map_or(&[][..], HeaderValue::as_bytes);
     Some(GrpcStatus {
         code: trailers.get(STATUS)?.to_str().ok()?.parse().ok()?,

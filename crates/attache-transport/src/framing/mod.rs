@@ -4,7 +4,7 @@ mod body;
 pub(crate) mod grpc;
 mod sse;
 
+pub(crate) use body::broken;
 pub(crate) use body::read_metered;
-pub use body::{Body, read_body};
-pub(crate) use body::{broken, media_type};
+pub use body::{Body, media_type, read_body};
 pub use sse::{SseEvent, SseReader};

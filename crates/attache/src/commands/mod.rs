@@ -8,6 +8,7 @@ mod agent;
 mod auth;
 mod card;
 mod changes;
+mod check;
 mod completion;
 mod demo_server;
 mod key;
@@ -48,6 +49,7 @@ commands! {
     Send => send,
     Task => task,
     Card => card,
+    Check => check,
     Auth => auth,
     DemoServer => demo_server,
     Schema => schema,

@@ -2,12 +2,14 @@
 
 use std::path::PathBuf;
 
+use attache_protocol::card::{Card, Interface};
 use attache_protocol::{AgentCard, ErrorKind, Scheme};
 use attache_transport::internal::{Found, Http, Miss, Reference, look_for_card};
 use attache_transport::{Call, Credential, Egress, Limits, Tls};
 use bytes::Bytes;
+use url::Url;
 
-use super::logins::{Login, Slot};
+use super::logins::{Login, Slot, origins};
 use crate::failure::{self, Failure};
 use crate::input::{Secret, read_file};
 use crate::output::Output;
@@ -85,6 +87,40 @@ impl Access {
         }?)
     }
 
+    /// [`Self::call`] with the token of `auth login`, if it was given for all of `interfaces`.
+    pub(crate) async fn call_with_login(
+        &self,
+        source: Option<&Url>,
+        card: Option<&Card>,
+        interfaces: &[Interface],
+        out: Output,
+    ) -> Result<Call, Failure> {
+        let call = self.call(card.map_or(&AgentCard::default(), Card::model))?;
+        let login = self.login_for(Slot::of(source, card).as_ref(), interfaces, out).await?;
+        login.iter().try_fold(call, |call, login| login.attach(call))
+    }
+
+    /// [`Self::login`], unless its token would go to an address that it was not given for.
+    pub(super) async fn login_for(
+        &self,
+        slot: Option<&Slot>,
+        interfaces: &[Interface],
+        out: Output,
+    ) -> Result<Option<Login>, Failure> {
+        let login = self.login(slot).await?;
+        if login.iter().all(|login| origins(interfaces).all(|to| login.origins.contains(&to))) {
+            return Ok(login);
+        }
+        out.note("Warning: the login is not used, since this call may go to an address that the card did not name then");
+        Ok(None)
+    }
+
+    pub(crate) fn warn(&self, out: Output) {
+        if self.insecure {
+            out.note("Warning: --insecure lets anyone on the path read and change these calls");
+        }
+    }
+
     pub(crate) async fn find(&self, reference: &str, out: Output) -> Result<Found, Failure> {
         self.look(reference, out).await?.map_err(|(failure, _)| failure)
     }
@@ -103,9 +139,7 @@ impl Access {
         reference: &str,
         out: Output,
     ) -> Result<Result<Found, (Failure, Bytes)>, Failure> {
-        if self.insecure {
-            out.note("Warning: --insecure lets anyone on the path read and change these calls");
-        }
+        self.warn(out);
         let (http, call) = (self.http(Egress::default())?, self.call(&AgentCard::default())?);
         let reference = reference.parse()?;
         let slot = match &reference {
@@ -148,7 +182,7 @@ impl Access {
         slot.fresh(&self.http(Egress::default())?).await.map_err(again)
     }
 
-    pub(super) fn explain(&self, failure: Failure) -> Failure {
+    pub(crate) fn explain(&self, failure: Failure) -> Failure {
         let gave_none = self.bearer.is_none()
             && self.api_key.is_none()
             && self.client_cert.is_none()

@@ -14,7 +14,7 @@ use attache_transport::internal::{Found, choose_interfaces};
 use attache_transport::{Agent, Call, Client, ClientOptions, Egress};
 
 pub(crate) use access::Access;
-use logins::{Slot, origins};
+use logins::Slot;
 
 use crate::failure::{self, Failure};
 use crate::input::{Secret, duration};
@@ -113,14 +113,8 @@ impl Remote {
             let (client, mut call) = self.connect(&found)?;
             let mut slot = Slot::of(found.url.as_ref(), Some(&found.card));
             let interfaces: Vec<_> = client.interfaces().cloned().collect();
-            match self.access.login(slot.as_ref()).await? {
-                Some(login) if origins(&interfaces).all(|to| login.origins.contains(&to)) => {
-                    call = login.attach(call)?;
-                }
-                Some(_) => {
-                    out.note("Warning: the login is not used, since this call may go to an address that the card did not name then");
-                    slot = None;
-                }
+            match self.access.login_for(slot.as_ref(), &interfaces, out).await? {
+                Some(login) => call = login.attach(call)?,
                 None => slot = None,
             }
             for interface in client.interfaces() {
@@ -128,7 +122,8 @@ impl Remote {
                 debug(&format_args!("candidate: {} at {address}", interface.dialect()));
             }
             let announced = Cell::new(false);
-            let session = Session { client, call, out, remote: self, pending: &pending, announced, slot };
+            let session =
+                Session { client, call, out, remote: self, pending: &pending, announced, slot };
             let result = command(&session).await;
             session.announce();
             let losses = session.call.losses();

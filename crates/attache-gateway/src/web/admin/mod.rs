@@ -2,6 +2,7 @@
 
 mod access;
 mod agents;
+mod conformance;
 mod receipts;
 
 use std::sync::Arc;
@@ -35,6 +36,7 @@ pub(super) fn router(gateway: &Arc<Gateway>) -> Router {
         |status, message: &str| Problem { status, code: "NotFoundError", message: message.into() };
     Router::new()
         .nest("/api/v1", agents::routes().merge(access::routes()).merge(receipts::routes()))
+        .nest("/api/v1", conformance::routes())
         .fallback(move || async move { unknown(404, "the admin API has no such route") })
         .method_not_allowed_fallback(move || async move {
             unknown(405, "this route does not take that method")

@@ -1,3 +1,4 @@
+mod check;
 mod flags;
 mod login;
 mod show;
@@ -50,7 +51,9 @@ enum Command {
     List,
     /// Show an agent's contract and the evidence for it
     #[command(after_help = "Example:\n  attache agent show billing")]
-    Show { name: String },
+    Show {
+        name: String,
+    },
     /// Find agents by the words on their cards
     #[command(after_help = "Example:\n  attache agent search 'refund invoice' --tier probed")]
     Search(Search),
@@ -80,10 +83,15 @@ enum Command {
     },
     /// Read the card and the pinned keys again now, and probe
     #[command(after_help = "Example:\n  attache agent refresh billing")]
-    Refresh { name: String },
+    Refresh {
+        name: String,
+    },
+    Check(check::Args),
     /// Show the change of card that waits for approval
     #[command(after_help = "Example:\n  attache agent diff billing")]
-    Diff { name: String },
+    Diff {
+        name: String,
+    },
     /// Trust the agent's card, adopting a change that waits
     #[command(after_help = "Example:\n  attache agent approve billing")]
     Approve {
@@ -94,10 +102,14 @@ enum Command {
     },
     /// List every version of the card; with -o json, their text too
     #[command(after_help = "Example:\n  attache agent versions billing")]
-    Versions { name: String },
+    Versions {
+        name: String,
+    },
     /// Remove an agent; its receipts stay
     #[command(after_help = "Example:\n  attache agent remove billing")]
-    Remove { name: String },
+    Remove {
+        name: String,
+    },
 }
 
 #[derive(clap::Args)]
@@ -205,6 +217,7 @@ async fn execute(command: Command, admin: &Admin, out: Output) -> Result<(), Fai
         Command::Refresh { name } => {
             show::contract(&admin.post(&["agents", &name, "refresh"], &()).await?, out)
         }
+        Command::Check(args) => check::run(args, admin, out).await?,
         Command::Diff { name } => {
             let diff: Value = admin.get(&["agents", &name, "diff"], &()).await?;
             let pending: Option<PendingChange> =

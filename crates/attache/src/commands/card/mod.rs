@@ -3,6 +3,8 @@ mod signatures;
 
 use attache_protocol::card::{self, Form, Lint};
 
+pub(super) use signatures::trusted_keys;
+
 use crate::failure::Failure;
 use crate::output::{Output, one_line};
 use crate::remote::Access;

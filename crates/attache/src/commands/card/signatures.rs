@@ -14,6 +14,7 @@ use super::Source;
 use crate::failure::Failure;
 use crate::input::{read_file, utf8};
 use crate::output::{Output, one_line};
+use crate::remote::Access;
 
 const JKU_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -92,13 +93,7 @@ fn generate(path: &Path) -> Result<SigningKey, Failure> {
 
 pub(super) async fn verify(args: Verify, out: Output) -> Result<(), Failure> {
     let found = args.source.access.find(&args.source.reference, out).await?;
-    let pinned = match args.jwks.as_deref() {
-        Some(url) if url.contains("://") => {
-            fetch_keys(&args.source.access.http(Egress::default())?, url).await?
-        }
-        Some(file) => KeySet::read(&read_file(file.as_ref())?)?,
-        None => KeySet::default(),
-    };
+    let pinned = trusted_keys(args.jwks.as_deref(), &args.source.access).await?;
     let mut signature = found.card.verify(&pinned, &KeySet::default());
     // The card's own `jku` is asked only to tell a stranger's signature from a broken one.
     if signature.status == SignatureStatus::UntrustedKey {
@@ -118,6 +113,15 @@ pub(super) async fn verify(args: Verify, out: Output) -> Result<(), Failure> {
         signature.uncovered.iter().for_each(|pointer| out.field("Uncovered", pointer));
     });
     if signature.status == SignatureStatus::Verified { Ok(()) } else { Err(Failure::reported()) }
+}
+
+/// The keys that `--jwks` names.
+pub(crate) async fn trusted_keys(jwks: Option<&str>, access: &Access) -> Result<KeySet, Failure> {
+    match jwks {
+        Some(url) if url.contains("://") => fetch_keys(&access.http(Egress::default())?, url).await,
+        Some(file) => Ok(KeySet::read(&read_file(file.as_ref())?)?),
+        None => Ok(KeySet::default()),
+    }
 }
 
 async fn fetch_keys(http: &Http, address: &str) -> Result<KeySet, Failure> {

@@ -143,6 +143,9 @@ pub(crate) struct Args {
     /// How often pinned keys, and cards without a max-age, are read again [default: 5m]
     #[arg(long, env = "ATTACHE_REFRESH_INTERVAL", value_name = "TIME", help_heading = "Limits")]
     refresh_interval: Option<Span>,
+    /// How often each agent is checked for conformance [default: 1d]
+    #[arg(long, env = "ATTACHE_CHECK_INTERVAL", value_name = "TIME", help_heading = "Limits")]
+    check_interval: Option<Span>,
     /// How long a repeated message reaches the first one's task [default: 10m]
     #[arg(long, env = "ATTACHE_RETRY_WINDOW", value_name = "TIME", help_heading = "Limits")]
     retry_window: Option<Span>,
@@ -163,7 +166,7 @@ impl Args {
             ($($field:ident)*) => { $(if let Some(value) = self.$field { settings.$field = value.into(); })* };
         }
         take!(listen data public_url admin_listen workers drain anonymous tls_cert tls_key retention sync_each_answer);
-        take!(max_message_bytes max_card_bytes max_depth probe_interval refresh_interval retry_window push_give_up follow_for);
+        take!(max_message_bytes max_card_bytes max_depth probe_interval refresh_interval check_interval retry_window push_give_up follow_for);
         let secrets = [
             (self.proxy, &mut settings.proxy),
             (self.secret_key, &mut settings.secret_key),

@@ -1,0 +1,245 @@
+//! Conformance runs, on request and on a schedule. The verdict is evidence, and the report is kept.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use attache_check::conformance::{Level, Plan, Report, Subject};
+use attache_protocol::Timestamp;
+use attache_store::Kind;
+use attache_transport::Call;
+use attache_transport::internal::Reference;
+use futures_util::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
+
+use super::{Entry, Evidence, EvidenceKind};
+use crate::gateway::ago;
+use crate::problem::{Problem, internal};
+use crate::{Disclosure, Gateway};
+
+/// A run then ends before the command that waits for it gives up.
+const TASK_TIMEOUT: Duration = Duration::from_secs(25);
+const MOST_AT_ONCE: usize = 4;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct CheckOrder {
+    prompt: Option<String>,
+    /// Whether scheduled runs use this prompt, or none, from now on.
+    schedule: bool,
+}
+
+/// What is stored of an agent's runs, apart from its record, which stays in memory.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Runs {
+    scheduled_prompt: Option<String>,
+    /// When a scheduled run last began, and the `identity` of the card then.
+    claim: Option<(Timestamp, String)>,
+    report: Option<Report>,
+}
+
+fn document(agent: &str) -> String {
+    format!("check/{agent}")
+}
+
+impl Entry {
+    fn identity(&self) -> Option<&str> {
+        self.record.current.as_ref().map(|seen| seen.identity.as_str())
+    }
+}
+
+impl Gateway {
+    pub(crate) async fn latest_check(&self, name: &str) -> Result<Report, Problem> {
+        self.registry.require(name)?;
+        self.runs(name).await?.1.report.ok_or_else(|| Problem {
+            status: 404,
+            code: "NotFoundError",
+            message: format!("{name} has not been checked; run `attache agent check {name}`"),
+        })
+    }
+
+    pub(crate) async fn check_agent(
+        &self,
+        by: &str,
+        name: &str,
+        order: CheckOrder,
+    ) -> Result<Report, Problem> {
+        let entry = self.registry.require(name)?;
+        entry.terms().map_err(Problem::of_agent)?;
+        if order.prompt.as_ref().is_some_and(|prompt| prompt.trim().is_empty()) {
+            return Err(Problem::invalid("the prompt is empty; give some text, or leave it out"));
+        }
+        let detail = match (&order.prompt, order.schedule) {
+            (Some(_), true) => Some("with a prompt, which scheduled runs will use"),
+            (Some(_), false) => Some("with a prompt"),
+            (None, true) => Some("scheduled runs will use no prompt"),
+            (None, false) => None,
+        };
+        self.record_change(by, "agent.check", name, detail.map(String::from)).await?;
+        if order.schedule {
+            self.amend_runs(name, |runs| runs.scheduled_prompt.clone_from(&order.prompt)).await?;
+        }
+        self.check(&entry, order.prompt).await
+    }
+
+    pub(super) async fn forget_checks(&self, name: &str) -> Result<(), Problem> {
+        while let Some(old) = self.runs(name).await?.0 {
+            self.store.swap(Kind::Setting, &document(name), Some(&old), None).await?;
+        }
+        Ok(())
+    }
+
+    /// Calls go by the card in use, so the credential reaches only addresses that were accepted.
+    async fn check(&self, entry: &Entry, prompt: Option<String>) -> Result<Report, Problem> {
+        let terms = entry.terms().map_err(Problem::of_agent)?;
+        let seen = entry.record.current.as_ref().ok_or_else(|| internal("terms without a card"))?;
+        let mut plan = Plan::new(entry.link.http.clone(), self.credentials(entry).await?);
+        (plan.prompt, plan.task_timeout) = (prompt, TASK_TIMEOUT);
+        plan.keys = entry.record.pinned_keys.clone();
+        let discovery = match seen.url.parse() {
+            Ok(url @ Reference::Url(_)) if entry.spec.card.is_none() => {
+                Some(plan.discover(&url).await)
+            }
+            _ => None,
+        };
+        let subject = Subject { card: seen.card()?, interfaces: Ok(terms.candidates.clone()) };
+        let report = plan.run(discovery.as_ref(), Some(&subject), &|_| {}).await?;
+
+        let is_same_agent = |now: Arc<Entry>| {
+            now.identity() == entry.identity() && Arc::ptr_eq(&now.spec, &entry.spec)
+        };
+        if !self.registry.get(&entry.name).is_some_and(is_same_agent) {
+            return Err(Problem::conflict(
+                "the agent's card or settings changed during the run; run it again",
+            ));
+        }
+        self.amend_runs(&entry.name, |runs| runs.report = Some(report.clone())).await?;
+        if let Some(evidence) = evidence(&report) {
+            if !evidence.passed() {
+                tracing::warn!(
+                    agent = entry.name,
+                    cause = evidence.detail,
+                    "a conformance run failed"
+                );
+            }
+            self.add_evidence(entry, evidence).await?;
+        }
+        Ok(report)
+    }
+
+    async fn credentials(&self, entry: &Entry) -> Result<Call, Problem> {
+        let call = match (
+            entry.link.keeper(Disclosure::Public),
+            entry.spec.credential(Disclosure::Public),
+        ) {
+            (Some(keeper), _) => {
+                let token = keeper.token(&entry.record).await.map_err(Problem::of_agent)?;
+                Call::default().with_header("authorization", &format!("Bearer {token}"))?
+            }
+            (_, Some(credential)) => {
+                Call::default().with_credential(&credential, &entry.terms()?.card)?
+            }
+            _ => Call::default(),
+        };
+        Ok(call)
+    }
+
+    pub(crate) async fn keep_agents_checked(self: Arc<Self>) {
+        let interval = self.settings.check_interval.0;
+        loop {
+            tokio::time::sleep(
+                (interval / 10).clamp(Duration::from_millis(250), Duration::from_mins(10)),
+            )
+            .await;
+            let due = self.registry.all().into_iter().filter(|entry| {
+                let latest = entry.record.latest(EvidenceKind::Conformance);
+                // An agent that is down has failed its probe, which says enough.
+                entry.is_probed() && latest.is_none_or(|run| run.time < ago(interval))
+            });
+            let due: Vec<_> = due.collect();
+            stream::iter(due)
+                .for_each_concurrent(MOST_AT_ONCE, |entry| {
+                    let gateway = Arc::clone(&self);
+                    async move {
+                        if let Err(problem) = gateway.check_if_due(&entry, interval).await {
+                            tracing::warn!(
+                                agent = entry.name,
+                                cause = problem.message,
+                                "a scheduled check was not made"
+                            );
+                        }
+                    }
+                })
+                .await;
+        }
+    }
+
+    async fn check_if_due(&self, entry: &Entry, interval: Duration) -> Result<(), Problem> {
+        let (old, mut runs) = self.runs(&entry.name).await?;
+        let identity = entry.identity().unwrap_or_default();
+        let is_claimed = runs
+            .claim
+            .as_ref()
+            .is_some_and(|(time, card)| *time > ago(interval) && card == identity);
+        // A run without a prompt cannot see what one with a prompt found, and must not clear it.
+        let has_failed =
+            entry.record.latest(EvidenceKind::Conformance).is_some_and(|run| !run.passed());
+        let would_hide = has_failed
+            && runs.scheduled_prompt.is_none()
+            && runs.report.as_ref().is_some_and(|run| run.prompted);
+        if is_claimed || would_hide {
+            return Ok(());
+        }
+        // Of gateways that share a database, the one whose write succeeds makes the run.
+        runs.claim = Some((Timestamp::now(), identity.into()));
+        if self.swap_runs(&entry.name, old, &runs).await? {
+            self.check(entry, runs.scheduled_prompt).await?;
+        }
+        Ok(())
+    }
+
+    async fn runs(&self, name: &str) -> Result<(Option<String>, Runs), Problem> {
+        let text = self.store.document(Kind::Setting, &document(name)).await?;
+        let runs = text.as_deref().map(serde_json::from_str).transpose().map_err(internal)?;
+        Ok((text, runs.unwrap_or_default()))
+    }
+
+    async fn swap_runs(
+        &self,
+        name: &str,
+        old: Option<String>,
+        new: &Runs,
+    ) -> Result<bool, Problem> {
+        let new = serde_json::to_string(new).map_err(internal)?;
+        Ok(self.store.swap(Kind::Setting, &document(name), old.as_deref(), Some(&new)).await?)
+    }
+
+    async fn amend_runs(&self, name: &str, change: impl Fn(&mut Runs)) -> Result<(), Problem> {
+        loop {
+            let (old, mut runs) = self.runs(name).await?;
+            change(&mut runs);
+            if self.swap_runs(name, old, &runs).await? {
+                return Ok(());
+            }
+        }
+    }
+}
+
+/// A run that every interface turned away shows nothing, unless the card itself fails.
+fn evidence(report: &Report) -> Option<Evidence> {
+    let failures = report.failures().into_iter().filter(|check| check.level == Level::Must);
+    let mut failed: Vec<_> = failures.map(|check| check.id.as_str()).collect();
+    failed.dedup();
+    let summary = format!(
+        "{}, {} a prompt",
+        report.summary,
+        if report.prompted { "with" } else { "without" }
+    );
+    let outcome = match report.obstacle() {
+        _ if !failed.is_empty() => Err(format!("{summary}: {}", failed.join(", "))),
+        Some(_) => return None,
+        None => Ok(Some(summary)),
+    };
+    let version = report.interfaces.first().map(|interface| interface.version);
+    Some(Evidence { version, ..Evidence::new(EvidenceKind::Conformance, outcome) })
+}
