@@ -177,6 +177,13 @@ impl Call {
         self.received = HeaderMap::new();
     }
 
+    /// The same call, as if a server had received it in `dialect`.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn received_in(self, dialect: Dialect) -> Self {
+        Self { dialect: Some(dialect), ..self }
+    }
+
     /// A call that came in with these headers by some other way than a [`crate::Server`].
     #[doc(hidden)]
     pub fn from_headers(received: HeaderMap) -> Self {

@@ -4,6 +4,7 @@
 
 mod errors;
 mod payload;
+mod room;
 mod routes;
 
 pub(crate) use errors::BAD_REQUEST;
@@ -83,6 +84,7 @@ fn read_response(operation: Operation, from: &mut Source<'_>) -> Result<Response
 }
 
 pub fn write_request(dialect: Dialect, request: &Request, out: &mut Vec<u8>) {
+    out.reserve(room::for_request(request));
     let to = Sink::new(dialect, out);
     match (dialect.version, dialect.binding) {
         (Version::V0_3, Binding::JsonRpc) => rpc_calls::write_request(request, to),
@@ -92,6 +94,7 @@ pub fn write_request(dialect: Dialect, request: &Request, out: &mut Vec<u8>) {
 }
 
 pub fn write_response(dialect: Dialect, response: &Response, out: &mut Vec<u8>) {
+    out.reserve(room::for_response(response));
     let to = Sink::new(dialect, out);
     match (dialect.version, dialect.binding, response) {
         // Over HTTP+JSON, 0.3 answers with the card in its published shape.

@@ -3,7 +3,7 @@
 use attache_protocol::card::Interface;
 use attache_protocol::{Binding, Error, ErrorKind, Operation, Request, Version, codec};
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE, TE};
+use http::header::{ACCEPT, CONTENT_TYPE, HOST, TE};
 use http::{HeaderValue, Uri};
 use http_body_util::Full;
 use url::{Position, Url, form_urlencoded};
@@ -21,12 +21,15 @@ pub struct Target {
     url: Url,
     /// The URL without user, password and fragment, which is all that JSON-RPC needs.
     uri: Uri,
+    /// Made once, since the connection pool would format it for each call.
+    host: Option<HeaderValue>,
 }
 
 impl Target {
     pub fn new(interface: &Interface) -> Result<Self, Error> {
         let url = interface.http_url()?;
-        Ok(Self { interface: interface.clone(), uri: to_uri(&url)?, url })
+        let host = url[Position::BeforeHost..Position::AfterPort].parse().ok();
+        Ok(Self { interface: interface.clone(), uri: to_uri(&url)?, url, host })
     }
 
     pub fn same_origin(&self, location: &str) -> Option<Uri> {
@@ -91,6 +94,9 @@ impl Target {
             headers.insert(TE, HeaderValue::from_static("trailers"));
             *built.version_mut() = http::Version::HTTP_2;
             return Ok(built);
+        }
+        if let Some(host) = &self.host {
+            headers.entry(HOST).or_insert_with(|| host.clone());
         }
         if verb == "POST" {
             headers.insert(CONTENT_TYPE, HeaderValue::from_static(JSON));

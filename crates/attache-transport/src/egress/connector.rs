@@ -96,7 +96,7 @@ impl Connector {
             }
             match timeout(share, TcpStream::connect((address, port))).await {
                 Ok(Ok(stream)) => return Ok(stream),
-                Ok(Err(error)) => failure = Some(unreachable(&error.kind())),
+                Ok(Err(error)) => failure = Some(unreachable(&error)),
                 Err(_) => failure = Some(unreachable(&"connecting timed out")),
             }
         }

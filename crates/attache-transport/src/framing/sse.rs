@@ -56,8 +56,13 @@ impl SseReader {
             }
             if end.is_some() {
                 self.after_carriage_return = self.unread.get_u8() == b'\r';
-                let joined = std::mem::take(&mut self.partial);
-                if let Some(event) =
+                let mut joined = std::mem::take(&mut self.partial);
+                // A large event is one line, and its buffer becomes the event's.
+                if self.event.data.is_empty() && joined.starts_with(b"data: ") {
+                    joined.drain(.."data: ".len());
+                    joined.push(b'\n');
+                    (self.event.data, self.past_first_line) = (joined, true);
+                } else if let Some(event) =
                     self.take_line(if joined.is_empty() { &piece } else { &joined })
                 {
                     return Ok(Some(event));

@@ -9,7 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures_util::FutureExt;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
@@ -77,8 +78,8 @@ impl Connection {
                     tracing::debug!(peer = %self.peer, %error, "connection ended");
                 }
             }
-            () = self.newcomer.overstayed() => {}
-            () = self.stopped.cancelled() => {}
+            _ = when_woken(self.newcomer.overstayed()) => {}
+            _ = when_woken(self.stopped.cancelled()) => {}
         }
     }
 
@@ -125,11 +126,16 @@ impl Connection {
         tokio::select! {
             biased;
             outcome = &mut connection => return outcome,
-            () = backlog.stalled(self.stall) => return Err("the peer stopped reading".into()),
-            () = self.draining.cancelled() => connection.as_mut().graceful_shutdown(),
+            _ = when_woken(backlog.stalled(self.stall)) => return Err("the peer stopped reading".into()),
+            _ = when_woken(self.draining.cancelled()) => connection.as_mut().graceful_shutdown(),
         }
         connection.await
     }
+}
+
+/// Keeps a rare event from being polled each time that the connection has something to do.
+fn when_woken(event: impl Future) -> impl Future {
+    FuturesUnordered::from_iter([event]).into_future()
 }
 
 /// A socket whose writes fail once the peer has read nothing for too long.
