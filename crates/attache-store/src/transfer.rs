@@ -9,7 +9,7 @@ use crate::sql::sqlite::private_file;
 use crate::sql::{Access, Cell, Db, Param, params};
 
 /// All but the index, which each database keeps in its own way, and `gateways`.
-const TABLES: [&str; 11] = [
+const TABLES: [&str; 12] = [
     "documents",
     "cards",
     "changes",
@@ -21,6 +21,7 @@ const TABLES: [&str; 11] = [
     "push_configs",
     "watches",
     "notifications",
+    "tallies",
 ];
 const ROWS_PER_INSERT: i64 = 64;
 

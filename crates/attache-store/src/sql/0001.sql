@@ -57,3 +57,10 @@ CREATE TABLE notifications (
     number INTEGER PRIMARY KEY, task BLOB, config BLOB, queued INTEGER, sealed BLOB
 );
 CREATE INDEX notifications_by_config ON notifications (task, config, number);
+
+-- Calls counted by the minute, the hour and the day. `step` is the length of the time from `start`.
+CREATE TABLE tallies (
+    step INTEGER, subject INTEGER, start INTEGER, name BLOB,
+    calls INTEGER, errors INTEGER, old INTEGER, last_old INTEGER,
+    PRIMARY KEY (step, subject, start, name)
+);

@@ -1,0 +1,127 @@
+//! Counts of calls over time, so that an overview need not read the receipts.
+
+use attache_protocol::Timestamp;
+
+use crate::Store;
+use crate::error::Result;
+use crate::sql::{Db, Row, params};
+
+const MINUTE: i64 = 60_000;
+const HOUR: i64 = 60 * MINUTE;
+const DAY: i64 = 24 * HOUR;
+
+/// The length of time that one count covers.
+#[derive(Clone, Copy, Debug)]
+pub enum Step {
+    Minute,
+    Hour,
+    Day,
+}
+
+impl Step {
+    const ALL: [Self; 3] = [Self::Minute, Self::Hour, Self::Day];
+
+    pub fn millis(self) -> i64 {
+        [MINUTE, HOUR, DAY][self as usize]
+    }
+
+    fn kept_for(self) -> i64 {
+        [2 * HOUR, 8 * DAY, 32 * DAY][self as usize]
+    }
+
+    /// The start of the step that `time` falls in.
+    pub fn floor(self, time: Timestamp) -> i64 {
+        time.unix_millis() - time.unix_millis().rem_euclid(self.millis())
+    }
+}
+
+/// What a tally's name is the name of. It is stored as its number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Subject {
+    Duration = 0,
+    Agent = 1,
+    Caller = 2,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub calls: i64,
+    pub errors: i64,
+    /// The calls in 0.3.
+    pub old: i64,
+}
+
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, more: Self) {
+        self.calls += more.calls;
+        self.errors += more.errors;
+        self.old += more.old;
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tally {
+    /// Of the first step that it covers.
+    pub start: Timestamp,
+    pub name: String,
+    pub counts: Counts,
+    pub last_old: Option<Timestamp>,
+}
+
+fn tally(row: &Row) -> Tally {
+    Tally {
+        start: Timestamp::from_unix_millis(row.int(0)),
+        name: row.text(1),
+        counts: Counts { calls: row.int(2), errors: row.int(3), old: row.int(4) },
+        last_old: (row.int(5) > 0).then(|| Timestamp::from_unix_millis(row.int(5))),
+    }
+}
+
+impl Store {
+    /// Adds to the counts of every step that `time` falls in, and drops those that are too old.
+    pub async fn count(&self, time: Timestamp, all: Vec<(Subject, String, Counts)>) -> Result<()> {
+        let sql = "INSERT INTO tallies VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
+            ON CONFLICT (step, subject, start, name) DO UPDATE SET calls = tallies.calls + ?5,
+                errors = tallies.errors + ?6, old = tallies.old + ?7,
+                last_old = CASE WHEN tallies.last_old > ?8 THEN tallies.last_old ELSE ?8 END";
+        self.write(move |db| {
+            for step in Step::ALL {
+                let (length, start) = (step.millis(), step.floor(time));
+                for (subject, name, Counts { calls, errors, old }) in &all {
+                    let (subject, last) = (*subject as i64, time.unix_millis() * old.signum());
+                    let row = params![length, subject, start, name, *calls, *errors, *old, last];
+                    db.send(sql, row)?;
+                }
+                forget(db, step, start - step.kept_for())?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Every tally of a subject from `since` on.
+    pub async fn tallies(&self, subject: Subject, step: Step, since: i64) -> Result<Vec<Tally>> {
+        let sql = "SELECT start, name, calls, errors, old, last_old FROM tallies
+            WHERE step = ?1 AND subject = ?2 AND start >= ?3";
+        let rows =
+            self.read(move |db| db.query(sql, params![step.millis(), subject as i64, since]));
+        Ok(rows.await?.iter().map(tally).collect())
+    }
+
+    /// The sums for the 100 names with the most calls in 0.3, and then with the most calls.
+    pub async fn totals(&self, subject: Subject, step: Step, since: i64) -> Result<Vec<Tally>> {
+        let sql =
+            "SELECT MIN(start), name, CAST(SUM(calls) AS BIGINT), CAST(SUM(errors) AS BIGINT),
+                CAST(SUM(old) AS BIGINT), MAX(last_old)
+            FROM tallies WHERE step = ?1 AND subject = ?2 AND start >= ?3
+            GROUP BY name ORDER BY 5 DESC, 3 DESC, name LIMIT 100";
+        let rows =
+            self.read(move |db| db.query(sql, params![step.millis(), subject as i64, since]));
+        Ok(rows.await?.iter().map(tally).collect())
+    }
+}
+
+fn forget(db: &mut Db, step: Step, before: i64) -> Result<()> {
+    let sql = "DELETE FROM tallies WHERE step = ?1 AND subject IN (0, 1, 2) AND start < ?2";
+    db.send(sql, params![step.millis(), before])
+}
