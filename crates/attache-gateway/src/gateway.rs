@@ -24,6 +24,7 @@ use crate::problem::{Problem, internal, invalid};
 use crate::push::Watchers;
 use crate::registry::Registry;
 use crate::settings::read_text;
+use crate::telemetry::Telemetry;
 use crate::vault::{Vault, secret_file};
 use crate::web::{Serves, Site, Web};
 
@@ -46,6 +47,7 @@ pub struct Gateway {
     pub(crate) retries: Retries,
     pub(crate) files: FileGuard,
     pub(crate) watchers: Watchers,
+    pub(crate) telemetry: Telemetry,
     /// Calls whose callers have left, and receipts that are still being written.
     pub(crate) loose_ends: TaskTracker,
     pub(crate) stopping: CancellationToken,
@@ -103,6 +105,7 @@ impl Gateway {
             registry: Registry::default(),
             feeds: Feeds::default(),
             watchers: Watchers::default(),
+            telemetry: Telemetry::new(&settings)?,
             loose_ends: TaskTracker::new(),
             stopping: CancellationToken::new(),
             settings,
@@ -178,6 +181,13 @@ impl Gateway {
 }
 
 impl Started {
+    /// Opens the console signed in, once.
+    pub fn sign_in_link(&self) -> Result<Url, Error> {
+        let mut link = self.admin_url.clone();
+        link.set_fragment(Some(&format!("code={}", self.gateway.new_sign_in_code()?)));
+        Ok(link)
+    }
+
     /// Serves until `shutdown` completes, and then lets open calls end.
     pub async fn serve(self, shutdown: impl Future<Output = ()>) {
         let Self { gateway, listener, admin_listener, .. } = self;
@@ -185,6 +195,7 @@ impl Started {
         gateway.in_background(Arc::clone(&gateway).keep_agents_fresh());
         gateway.in_background(Arc::clone(&gateway).keep_agents_checked());
         gateway.in_background(Arc::clone(&gateway).keep_watch());
+        gateway.in_background(Arc::clone(&gateway).keep_storing_traffic());
         gateway.in_background(gateway.retries.keep_forgetting());
         if let Some(issuer) = &gateway.issuer {
             gateway.in_background(Arc::clone(issuer).keep_keys_fresh());
@@ -220,6 +231,7 @@ impl Started {
         sleep(Duration::from_millis(20)).await;
         gateway.loose_ends.close();
         let _ = timeout(Duration::from_secs(3), gateway.loose_ends.wait()).await;
+        gateway.close_telemetry().await;
         if let Err(error) = gateway.store.close().await {
             tracing::error!(%error, "the store did not close cleanly");
         }
@@ -258,7 +270,7 @@ fn server_tls(settings: &Settings) -> Result<Option<ServerTls>, Error> {
     }
 }
 
-fn make_folder(path: &Path) -> Result<(), Error> {
+pub(crate) fn make_folder(path: &Path) -> Result<(), Error> {
     let mut builder = std::fs::DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);

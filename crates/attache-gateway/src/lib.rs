@@ -13,6 +13,7 @@ mod push;
 mod registry;
 mod settings;
 mod span;
+mod telemetry;
 mod vault;
 mod web;
 
@@ -22,5 +23,5 @@ pub use registry::{
     AgentSpec, Contract, Difference, Evidence, EvidenceKind, PendingChange, Provider, SearchQuery,
     Tier, Verdict,
 };
-pub use settings::{Anonymous, Settings, read_secret};
+pub use settings::{Anonymous, LogFormat, LogLevel, Settings, read_secret};
 pub use span::Span;

@@ -21,6 +21,24 @@ pub enum Anonymous {
     Deny,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
+}
+
 /// `docs/settings.md` explains each one.
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -38,6 +56,8 @@ pub struct Settings {
     pub retention: Option<Span>,
     pub workers: Option<std::num::NonZeroUsize>,
     pub drain: Span,
+    pub log_format: LogFormat,
+    pub log_level: LogLevel,
     pub tls_cert: Option<PathBuf>,
     pub tls_key: Option<PathBuf>,
     pub secret_key: Option<String>,
@@ -78,6 +98,8 @@ impl Default for Settings {
             retention: None,
             workers: None,
             drain: Span(Duration::from_secs(25)),
+            log_format: LogFormat::default(),
+            log_level: LogLevel::default(),
             tls_cert: None,
             tls_key: None,
             secret_key: None,

@@ -50,8 +50,12 @@ pub(crate) fn default_data() -> PathBuf {
 }
 
 impl Connection {
+    pub(crate) fn data(&self) -> PathBuf {
+        self.data.clone().unwrap_or_else(default_data)
+    }
+
     pub(crate) fn open(&self) -> Result<Admin, Failure> {
-        let data = self.data.clone().unwrap_or_else(default_data);
+        let data = self.data();
         let token = match &self.admin_token {
             Some(token) => token.expose().to_owned(),
             None => read_text(&data.join("admin.token")).map_err(|unread| {

@@ -2,6 +2,7 @@
 
 use attache_protocol::{Error, ErrorKind, Timestamp};
 use attache_store::Kind;
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -23,7 +24,9 @@ pub struct KeyInfo {
 }
 
 /// Each role can do all that the ones before it can.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
     Metrics,
@@ -76,7 +79,10 @@ fn terms(kind: Kind) -> (&'static str, &'static str) {
 
 impl Gateway {
     pub(crate) fn operator(&self, token: Option<&str>) -> Result<Operator, Error> {
-        let hash = token.map(fingerprint);
+        self.holder_of(token.map(|token| self.behind_session(token).unwrap_or(fingerprint(token))))
+    }
+
+    pub(super) fn holder_of(&self, hash: Option<[u8; 32]>) -> Result<Operator, Error> {
         if hash == Some(self.access.admin_token) {
             return Ok(Operator { name: FIRST_OPERATOR.into(), role: Role::Admin });
         }

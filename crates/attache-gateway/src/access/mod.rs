@@ -6,6 +6,7 @@ mod identify;
 mod issuer;
 mod keys;
 mod policy;
+mod sessions;
 mod throttle;
 
 use std::collections::HashMap;
@@ -24,6 +25,7 @@ pub(crate) use issuer::Issuer;
 pub(crate) use keys::{KEY_PREFIX, OPERATOR_PREFIX, Operator};
 pub use keys::{KeyInfo, NewSecret, OperatorInfo, Role};
 pub use policy::Policy;
+pub(crate) use sessions::Session;
 use throttle::{FailedLogins, Usages};
 
 use crate::Gateway;
@@ -35,6 +37,7 @@ pub(crate) struct Access {
     known: RwLock<Known>,
     /// The token in the data folder, which no request can revoke.
     admin_token: [u8; 32],
+    sign_in_code: parking_lot::Mutex<Option<sessions::Code>>,
     anonymous: Arc<Caller>,
     usages: Usages,
     pub(crate) failed_logins: FailedLogins,
@@ -61,6 +64,7 @@ impl Access {
         Ok(Self {
             known: RwLock::default(),
             admin_token: fingerprint(admin_token),
+            sign_in_code: Default::default(),
             anonymous: Arc::new(Caller::new(caller::ANONYMOUS, Rights::default(), &usages)),
             usages,
             failed_logins: FailedLogins::default(),

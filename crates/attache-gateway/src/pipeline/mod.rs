@@ -67,8 +67,8 @@ impl Gateway {
         Detached::new(Arc::clone(self).run_and_record(arrival), self.loose_ends.clone())
     }
 
-    async fn run_and_record(self: Arc<Self>, arrival: Arrival) -> Result<Reply, Error> {
-        let recorder = Recorder::begin(&self, &arrival);
+    async fn run_and_record(self: Arc<Self>, mut arrival: Arrival) -> Result<Reply, Error> {
+        let recorder = Recorder::begin(&self, &mut arrival);
         let mut findings = Findings::default();
         let outcome = {
             let mut stages = pin!(self.stages(arrival, &mut findings));

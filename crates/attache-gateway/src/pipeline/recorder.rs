@@ -15,6 +15,7 @@ use super::retry::{First, Ticket};
 use crate::Gateway;
 use crate::access::{Caller, Permit};
 use crate::problem::store_failed;
+use crate::telemetry::Observation;
 
 /// What the stages of a call find out, and what they hold until it ends.
 #[derive(Default)]
@@ -39,6 +40,7 @@ pub(super) struct Recorder {
     receipt: Receipt,
     started: Instant,
     call: Call,
+    observation: Observation,
 }
 
 pub(crate) fn new_receipt(agent: &str, caller: Option<&str>) -> Receipt {
@@ -63,14 +65,14 @@ pub(crate) fn compat_mode(legs: [&Option<Leg>; 2]) -> CompatMode {
 }
 
 impl Recorder {
-    pub(super) fn begin(gateway: &Arc<Gateway>, arrival: &Arrival) -> Self {
+    pub(super) fn begin(gateway: &Arc<Gateway>, arrival: &mut Arrival) -> Self {
         let caller = arrival.identity.as_ref().ok().map(|identity| &*identity.caller.name);
         let request = arrival.request.as_ref().ok();
         let context = request
             .and_then(|request| request.send()?.message.as_ref())
             .map(|message| &message.context_id);
         let streams = arrival.operation.is_some_and(Operation::is_streaming);
-        let receipt = Receipt {
+        let mut receipt = Receipt {
             card_hash: gateway.card_hash(&arrival.agent),
             operation: arrival.operation.map(|operation| operation.name().into()),
             delivery: if streams { Delivery::Stream } else { Delivery::Unary },
@@ -83,6 +85,7 @@ impl Recorder {
         };
         arrival.call.notes().receipt = Some(receipt.id.clone());
         Self {
+            observation: gateway.telemetry.begin(&mut receipt, &mut arrival.call),
             gateway: Arc::clone(gateway),
             receipt,
             started: Instant::now(),
@@ -152,7 +155,8 @@ impl Recorder {
                 inbound: dialect.map(|dialect| codec::error_code(dialect.binding, error)),
             });
         }
-        entry.receipt = Some(self.complete(receipt));
+        let receipt = entry.receipt.insert(self.complete(receipt));
+        self.gateway.observe_end(receipt, Some(&mut self.observation));
         let stored = self.gateway.store.append(entry).await;
         if let Some((ticket, first)) = findings.first {
             ticket.settle(first);

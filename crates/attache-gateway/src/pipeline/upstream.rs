@@ -278,9 +278,9 @@ fn forward(call: &mut Call, card: Option<&Arc<AgentCard>>) -> Result<(), Error> 
     for (name, value) in received {
         let is_parameter = match name.as_str() {
             "a2a-version" | "a2a-extensions" => false,
-            name => {
-                matches!(name, "traceparent" | "tracestate" | "baggage") || name.starts_with("a2a-")
-            }
+            // The gateway's own span, if it has one, has taken the caller's place.
+            "traceparent" | "tracestate" => !call.to_send().0.contains_key("traceparent"),
+            name => name == "baggage" || name.starts_with("a2a-"),
         };
         // A copy, since the received value holds on to the connection's buffer.
         if (is_parameter || secret_names.contains(name))

@@ -174,6 +174,7 @@ fn push_receipt(gateway: &Gateway, key: &TaskKey, caller: &str) -> Receipt {
 }
 
 async fn store(gateway: &Gateway, receipt: Receipt) -> Result<(), Error> {
+    gateway.observe_end(&receipt, None);
     gateway
         .store
         .append(Entry { receipt: Some(receipt), ..Entry::default() })

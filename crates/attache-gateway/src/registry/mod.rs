@@ -9,6 +9,7 @@ mod manage;
 mod manifest;
 mod oauth_spec;
 mod observe;
+mod preview;
 mod probe;
 mod record;
 mod search;

@@ -2,6 +2,7 @@
 
 mod admin;
 mod agents;
+mod console;
 mod site;
 
 use std::net::SocketAddr;
@@ -77,7 +78,14 @@ impl Web {
         };
         match addressee {
             Some(addressee) => agents::answer(gateway, addressee, request, peer).await,
-            None if self.serves != Serves::Calls && path.starts_with("/api/") => {
+            None if self.serves != Serves::Calls
+                && let Some(file) = console::file(path) =>
+            {
+                gateway.site.check_origin(&request, false).map_or_else(error_response, |()| file)
+            }
+            None if self.serves != Serves::Calls
+                && (path.starts_with("/api/") || path == "/metrics") =>
+            {
                 match gateway.site.check_origin(&request, false) {
                     Ok(()) => Box::pin(admin::answer(gateway, self.admin.clone(), request)).await,
                     Err(error) => error_response(error),

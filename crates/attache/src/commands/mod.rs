@@ -18,6 +18,7 @@ mod receipts;
 mod schema;
 mod send;
 mod serve;
+mod store;
 mod task;
 
 macro_rules! commands {
@@ -46,6 +47,7 @@ commands! {
     Operator => operator,
     Policy => policy,
     Changes => changes,
+    Store => store,
     Send => send,
     Task => task,
     Card => card,

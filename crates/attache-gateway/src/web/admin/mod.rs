@@ -3,6 +3,8 @@
 mod access;
 mod agents;
 mod conformance;
+mod messages;
+mod operations;
 mod receipts;
 
 use std::sync::Arc;
@@ -13,10 +15,11 @@ use axum::Router;
 use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
 use axum::extract::{DefaultBodyLimit, FromRequest, FromRequestParts, State};
 use axum::response::IntoResponse;
+use futures_util::StreamExt;
 use http::request::Parts;
 use http::{Method, Request, Response};
-use http_body_util::BodyExt;
-use hyper::body::Incoming;
+use http_body_util::{BodyExt, BodyStream};
+use hyper::body::{Body as _, Incoming};
 use serde::de::DeserializeOwned;
 use tower_service::Service;
 
@@ -26,6 +29,8 @@ use crate::problem::Problem;
 use crate::{Gateway, Role};
 
 const LARGEST_REQUEST: usize = 8 << 20;
+const METRICS: &str = "/metrics";
+const SESSIONS: &str = "/api/v1/sessions";
 
 type Shared = State<Arc<Gateway>>;
 type By = axum::Extension<Operator>;
@@ -35,8 +40,16 @@ pub(super) fn router(gateway: &Arc<Gateway>) -> Router {
     let unknown =
         |status, message: &str| Problem { status, code: "NotFoundError", message: message.into() };
     Router::new()
-        .nest("/api/v1", agents::routes().merge(access::routes()).merge(receipts::routes()))
         .nest("/api/v1", conformance::routes())
+        .nest(
+            "/api/v1",
+            agents::routes()
+                .merge(access::routes())
+                .merge(receipts::routes())
+                .merge(messages::routes())
+                .merge(operations::routes()),
+        )
+        .route(METRICS, axum::routing::get(operations::metrics))
         .fallback(move || async move { unknown(404, "the admin API has no such route") })
         .method_not_allowed_fallback(move || async move {
             unknown(405, "this route does not take that method")
@@ -51,25 +64,13 @@ pub(super) async fn answer(
     request: Request<Incoming>,
 ) -> Response<Body> {
     let (mut head, mut body) = request.into_parts();
-    let operator = match gateway.operator(bearer(&head.headers)) {
-        Ok(operator) => operator,
-        Err(error) => return error_response(error),
-    };
-    let needed = if matches!(head.method, Method::GET | Method::HEAD) {
-        Role::ReadOnly
-    } else {
-        Role::Admin
-    };
-    if operator.role < needed {
-        let message = format!(
-            "the token {:?} has the role {}, and this needs {}",
-            operator.name,
-            serde_json::json!(operator.role),
-            serde_json::json!(needed)
-        );
-        return problem_response(&Problem { status: 403, code: "PermissionDeniedError", message });
+    // Signing in checks its own credential, which may be the one-time code.
+    if (&head.method, head.uri.path()) != (&Method::POST, SESSIONS) {
+        match authorize(gateway, &head) {
+            Ok(operator) => drop(head.extensions.insert(operator)),
+            Err(problem) => return problem_response(&problem),
+        }
     }
-    head.extensions.insert(operator);
     let body = match read_body(&mut body, LARGEST_REQUEST, Duration::from_secs(15)).await {
         Ok(body) => axum::body::Body::from(body),
         Err(error) => return error_response(error),
@@ -83,10 +84,32 @@ pub(super) async fn answer(
     };
     let (mut head, body) = response.into_parts();
     head.headers.insert(http::header::CACHE_CONTROL, http::HeaderValue::from_static("no-store"));
-    Response::from_parts(
-        head,
-        body.collect().await.map(|whole| whole.to_bytes()).unwrap_or_default().into(),
-    )
+    let body = match body.size_hint().exact() {
+        Some(_) => body.collect().await.map(|whole| whole.to_bytes()).unwrap_or_default().into(),
+        None => Body::stream(BodyStream::new(body).filter_map(async |frame| frame.ok())),
+    };
+    Response::from_parts(head, body)
+}
+
+fn authorize(gateway: &Gateway, head: &Parts) -> Result<Operator, Problem> {
+    let operator = gateway.operator(bearer(&head.headers))?;
+    let needed = match head.method {
+        Method::GET | Method::HEAD if head.uri.path() == METRICS => Role::Metrics,
+        Method::GET | Method::HEAD => Role::ReadOnly,
+        _ => Role::Admin,
+    };
+    needed.check(&operator.name, operator.role).map(|()| operator)
+}
+
+impl Role {
+    fn check(self, name: &str, held: Self) -> Result<(), Problem> {
+        if held >= self {
+            return Ok(());
+        }
+        let [held, needed] = [held, self].map(|role| serde_json::json!(role));
+        let message = format!("the token {name:?} has the role {held}, and this needs {needed}");
+        Err(Problem { status: 403, code: "PermissionDeniedError", message })
+    }
 }
 
 impl IntoResponse for Problem {

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use attache_gateway::{AgentSpec, Anonymous, Settings, Span, read_secret};
+use attache_gateway::{AgentSpec, Anonymous, LogFormat, LogLevel, Settings, Span, read_secret};
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use url::Url;
 
@@ -38,7 +38,7 @@ pub(crate) struct Args {
     /// The URL at which callers reach the gateway, for its cards
     #[arg(long, env = "ATTACHE_PUBLIC_URL", value_name = "URL")]
     public_url: Option<Url>,
-    /// Serve the admin API on this address only
+    /// Serve the console, the admin API and the metrics on this address only
     #[arg(long, env = "ATTACHE_ADMIN_LISTEN", value_name = "ADDR")]
     admin_listen: Option<String>,
     /// Threads that serve calls [default: one for each core]
@@ -47,6 +47,12 @@ pub(crate) struct Args {
     /// How long open calls may go on after SIGTERM [default: 25s]
     #[arg(long, env = "ATTACHE_DRAIN", value_name = "TIME")]
     drain: Option<Span>,
+    /// The form of the log on standard error [default: text]
+    #[arg(long, env = "ATTACHE_LOG_FORMAT", value_name = "text|json", value_parser = choice::<LogFormat>)]
+    log_format: Option<LogFormat>,
+    /// The least that is logged; debug adds a line for each call [default: info]
+    #[arg(long, env = "ATTACHE_LOG_LEVEL", value_name = "error|warn|info|debug", value_parser = choice::<LogLevel>)]
+    log_level: Option<LogLevel>,
 
     /// Calls without a key: allow or deny [default: allow only on loopback]
     #[arg(long, env = "ATTACHE_ANONYMOUS", value_name = "allow|deny", value_parser = choice::<Anonymous>, help_heading = "Security")]
@@ -167,6 +173,7 @@ impl Args {
         }
         take!(listen data public_url admin_listen workers drain anonymous tls_cert tls_key retention sync_each_answer);
         take!(max_message_bytes max_card_bytes max_depth probe_interval refresh_interval check_interval retry_window push_give_up follow_for);
+        take!(log_format log_level);
         let secrets = [
             (self.proxy, &mut settings.proxy),
             (self.secret_key, &mut settings.secret_key),

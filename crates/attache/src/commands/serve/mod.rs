@@ -1,5 +1,7 @@
 mod flags;
+mod log;
 
+use std::io::IsTerminal;
 use std::path::Path;
 
 use attache_gateway::{AgentSpec, Gateway, Settings, Started};
@@ -24,7 +26,7 @@ const DEMO_AGENTS: [(&str, Dialect, bool); 3] = [
 pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
     let with_demo = args.demo;
     let mut settings = args.settings()?;
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    log::start(&settings);
     // Each stream takes two descriptors, and the usual soft limit is 1,024.
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         tracing::warn!(%error, "the limit on open files could not be raised");
@@ -65,8 +67,10 @@ fn announce(started: &Started, data: &Path, with_demo: bool, out: Output) {
         return out.json_line(&json!({"url": url, "adminUrl": started.admin_url, "data": data, "anonymous": anonymous}));
     }
     out.field("Gateway", url);
-    if started.admin_url != started.url {
-        out.field("Admin API", &started.admin_url);
+    // Only for someone who is watching: a link in a log would sign in whoever read it first.
+    match std::io::stdout().is_terminal().then(|| started.sign_in_link().ok()).flatten() {
+        Some(link) => out.field("Console", format_args!("{link} (signs you in once)")),
+        None => out.field("Console", &started.admin_url),
     }
     out.field("Data", data.display());
     let quote = |text: &str| shlex::try_quote(text).map_or_else(|_| text.into(), String::from);

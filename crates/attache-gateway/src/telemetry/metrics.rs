@@ -1,0 +1,153 @@
+//! Prometheus metrics. No label takes its value from a caller, so their number has a bound.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use attache_store::{Leg, Receipt};
+use parking_lot::Mutex;
+use prometheus_client::encoding::{EncodeLabelSet, prometheus_text};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+
+use crate::{Gateway, Tier};
+
+pub(crate) const MEDIA_TYPE: &str = prometheus_text::CONTENT_TYPE;
+/// Agents that are first called after this many share one label.
+const MOST_AGENTS: usize = 500;
+const SECONDS: [f64; 12] = [0.001, 0.005, 0.025, 0.1, 0.25, 1., 2.5, 10., 30., 120., 600., 3600.];
+
+type Word = Cow<'static, str>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct Target {
+    agent: Arc<String>,
+    operation: Word,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct Course {
+    inbound_binding: Word,
+    inbound_version: Word,
+    upstream_binding: Word,
+    upstream_version: Word,
+    outcome: Word,
+}
+
+pub(super) struct Metrics {
+    agents: Mutex<HashSet<Named>>,
+    calls: Family<(Target, Course), Counter>,
+    durations: Family<Target, Histogram>,
+    pub(super) open_calls: Gauge,
+}
+
+/// A label that can be looked up by its text.
+#[derive(PartialEq, Eq, Hash)]
+struct Named(Arc<String>);
+
+impl std::borrow::Borrow<str> for Named {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self {
+            agents: Mutex::default(),
+            calls: Family::default(),
+            durations: Family::new_with_constructor(|| Histogram::new(SECONDS)),
+            open_calls: Gauge::default(),
+        }
+    }
+}
+
+impl Metrics {
+    fn label(&self, agent: &str) -> Arc<String> {
+        let mut agents = self.agents.lock();
+        if let Some(known) = agents.get(agent) {
+            return Arc::clone(&known.0);
+        }
+        if agents.len() >= MOST_AGENTS {
+            return Arc::new("(other)".into());
+        }
+        let label = Arc::new(agent.to_owned());
+        agents.insert(Named(Arc::clone(&label)));
+        label
+    }
+
+    pub(super) fn count(&self, agent: &str, receipt: &Receipt) {
+        let words = |leg: &Option<Leg>| {
+            leg.clone().map(|leg| (leg.binding, leg.version)).unwrap_or_default()
+        };
+        let ((inbound_binding, inbound_version), (upstream_binding, upstream_version)) =
+            (words(&receipt.inbound), words(&receipt.upstream));
+        let outcome = receipt.error.as_ref().map_or("ok".into(), |error| error.name.clone().into());
+        let operation = receipt.operation.clone().unwrap_or_default();
+        let target = Target { agent: self.label(agent), operation };
+        self.durations.get_or_create(&target).observe(receipt.duration_ms / 1000.0);
+        let course = Course {
+            inbound_binding,
+            inbound_version,
+            upstream_binding,
+            upstream_version,
+            outcome,
+        };
+        self.calls.get_or_create(&(target, course)).inc();
+    }
+}
+
+impl Gateway {
+    pub(crate) fn metrics_page(&self) -> String {
+        let Metrics { calls, durations, open_calls, .. } = &self.telemetry.metrics;
+        let (entries, tiers) = (self.registry.all(), Family::<_, Gauge>::default());
+        for tier in [Tier::Listed, Tier::Probed, Tier::Verified, Tier::Trusted] {
+            let count = entries.iter().filter(|entry| entry.tier() == Some(tier)).count();
+            tiers.get_or_create(&[("tier", tier.to_string())]).set(count as i64);
+        }
+        let gauge = |value: usize| {
+            let gauge = <Gauge>::default();
+            gauge.set(value as i64);
+            gauge
+        };
+        let pending = entries.iter().filter_map(|entry| entry.pending_change()).count();
+        let is_writable = self.store.health().is_ok();
+
+        let mut all = Registry::with_prefix("attache");
+        all.register("calls", "Calls that have ended", calls.clone());
+        all.register(
+            "call_duration_seconds",
+            "From a call's arrival to its end",
+            durations.clone(),
+        );
+        all.register("open_calls", "Calls and streams under way", open_calls.clone());
+        all.register("agents", "Entries of the registry whose card has been read", tiers);
+        all.register("pending_changes", "Changed cards that wait for approval", gauge(pending));
+        all.register("store_writable", "1 while calls can be taken", gauge(is_writable.into()));
+        let mut page = String::new();
+        // Writing to a string cannot fail.
+        let _ = prometheus_text::encode(&mut page, &all);
+        page
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn agents_past_the_bound_share_a_label() {
+        let metrics = Metrics::default();
+        for number in 0..2 * MOST_AGENTS {
+            metrics.count(&format!("agent{number}"), &Receipt::default());
+        }
+        let calls = |agent: &str| {
+            let target = Target { agent: Arc::new(agent.into()), operation: "".into() };
+            metrics.durations.get(&target).is_some()
+        };
+        assert_eq!(["agent499", "agent500", "(other)"].map(calls), [true, false, true]);
+    }
+}

@@ -1,0 +1,221 @@
+//! Calls, errors, latency and the use of 0.3 over time. They are counted in memory, and added to
+//! the store every few seconds.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use attache_protocol::Timestamp;
+use attache_store::{Counts, Delivery, Leg, Receipt, Step, Subject, Tally};
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::Gateway;
+use crate::problem::Problem;
+
+const STORE_EVERY: Duration = Duration::from_secs(10);
+/// Durations are counted in classes, each a quarter of a doubling wide, from this one up.
+const SHORTEST_MS: f64 = 0.1;
+/// The class of streams and notifications, whose durations are no latency.
+const UNTIMED: u8 = u8::MAX;
+
+#[derive(Default)]
+pub(super) struct Uncounted(Mutex<Recent>);
+
+#[derive(Default)]
+struct Recent {
+    durations: std::collections::BTreeMap<u8, Counts>,
+    agents: HashMap<String, Counts>,
+    callers: HashMap<String, Counts>,
+}
+
+impl Uncounted {
+    pub(super) fn add(&self, agent: &str, receipt: &Receipt) {
+        let is_old = |leg: &Option<Leg>| leg.as_ref().is_some_and(|leg| leg.version == "0.3");
+        let (inbound, upstream) = (is_old(&receipt.inbound), is_old(&receipt.upstream));
+        let one = |old: bool| Counts {
+            calls: 1,
+            errors: receipt.error.is_some().into(),
+            old: old.into(),
+        };
+        let class = match receipt.delivery {
+            Delivery::Unary => (4.0 * (receipt.duration_ms / SHORTEST_MS).log2()).round() as u8,
+            _ => UNTIMED,
+        };
+        let caller = receipt.caller.as_deref().unwrap_or("(refused)");
+        let Recent { durations, agents, callers } = &mut *self.0.lock();
+        *durations.entry(class).or_default() += one(inbound || upstream);
+        for (all, name, old) in [(agents, agent, upstream), (callers, caller, inbound)] {
+            match all.get_mut(name) {
+                Some(counts) => *counts += one(old),
+                None => drop(all.insert(name.into(), one(old))),
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+pub(crate) enum Period {
+    #[default]
+    #[serde(rename = "1h")]
+    Hour,
+    #[serde(rename = "24h")]
+    Day,
+    #[serde(rename = "7d")]
+    Week,
+    #[serde(rename = "30d")]
+    Month,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Traffic {
+    total: Interval,
+    /// Steps of equal length, oldest first. The last has not ended.
+    series: Vec<Interval>,
+    /// The 100 that called most in 0.3, and then most of all.
+    callers: Vec<Party>,
+    /// The 100 that were called most in 0.3, and then most of all.
+    agents: Vec<Party>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Interval {
+    #[schemars(with = "String")]
+    start: Timestamp,
+    calls: i64,
+    errors: i64,
+    /// Calls with 0.3 on either side.
+    v03: i64,
+    /// The median time of the calls with one answer, within 10%.
+    p50_ms: Option<f64>,
+    p95_ms: Option<f64>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Party {
+    name: String,
+    calls: i64,
+    errors: i64,
+    /// Calls with 0.3 on this party's side.
+    v03: i64,
+    #[schemars(with = "Option<String>")]
+    last_v03: Option<Timestamp>,
+}
+
+impl Interval {
+    fn of(start: i64, tallies: &[&Tally]) -> Self {
+        let (mut sum, mut timed) = (Counts::default(), [0; UNTIMED as usize]);
+        for tally in tallies {
+            sum += tally.counts;
+            if let Some(class) = tally.name.parse().ok().and_then(|at: usize| timed.get_mut(at)) {
+                *class += tally.counts.calls;
+            }
+        }
+        let all: i64 = timed.iter().sum();
+        let percentile = |percent: i64| {
+            let mut so_far = 0;
+            let class = timed.iter().position(|calls| {
+                so_far += calls;
+                so_far > 0 && so_far * 100 >= all * percent
+            })?;
+            Some((SHORTEST_MS * (class as f64 / 4.0).exp2() * 100.0).round() / 100.0)
+        };
+        Self {
+            start: Timestamp::from_unix_millis(start),
+            calls: sum.calls,
+            errors: sum.errors,
+            v03: sum.old,
+            p50_ms: percentile(50),
+            p95_ms: percentile(95),
+        }
+    }
+}
+
+impl Gateway {
+    pub(crate) async fn keep_storing_traffic(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(STORE_EVERY).await;
+            self.store_traffic().await;
+        }
+    }
+
+    pub(super) async fn store_traffic(&self) {
+        // Until the store is back, the counts wait.
+        if self.store.health().is_err() {
+            return;
+        }
+        let recent = std::mem::take(&mut *self.telemetry.uncounted.0.lock());
+        let of = |subject| move |(name, counts)| (subject, name, counts);
+        let durations = recent.durations.into_iter().map(|(at, counts)| (at.to_string(), counts));
+        let all: Vec<_> = (durations.map(of(Subject::Duration)))
+            .chain(recent.agents.into_iter().map(of(Subject::Agent)))
+            .chain(recent.callers.into_iter().map(of(Subject::Caller)))
+            .collect();
+        if !all.is_empty()
+            && let Err(error) = self.store.count(Timestamp::now(), all).await
+        {
+            tracing::warn!(%error, "the last calls are missing from the console's overview");
+        }
+    }
+
+    pub(crate) async fn traffic(&self, period: Period) -> Result<Traffic, Problem> {
+        self.store_traffic().await;
+        let (step, steps) = match period {
+            Period::Hour => (Step::Minute, 60),
+            Period::Day => (Step::Hour, 24),
+            Period::Week => (Step::Hour, 7 * 24),
+            Period::Month => (Step::Day, 30),
+        };
+        let since = step.floor(Timestamp::now()) - (steps - 1) * step.millis();
+        let durations = self.store.tallies(Subject::Duration, step, since).await?;
+        let interval = |index| {
+            let start = since + index * step.millis();
+            let within = durations.iter().filter(|tally| tally.start.unix_millis() == start);
+            Interval::of(start, &within.collect::<Vec<_>>())
+        };
+        let parties = async |subject| {
+            let party = |Tally { name, counts, last_old, .. }| {
+                let Counts { calls, errors, old } = counts;
+                Party { name, calls, errors, v03: old, last_v03: last_old }
+            };
+            let totals = self.store.totals(subject, step, since).await;
+            totals.map(|totals| totals.into_iter().map(party).collect())
+        };
+        Ok(Traffic {
+            total: Interval::of(since, &durations.iter().collect::<Vec<_>>()),
+            series: (0..steps).map(interval).collect(),
+            callers: parties(Subject::Caller).await?,
+            agents: parties(Subject::Agent).await?,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn percentiles_are_within_a_tenth_and_leave_streams_out() {
+        let uncounted = Uncounted::default();
+        for millis in 1..=1000 {
+            uncounted.add("a", &Receipt { duration_ms: millis.into(), ..Receipt::default() });
+            let delivery = Delivery::Stream;
+            uncounted.add("a", &Receipt { duration_ms: 1e6, delivery, ..Receipt::default() });
+        }
+        let tally = |(class, counts): (u8, Counts)| Tally {
+            start: Timestamp::now(),
+            name: class.to_string(),
+            counts,
+            last_old: None,
+        };
+        let tallies: Vec<_> = uncounted.0.into_inner().durations.into_iter().map(tally).collect();
+        let interval = Interval::of(0, &tallies.iter().collect::<Vec<_>>());
+        assert_eq!(interval.calls, 2000);
+        assert!((interval.p50_ms.unwrap() / 500.0 - 1.0).abs() < 0.1);
+        assert!((interval.p95_ms.unwrap() / 950.0 - 1.0).abs() < 0.1);
+        assert_eq!(Interval::of(0, &[]).p50_ms, None);
+    }
+}

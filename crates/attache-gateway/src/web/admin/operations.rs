@@ -1,0 +1,68 @@
+//! Signing in, watching the gateway, and backing it up.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use attache_protocol::Timestamp;
+use attache_protocol::card::Lint;
+use axum::response::IntoResponse;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use http::HeaderMap;
+use http::header::CONTENT_TYPE;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Answer, By, Input, Query, Shared};
+use crate::access::{Session, bearer};
+use crate::gateway::make_folder;
+use crate::telemetry::{METRICS_MEDIA_TYPE, Period, Traffic};
+use crate::{AgentSpec, Gateway, Role};
+
+pub(super) fn routes() -> Router<Arc<Gateway>> {
+    Router::new()
+        .route("/sessions", post(sign_in))
+        .route("/traffic", get(traffic))
+        .route("/backups", post(back_up))
+        .route("/lint", post(lint))
+}
+
+async fn sign_in(gateway: Shared, headers: HeaderMap) -> Answer<Session> {
+    let session = gateway.sign_in(bearer(&headers).unwrap_or_default())?;
+    Role::ReadOnly.check(&session.name, session.role).map(|()| Json(session))
+}
+
+pub(super) async fn metrics(gateway: Shared) -> impl IntoResponse {
+    ([(CONTENT_TYPE, METRICS_MEDIA_TYPE)], gateway.metrics_page())
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct TrafficQuery {
+    #[serde(default)]
+    period: Period,
+}
+
+async fn traffic(gateway: Shared, Query(query): Query<TrafficQuery>) -> Answer<Traffic> {
+    gateway.traffic(query.period).await.map(Json)
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Backup {
+    /// On the gateway's machine.
+    path: PathBuf,
+}
+
+/// The gateway chooses the name, so that a token gives no way to write elsewhere.
+async fn back_up(gateway: Shared, by: By) -> Answer<Backup> {
+    let folder = gateway.settings.data.join("backups");
+    let name = format!("attache-{}.db", Timestamp::now().to_string().replace(':', ""));
+    make_folder(&folder)?;
+    gateway.store.backup(&folder.join(&name)).await?;
+    gateway.record_change(&by.name, "store.backup", &name, None).await?;
+    Ok(Json(Backup { path: std::path::absolute(folder).unwrap_or_default().join(name) }))
+}
+
+async fn lint(gateway: Shared, Input(spec): Input<AgentSpec>) -> Answer<Lint> {
+    gateway.lint_card(spec).await.map(Json)
+}

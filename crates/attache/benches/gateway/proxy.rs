@@ -1,0 +1,153 @@
+//! CPU and latency for a call, beside nginx as a plain proxy. A second nginx is the agent.
+
+use std::fs;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::process::{Gateway, Process};
+use crate::{Result, median};
+
+pub(crate) const ROUNDS: usize = 3;
+/// Long enough that the store has indexed what it was given, which is counted too.
+const SETTLE: Duration = Duration::from_secs(3);
+
+pub(crate) struct Nginx {
+    process: Process,
+    pub(crate) url: String,
+    _folder: TempDir,
+}
+
+impl Nginx {
+    fn start(outside_server: &str, locations: impl Fn(&str) -> String) -> Result<Self> {
+        let folder = TempDir::new()?;
+        let address = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+        let url = format!("http://{address}");
+        let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+            .map(|kind| format!("{kind}_temp_path .;"))
+            .concat();
+        let settings = format!(
+            "daemon off; master_process off; pid pid; events {{}}
+             http {{ {temporary} keepalive_requests 100000000; default_type application/json; {outside_server}
+                     server {{ listen {address}; {} }} }}",
+            locations(&url)
+        );
+        fs::write(folder.path().join("nginx.conf"), settings)?;
+        let mut command = Command::new("nginx");
+        command.arg("-p").arg(folder.path()).args(["-c", "nginx.conf", "-e", "stderr"]);
+        let process =
+            Process(command.spawn().map_err(|error| format!("nginx cannot be run: {error}"))?);
+        std::thread::sleep(Duration::from_millis(500));
+        Ok(Self { process, url, _folder: folder })
+    }
+
+    /// Answers every POST with a completed task of 600 bytes, whose id is random.
+    pub(crate) fn agent() -> Result<Self> {
+        Self::start("access_log off;", |url| {
+            let interface =
+                json!({"url": url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"});
+            let card = json!({"name": "canned", "supportedInterfaces": [interface]});
+            let answer = |id: &str, padding| {
+                let task = json!({
+                    "id": id,
+                    "contextId": format!("c{id}"),
+                    "status": {"state": "TASK_STATE_COMPLETED", "timestamp": "2026-01-31T09:30:00.000Z"},
+                    "artifacts": [{"artifactId": "answer", "parts": [{"text": "a".repeat(padding)}]}],
+                });
+                json!({"jsonrpc": "2.0", "id": 1, "result": {"task": task}}).to_string()
+            };
+            let answer = answer("$request_id", 600 - answer(&"0".repeat(32), 0).len());
+            format!(
+                "location /.well-known/ {{ return 200 '{card}'; }} location / {{ return 200 '{answer}'; }}"
+            )
+        })
+    }
+
+    fn proxy(agent: &Self) -> Result<Self> {
+        let address = agent.url.trim_start_matches("http://");
+        let upstream = format!(
+            "access_log access.log; upstream agent {{ server {address}; keepalive 64; keepalive_requests 100000000; }}"
+        );
+        Self::start(&upstream, |_| {
+            "location / { proxy_pass http://agent; proxy_http_version 1.1; proxy_set_header Connection ''; }".into()
+        })
+    }
+}
+
+/// Returns the number of calls and their median latency in microseconds.
+fn wrk(url: &str, version: &str, key: &str, connections: u32, seconds: u32) -> Result<(f64, f64)> {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/gateway/send.lua");
+    let run = attache_protocol::Timestamp::now().unix_millis().to_string();
+    let mut command = Command::new("wrk");
+    command.args([
+        "-t1",
+        &format!("-c{connections}"),
+        &format!("-d{seconds}s"),
+        "-s",
+        script,
+        url,
+        "--",
+        version,
+        key,
+        &run,
+    ]);
+    let output = command
+        .stderr(Stdio::inherit())
+        .output()
+        .map_err(|error| format!("wrk cannot be run: {error}"))?;
+    let text = String::from_utf8(output.stdout)?;
+    let figures: Vec<f64> =
+        text.split("RESULT").skip(1).flat_map(str::split_whitespace).flat_map(str::parse).collect();
+    match figures[..] {
+        [calls, 0.0, latency] if calls > 0.0 => Ok((calls, latency)),
+        _ => Err(format!("some answers were wrong or missing:\n{text}").into()),
+    }
+}
+
+/// Microseconds of the process's CPU for each call, under 32 connections.
+fn cpu_per_call(process: &Process, url: &str, version: &str, key: &str) -> Result<f64> {
+    let before = process.cpu()?;
+    let (calls, _) = wrk(url, version, key, 32, 5)?;
+    std::thread::sleep(SETTLE);
+    Ok((process.cpu()? - before) / calls)
+}
+
+impl Gateway {
+    fn canned_url(&self) -> String {
+        format!("{}/agents/canned/", self.url)
+    }
+
+    pub(crate) fn cpu_per_call(&self, version: &str) -> Result<f64> {
+        cpu_per_call(&self.process, &self.canned_url(), version, &self.key)
+    }
+}
+
+pub(crate) async fn run() -> Result {
+    let (agent, data) = (Nginx::agent()?, TempDir::new()?);
+    let (nginx, gateway) = (Nginx::proxy(&agent)?, Gateway::start(data.path(), &[]).await?);
+    gateway.add("canned", &agent.url).await?;
+    let mut rounds = Vec::new();
+    for _ in 0..ROUNDS {
+        let latency = |url: &str| wrk(url, "1.0", &gateway.key, 1, 2).map(|(_, latency)| latency);
+        let direct = latency(&agent.url)?;
+        rounds.push([
+            cpu_per_call(&nginx.process, &nginx.url, "1.0", &gateway.key)?,
+            gateway.cpu_per_call("1.0")?,
+            gateway.cpu_per_call("0.3")?,
+            latency(&nginx.url)? - direct,
+            latency(&gateway.canned_url())? - direct,
+        ]);
+    }
+    let column = |index: usize| median(rounds.iter().map(|round| round[index]).collect());
+    for (label, ours, theirs) in [
+        ("CPU per call, same dialect", 1, 0),
+        ("CPU per call, 0.3 JSON-RPC to 1.0", 2, 0),
+        ("Added median latency, one connection", 4, 3),
+    ] {
+        let (ours, theirs) = (column(ours), column(theirs));
+        println!("{label}: {:.2}× nginx ({ours:.1} µs against {theirs:.1} µs)", ours / theirs);
+    }
+    Ok(())
+}
