@@ -28,6 +28,7 @@ ENVIRONMENT = {
 }
 
 Command = Sequence[str | Path]
+Process = subprocess.Popen[bytes]
 Result = subprocess.CompletedProcess[str]
 
 
@@ -75,13 +76,16 @@ def free_ports(count: int) -> list[int]:
 
 
 @contextmanager
-def serving(command: Command, ready_url: str) -> Iterator[None]:
+def serving(command: Command, ready_url: str, **variables: str) -> Iterator[Process]:
     """Runs `command` for the length of the block, which starts once `ready_url` answers."""
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     deadline = time.monotonic() + START_SECONDS
     with (
         tempfile.TemporaryFile("w+") as log,
-        subprocess.Popen(command, stdout=log, stderr=log, env=ENVIRONMENT) as process,
+        # With SIGXFSZ still ignored, a limit on file sizes acts as a full disk.
+        subprocess.Popen(
+            command, stdout=log, stderr=log, env=ENVIRONMENT | variables, restore_signals=False
+        ) as process,
     ):
         try:
             while True:
@@ -93,7 +97,7 @@ def serving(command: Command, ready_url: str) -> Iterator[None]:
                         log.seek(0)
                         raise AssertionError(f"{command} did not start:\n{log.read()}") from error
                     time.sleep(0.05)
-            yield
+            yield process
         finally:
             process.kill()
 
@@ -127,6 +131,11 @@ class Gateway:
     attache: "Attache"
     url: str
     data: str
+    process: Process
+
+    @property
+    def token(self) -> str:
+        return Path(self.data, "admin.token").read_text().strip()
 
     def json(self, *arguments: str | Path) -> Any:
         """Runs one of the commands that operate a gateway."""
@@ -168,10 +177,11 @@ class Attache:
             yield f"http://127.0.0.1:{port}"
 
     @contextmanager
-    def gateway(self, *options: str) -> Iterator[Gateway]:
+    def gateway(self, *options: str, data: Path | None = None, **env: str) -> Iterator[Gateway]:
         (port,) = free_ports(1)
         url = f"http://127.0.0.1:{port}"
-        with tempfile.TemporaryDirectory() as data:
-            place = ("--listen", f"127.0.0.1:{port}", "--data", data)
-            with serving([self.binary, "serve", *place, *options], f"{url}/readyz"):
-                yield Gateway(self, url, data)
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = str(data or scratch)
+            command: Command = [self.binary, "serve", "--listen", f"127.0.0.1:{port}", *options]
+            with serving([*command, "--data", folder], f"{url}/readyz", **env) as process:
+                yield Gateway(self, url, folder, process)

@@ -10,24 +10,37 @@ from pathlib import Path
 
 from harness import free_ports, output_of
 
+# PostgreSQL refuses to run as root.
+USER = "postgres" if os.geteuid() == 0 else None
+
+
+class Postgres:
+    def __init__(self, folder: str) -> None:
+        self.folder, (self.port,) = folder, free_ports(1)
+        self.url = f"postgres://attache@127.0.0.1:{self.port}/postgres"
+
+    def run(self, program: str, *arguments: str) -> None:
+        """`pg_config` says where the programs are."""
+        command = [Path(output_of(["pg_config", "--bindir"]).strip(), program), *arguments]
+        subprocess.run(command, cwd=self.folder, user=USER, check=True, stdout=subprocess.DEVNULL)
+
+    def start(self) -> None:
+        options = f"-h 127.0.0.1 -p {self.port} -k '' -F"
+        self.run("pg_ctl", "-D", "data", "start", "-w", "-l", "log", "-o", options)
+
+    def crash(self) -> None:
+        self.run("pg_ctl", "-D", "data", "stop", "-m", "immediate")
+
 
 @contextmanager
-def running_postgres() -> Iterator[str]:
-    """Yields its URL. `pg_config` says where the programs are."""
-    programs, (port,) = Path(output_of(["pg_config", "--bindir"]).strip()), free_ports(1)
-    # PostgreSQL refuses to run as root.
-    user = "postgres" if os.geteuid() == 0 else None
+def running_postgres() -> Iterator[Postgres]:
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        if user:
-            shutil.chown(folder, user)
-
-        def run(program: str, *arguments: str) -> None:
-            command = [str(programs / program), "-D", "data", *arguments]
-            subprocess.run(command, cwd=folder, user=user, check=True, stdout=subprocess.DEVNULL)
-
-        run("initdb", "--no-sync", "--no-locale", "-E", "UTF8", "-U", "attache", "-A", "trust")
-        run("pg_ctl", "start", "-w", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k '' -F")
+        if USER:
+            shutil.chown(folder, USER)
+        server = Postgres(folder)
+        server.run("initdb", "--no-sync", "--no-locale", "-EUTF8", "-Uattache", "-Atrust", "data")
+        server.start()
         try:
-            yield f"postgres://attache@127.0.0.1:{port}/postgres"
+            yield server
         finally:
-            run("pg_ctl", "stop", "-m", "immediate")
+            server.crash()

@@ -35,8 +35,8 @@ def gateway(attache, tmp_path):
 
 @pytest.fixture
 def postgres_url():
-    with running_postgres() as url:
-        yield url
+    with running_postgres() as server:
+        yield server.url
 
 
 def completed(answer):

@@ -1,0 +1,120 @@
+"""Gateways that share PostgreSQL."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from calls import call, check_nothing_is_lost, eventually, load, request, saying
+from postgres import running_postgres
+
+SECRET = ("--secret-key", "0123456789abcdef" * 2)
+
+
+@pytest.fixture
+def postgres():
+    with running_postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def pair(attache, postgres):
+    """Two gateways and a key. The agent and the key are made through the first."""
+    flags = ("--database-url", postgres.url, "--allow-net", "127.0.0.0/8", *SECRET)
+    with (
+        attache.demo_server() as url,
+        attache.gateway(*flags) as first,
+        attache.gateway(*flags) as second,
+    ):
+        first.json("agent", "add", url, "--name", "demo")
+        key = first.json("key", "create", "ci")["key"]
+        eventually(lambda: "result" in json.load(call(second.url, key, "ListTasks", {})))
+        yield first, second, key
+
+
+def test_what_one_gateway_knows_the_other_knows(pair):
+    first, second, key = pair
+    for maker, reader in [(first, second), (second, first)] * 10:
+        sent = call(maker.url, key, "SendMessage", saying("echo"))
+        task = {"id": json.load(sent)["result"]["task"]["id"]}
+        assert json.load(call(reader.url, key, "GetTask", task))["result"]["id"] == task["id"]
+        assert json.load(call(reader.url, "", "GetTask", task))["error"]["code"] == -32001
+    assert reader.json("receipts", "show", sent.headers["Attache-Receipt"])["caller"] == "ci"
+    assert len({request(one.url, "/.well-known/jwks.json").read() for one in pair[:2]}) == 1
+    second.json("key", "revoke", "ci")
+    eventually(lambda: call(first.url, key, "GetTask", task).status == 401)
+
+
+def test_nothing_answered_is_lost_when_a_gateway_and_the_database_crash(pair, postgres):
+    first, second, key = pair
+    with load([first.url, second.url], key) as answered:
+
+        def both_serve_again():
+            seen = len(answered)
+            eventually(lambda: len(answered) > seen + 100 and is_each_in(answered[seen:]))
+
+        def is_each_in(calls):
+            return {one.url for one in calls} == {first.url, second.url}
+
+        both_serve_again()
+        postgres.crash()
+        eventually(lambda: request(second.url, "/readyz").status == 503)
+        refused = json.load(call(second.url, key, "SendMessage", saying("echo")))
+        assert "cannot use its store" in refused["error"]["message"]
+        postgres.start()
+        both_serve_again()
+
+        stream = call(first.url, key, "SendStreamingMessage", saying("slow"))
+        first.process.kill()
+        seen = len(answered)
+        eventually(lambda: len(answered) > seen + 100)
+    check_nothing_is_lost(second, key, answered)
+    cut = eventually(lambda: second.json("receipts", "list", "--error", "InterruptedError"))
+    assert stream.headers["Attache-Receipt"] in [one["id"] for one in cut]
+
+
+def test_a_webhook_is_served_by_the_other_gateway_when_the_first_dies(pair):
+    first, second, key = pair
+    heard = []
+
+    class Webhook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            heard.append(self.rfile.read(int(self.headers["Content-Length"])).decode())
+            self.send_response(204)
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Webhook) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        push = {"url": f"http://127.0.0.1:{server.server_port}/"}
+        wanted = {"configuration": {"returnImmediately": True, "taskPushNotificationConfig": push}}
+        sent = json.load(call(first.url, key, "SendMessage", saying("slow") | wanted))
+        first.process.kill()
+        call(second.url, key, "CancelTask", {"id": sent["result"]["task"]["id"]})
+        eventually(lambda: any("TASK_STATE_CANCELED" in body for body in heard))
+        server.shutdown()
+
+
+def test_an_sqlite_store_moves_to_postgres_and_its_dump_restores(attache, postgres, tmp_path):
+    move = ("store", "move", "--to", postgres.url, "--data", tmp_path)
+    with attache.demo_server() as url:
+        with attache.gateway(*SECRET, data=tmp_path) as gateway:
+            gateway.json("agent", "add", url, "--name", "demo")
+            key = gateway.json("key", "create", "ci")["key"]
+            with load([gateway.url], key) as answered:
+                eventually(lambda: len(answered) > 200)
+            assert "another attache is using" in attache.run(*move).stderr
+        attache.json(*move)
+        assert "already holds a store" in attache.run(*move).stderr
+
+        with attache.gateway("--database-url", postgres.url, *SECRET) as gateway:
+            with load([gateway.url], key) as more:
+                eventually(lambda: len(more) > 20)
+            check_nothing_is_lost(gateway, key, answered + more)
+            postgres.run("pg_dump", "-Fc", "-f", "attache.dump", postgres.url)
+
+        copy = postgres.url.removesuffix("postgres") + "copy"
+        postgres.run("psql", postgres.url, "-c", "CREATE DATABASE copy")
+        postgres.run("pg_restore", "-d", copy, "attache.dump")
+        with attache.gateway("--database-url", copy, *SECRET) as gateway:
+            check_nothing_is_lost(gateway, key, answered + more)
