@@ -22,7 +22,7 @@ async fn cut_at_every_boundary(gateway: &Gateway, seed: usize, dialect: Dialect)
     let (client, story) = (gateway.client(&name, JSON_RPC), story());
     let mut random = fastrand::Rng::with_seed(seed as u64);
     for boundary in 0..story.len() {
-        puppet.stage().joins_chunks = (boundary + seed) % 2 == 0;
+        puppet.stage().joins_chunks = (boundary + seed).is_multiple_of(2);
         let (call, task) = (Call::default(), format!("t{}", boundary + 1));
         let mut events = stream(&client, &call).await;
         puppet.emit(&task, &story[..boundary]);

@@ -183,6 +183,7 @@ impl Wire {
         (wire, near)
     }
 
+    #[allow(clippy::disallowed_methods, reason = "the test is the network")]
     async fn carry(self, listener: TcpListener, address: String) {
         while let Ok((mut near, _)) = listener.accept().await {
             let mut far = TcpStream::connect(&address).await.unwrap();
