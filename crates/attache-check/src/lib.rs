@@ -3,3 +3,4 @@
 //! This crate is internal to attache, and its interface may change in any release.
 
 pub mod conformance;
+pub mod radar;

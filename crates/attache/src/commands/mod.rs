@@ -14,6 +14,7 @@ mod demo_server;
 mod key;
 mod operator;
 mod policy;
+mod radar;
 mod receipts;
 mod schema;
 mod send;
@@ -53,6 +54,7 @@ commands! {
     Card => card,
     Check => check,
     Auth => auth,
+    Radar => radar,
     DemoServer => demo_server,
     Schema => schema,
     Completion => completion,

@@ -2,6 +2,7 @@
 
 mod card;
 mod demo;
+mod radar;
 mod send;
 mod support;
 mod task;

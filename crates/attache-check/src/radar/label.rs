@@ -1,0 +1,86 @@
+//! From markers to the label of a file or a project.
+
+use super::rules::{Era, Weight};
+use super::scan::{Hit, Scan};
+use super::{File, Label, Status};
+
+/// A generation that fewer than one in so many of a project's labelled files use is a leftover.
+const LEFTOVER: usize = 10;
+
+/// Drops the hints that firmer markers explain away.
+///
+/// 0.3 over gRPC and HTTP+JSON already had `TASK_STATE_WORKING` and `SendMessage`, so those mean
+/// 1.0 unless the file or project shows that binding, or an old SDK, and nothing firmly 1.0.
+/// Likewise some 1.0 SDKs keep old type names, which mean nothing beside a 1.0 marker.
+pub(super) fn settle_hints(scans: &mut [Scan]) {
+    let firmly_current = |hit: &Hit| !hit.is_old() && hit.weight == Weight::Firm;
+    let explains = |hit: &Hit| {
+        let rules = ["grpc-package", "rest-path", "state-cancelled", "sdk", "sdk-import"];
+        hit.is_old() && rules.contains(&hit.rule)
+    };
+    let all = || scans.iter().flat_map(|scan| &scan.hits);
+    let project_is_old = all().any(explains) && !all().any(firmly_current);
+    for scan in scans {
+        let is_current = scan.hits.iter().any(firmly_current);
+        let is_old = project_is_old || scan.hits.iter().any(explains);
+        if is_old && !is_current && !scan.framing.title_says_migration {
+            scan.hits.retain(|hit| hit.is_old());
+        } else if scan.uses_current() {
+            scan.hits.retain(|hit| {
+                !hit.is_old() || hit.weight != Weight::Hint || hit.rule == "rest-path"
+            });
+        }
+    }
+}
+
+pub(super) fn of_era(era: Era) -> Label {
+    match era {
+        Era::Only02 => Label::V02,
+        Era::Before1 | Era::Only03 => Label::V03,
+        Era::Current => Label::V1,
+    }
+}
+
+pub(super) fn of_file(scan: &Scan) -> Label {
+    combine(scan.uses_current(), older([scan]))
+}
+
+/// Old spellings that are there on purpose do not make a 1.0 project mixed, nor do leftovers.
+pub(super) fn of_project(scans: &[Scan], files: &[File]) -> Label {
+    let current = files.iter().filter(|file| file.version.has_current()).count();
+    let plainly_current = files.iter().any(|file| file.status == Some(Status::Current));
+    let old: Vec<_> = (scans.iter().zip(files))
+        .filter(|(scan, _)| scan.hits.iter().any(Hit::is_old))
+        .filter(|(_, file)| file.is_outdated() || !plainly_current)
+        .map(|(scan, _)| scan)
+        .collect();
+    let matters = |count: usize| count > 0 && count * LEFTOVER >= current + old.len();
+    combine(matters(current), older(old.iter().copied()).filter(|_| matters(old.len())))
+}
+
+fn combine(current: bool, older: Option<Label>) -> Label {
+    match (current, older) {
+        (true, Some(_)) => Label::Mixed,
+        (true, None) => Label::V1,
+        (false, older) => older.unwrap_or(Label::None),
+    }
+}
+
+/// Most spellings are shared by 0.2 and 0.3, so those that only one has decide, by a vote of the
+/// files. An SDK's version outweighs a card's, and a card's the rest.
+fn older<'a>(scans: impl IntoIterator<Item = &'a Scan>) -> Option<Label> {
+    let (mut any, mut by_sdk, mut by_text) = (false, 0, 0);
+    for scan in scans {
+        let vote = |counts: fn(&Hit) -> bool| {
+            let has = |era| scan.hits.iter().any(|hit| hit.era == era && counts(hit));
+            i64::from(has(Era::Only03)) - i64::from(has(Era::Only02))
+        };
+        any |= scan.hits.iter().any(Hit::is_old);
+        by_sdk += vote(|hit| hit.rule == "sdk");
+        let stated = vote(|hit| hit.rule == "card-version");
+        let lean = if stated == 0 { vote(|_| true) } else { stated };
+        by_text += (lean + i64::from(scan.has_card_path)).signum();
+    }
+    let lean = if by_sdk == 0 { by_text } else { by_sdk };
+    any.then_some(if lean < 0 { Label::V02 } else { Label::V03 })
+}

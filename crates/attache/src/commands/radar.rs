@@ -1,0 +1,94 @@
+use std::path::PathBuf;
+
+use attache_check::radar::{self, File, Label, Project, Report};
+
+use crate::failure::Failure;
+use crate::output::{Output, one_line, word};
+
+/// Tell which version of A2A checkouts, tutorials and files use, and rank them by evidence
+#[derive(clap::Args)]
+#[command(after_help = "\
+Example:
+  attache radar vendor/agent-a vendor/agent-b
+  attache radar docs --require 1.0
+  attache radar checkouts/* --markdown > radar.md")]
+pub(crate) struct Args {
+    /// Folders or files, each read as one project. Nothing in them is run
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Exit 1 if any file is outdated; migration guides and compatibility layers are not
+    #[arg(long, value_name = "VERSION", value_parser = ["1.0"])]
+    require: Option<String>,
+    /// Print the report as Markdown
+    #[arg(long)]
+    markdown: bool,
+}
+
+pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
+    if args.markdown && out.is_json() {
+        return Err(Failure::usage("--markdown and -o json are two formats").hint("give only one"));
+    }
+    let report = radar::survey(&args.paths)
+        .map_err(|error| Failure::usage(error).hint("give a folder or a text file"))?;
+    out.result(&report, || {
+        if args.markdown { out.line(report.to_markdown().trim_end()) } else { show(&report, out) }
+    });
+    for skipped in report.projects.iter().flat_map(|project| &project.skipped) {
+        out.note(one_line(&format!("Not read: {}: {}", skipped.path, skipped.reason)));
+    }
+    let outdated = report.projects.iter().flat_map(Project::outdated_files).count();
+    if args.require.is_some() && outdated > 0 {
+        out.note(format_args!(
+            "Outdated files: {outdated}. Use the replacements, or say beside an old spelling that it is \"legacy\"."
+        ));
+        return Err(Failure::reported());
+    }
+    Ok(())
+}
+
+fn show(report: &Report, out: Output) {
+    out.field("Date", report.date);
+    let rows = report.projects.iter().map(|project| {
+        let about_a2a = project.files.iter().filter(|file| file.version != Label::None);
+        [
+            project.score.to_string(),
+            project.version.to_string(),
+            format!("{} of {}", about_a2a.count(), project.files.len()),
+            project.outdated_files().count().to_string(),
+            project.path.clone(),
+        ]
+    });
+    out.table(["SCORE", "VERSION", "A2A FILES", "OUTDATED", "PROJECT"], rows, "");
+    for project in report.projects.iter().filter(|project| !project.evidence.is_empty()) {
+        out.line("");
+        out.field("Project", &project.path);
+        let rows = project.evidence.iter().map(|item| {
+            let place = format!("{}:{}", item.file, item.line);
+            [item.kind.into(), item.points.to_string(), item.text.clone(), place]
+        });
+        out.table(["EVIDENCE", "POINTS", "FOUND", "WHERE"], rows, "");
+    }
+    for project in &report.projects {
+        let labelled: Vec<_> = project.files.iter().filter(|file| file.status.is_some()).collect();
+        if labelled.is_empty() {
+            continue;
+        }
+        out.line("");
+        let row = |file: &&File| [file.version.to_string(), word(&file.status), file.path.clone()];
+        out.table(["VERSION", "STATUS", "FILE"], labelled.iter().map(row), "");
+        project.outdated_files().for_each(|file| show_faults(file, out));
+    }
+}
+
+/// As a compiler writes them, so that editors and CI logs link to the line.
+fn show_faults(file: &File, out: Output) {
+    let fault = |line, problem| out.field(&format!("{}:{line}", file.path), problem);
+    out.line("");
+    if let Some((line, problem)) = file.call_out() {
+        fault(line, problem);
+    }
+    for marker in file.outdated_markers() {
+        let replacement = marker.replacement.as_deref().unwrap_or_default();
+        fault(marker.line, format!("{} is {}; 1.0 has {replacement}", marker.text, marker.version));
+    }
+}
