@@ -34,11 +34,11 @@ static IN_CODE: [(&str, Pattern); 8] = [
     (OPERATIONS, Pattern::new(r"\b(?:AgentExecutor|DefaultRequestHandler|IAgentHandler|ITaskManager|MessageSendParams|SendMessageRequest|a2asrv\.NewHandler)\b|\.(?:send_message|[sS]endMessage)\w*\(|/message:s(?:end|tream)")),
     (SDK, Pattern::new(r"\bfrom a2a\.(?:client|server|types)\b|\bimport (?:io\.a2a|org\.a2aproject\.sdk)\.|\busing A2A;")),
     ("binding-jsonrpc", Pattern::new(r"«(?:JSONRPC|jsonrpc)«|TransportProtocol(?:\.|_)?(?i:jsonrpc)|(?i:json_?rpc_?(?:handler|transport|routes|router))|A2A(?:Starlette|FastAPI)Application|A2AExpressApp|\bMapA2A\b")),
-    ("binding-http-json", Pattern::new(r"«HTTP\+JSON«|/message:s(?:end|tream)|(?i:\bhttp_json\b|(?:\b|_|new)rest_?(?:handler|transport|routes|router))|A2ARESTFastAPIApplication|\bMapHttpA2A\b")),
+    ("binding-http-json", Pattern::new(r"«HTTP\+JSON«|/message:s(?:end|tream)|(?i:\bhttp_json\b|\b(?:\w+_|new)?rest_?(?:handler|transport|routes|router))|A2ARESTFastAPIApplication|\bMapHttpA2A\b")),
     ("binding-grpc", Pattern::new(r"«GRPC«|\bA2AService(?:Stub|Servicer|Client|Server|Grpc)|\ba2agrpc\b|(?i:grpc_?(?:handler|transport))|a2a\.v1\.A2AService")),
     ("card-signing", Pattern::new(r"AgentCardSignature|«signatures«\s*:\s*\[\s*\{|(?i:(?:sign|verify|canonicalize)_?(?:agent_?)?card|card_?signer|signature_verifier)")),
-    ("authentication", Pattern::new(r"\b[sS]ecurity_?[sS]chemes≔(?:[\[{]\s*[^\s\]}]|[^\[{nN\s])|\w+SecurityScheme\b|AuthInterceptor|\bAuthorization≔f?«?Bearer")),
-    ("task-lifecycle", Pattern::new(r"\bTaskUpdater\b|TaskStatusUpdateEvent|TASK_STATE_(?:WORKING|INPUT_REQUIRED|CANCEL)|TaskState(?:\.|::)?(?i:working|input_?required|canceled)|«(?:input-required|tasks/(?:get|cancel)|GetTask|CancelTask)«")),
+    ("authentication", Pattern::new(r"\b([sS]ecurity_?[sS]chemes)«?\s*[:=(]\s*(?:[\[{]\s*[^\s\]}]|[^\[{nNu\s\d)])|\w+SecurityScheme\b|AuthInterceptor|\bAuthorization≔f?«?Bearer")),
+    ("task-lifecycle", Pattern::new(r"\bTaskUpdater\b|TaskStatusUpdateEvent|TASK_STATE_(?:WORKING|INPUT_REQUIRED|CANCELL?ED)|TaskState(?:\.|::)?(?i:working|input_?required|canceled)|«(?:input-required|tasks/(?:get|cancel)|GetTask|CancelTask)«")),
 ];
 /// A run of a conformance suite, or its report.
 static CONFORMANCE_RUN: Pattern = Pattern::new(

@@ -42,7 +42,7 @@ pub(super) fn of_era(era: Era) -> Label {
 }
 
 pub(super) fn of_file(scan: &Scan) -> Label {
-    combine(scan.uses_current(), older([scan]))
+    combine(scan.uses_current(), older(&[scan]))
 }
 
 /// Old spellings that are there on purpose do not make a 1.0 project mixed, nor do leftovers.
@@ -55,7 +55,7 @@ pub(super) fn of_project(scans: &[Scan], files: &[File]) -> Label {
         .map(|(scan, _)| scan)
         .collect();
     let matters = |count: usize| count > 0 && count * LEFTOVER >= current + old.len();
-    combine(matters(current), older(old.iter().copied()).filter(|_| matters(old.len())))
+    combine(matters(current), older(&old).filter(|_| matters(old.len())))
 }
 
 fn combine(current: bool, older: Option<Label>) -> Label {
@@ -66,21 +66,24 @@ fn combine(current: bool, older: Option<Label>) -> Label {
     }
 }
 
-/// Most spellings are shared by 0.2 and 0.3, so those that only one has decide, by a vote of the
-/// files. An SDK's version outweighs a card's, and a card's the rest.
-fn older<'a>(scans: impl IntoIterator<Item = &'a Scan>) -> Option<Label> {
-    let (mut any, mut by_sdk, mut by_text) = (false, 0, 0);
-    for scan in scans {
-        let vote = |counts: fn(&Hit) -> bool| {
-            let has = |era| scan.hits.iter().any(|hit| hit.era == era && counts(hit));
-            i64::from(has(Era::Only03)) - i64::from(has(Era::Only02))
-        };
-        any |= scan.hits.iter().any(Hit::is_old);
-        by_sdk += vote(|hit| hit.rule == "sdk");
-        let stated = vote(|hit| hit.rule == "card-version");
-        let lean = if stated == 0 { vote(|_| true) } else { stated };
-        by_text += (lean + i64::from(scan.has_card_path)).signum();
-    }
-    let lean = if by_sdk == 0 { by_text } else { by_sdk };
-    any.then_some(if lean < 0 { Label::V02 } else { Label::V03 })
+/// Most spellings are shared by 0.2 and 0.3, so the files vote with those that only one has.
+/// An SDK's version decides, then a card's, then the rest.
+fn older(scans: &[&Scan]) -> Option<Label> {
+    let vote = |counts: &dyn Fn(&Hit) -> bool| -> i64 {
+        let has = |scan: &Scan, era| scan.hits.iter().any(|hit| hit.era == era && counts(hit));
+        let lean = |scan| i64::from(has(scan, Era::Only03)) - i64::from(has(scan, Era::Only02));
+        scans.iter().copied().map(lean).sum()
+    };
+    let new_paths = scans.iter().filter(|scan| scan.has_card_path).count() as i64;
+    let by_sdk = vote(&|hit| hit.rule == "sdk");
+    let is_02 = if new_paths > 0 {
+        // That path came with 0.3, whose agents often keep the former path and card version.
+        let spelled = vote(&|hit| hit.era == Era::Only03 || !hit.rule.starts_with("card-"));
+        by_sdk <= 0 && spelled + new_paths <= 0
+    } else {
+        let votes = [by_sdk, vote(&|hit| hit.rule == "card-version"), vote(&|_| true)];
+        votes.into_iter().find(|lean| *lean != 0).is_some_and(|lean| lean < 0)
+    };
+    let any = scans.iter().flat_map(|scan| &scan.hits).any(Hit::is_old);
+    any.then_some(if is_02 { Label::V02 } else { Label::V03 })
 }

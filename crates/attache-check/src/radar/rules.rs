@@ -51,7 +51,7 @@ const fn new(name: &'static str, weight: Weight, pattern: &'static str) -> Rule 
 
 /// Of two rules that match at one place, the first is kept.
 #[rustfmt::skip]
-pub(super) static RULES: [Rule; 78] = [
+pub(super) static RULES: [Rule; 82] = [
     old("method-send", Only02, Firm, r"(?:^|[^\w/])(tasks/send)\b", "SendMessage"),
     old("method-send", Before1, Firm, r"(?:^|[^\w/])(message/send)\b", "SendMessage"),
     new("method-send", Firm, r"\bmethod«?\s*(?::|={1,3})\s*«(SendMessage)«"),
@@ -82,7 +82,8 @@ pub(super) static RULES: [Rule; 78] = [
     old("method-extended-card", Only03, Firm, r"\bagent/getAuthenticatedExtendedCard\b", "GetExtendedAgentCard"),
     new("method-extended-card", Firm, r"«(GetExtendedAgentCard)«|\b(GetExtendedAgentCardRequest)\b"),
 
-    old("card-interfaces", Only03, Firm, r"\b(?:[pP]referred_?[tT]ransport|[aA]dditional_?[iI]nterfaces)\b", "supportedInterfaces"),
+    old("card-interfaces", Only03, Firm, r"\b(?:preferred_?[tT]ransport|[aA]dditional_?[iI]nterfaces)\b", "supportedInterfaces"),
+    old("card-interfaces", Only03, Firm, r"\b(PreferredTransport)(?::[ \t]| = )", "supportedInterfaces"),
     new("card-interfaces", Firm, r"\b[sS]upported_?[iI]nterfaces\b"),
     new("card-binding", Firm, r"\b[pP]rotocol_?[bB]inding\b"),
     old("card-version", Only02, Firm, r"\b[pP]rotocol_?[vV]ersion≔«?0\.[12](?:\.\d+)?\b«?", r#""protocolVersion": "1.0" in each of supportedInterfaces"#),
@@ -116,12 +117,13 @@ pub(super) static RULES: [Rule; 78] = [
     new("extended-card-path", Firm, r"/extendedAgentCard\b"),
     old("rest-path", Before1, Hint, r"/v1/message:(?:send|stream)\b", "the same path without /v1"),
     new("rest-path", Hint, r"(?:[^1]|[^v]1)(/message:(?:send|stream))\b"),
-    old("grpc-package", Before1, Firm, r"(?:^|[^\w.])(a2a\.v1\.A2AService|package a2a\.v1\b|a2a\.grpc\b)", "lf.a2a.v1"),
-    new("grpc-package", Firm, r"\blf\.a2a\.v1\b"),
+    old("grpc-package", Before1, Firm, r"(?:^|[^\w.])(a2a\.v1\.A2AService|package a2a\.v1\b|(?:from|import) a2a\.grpc\b)", "lf.a2a.v1"),
+    new("grpc-package", Firm, r"\blf(?:\.|::)a2a(?:\.|::)v1\b"),
     old("version-header", Only03, Firm, r"(?i)\bA2A-Version≔«?0\.[23]\b«?", "A2A-Version: 1.0"),
     new("version-header", Firm, r"(?i)\bA2A-Version≔«?1\.\d\b«?"),
     old("extensions-header", Before1, Firm, r"(?i)\bX-A2A-Extensions\b", "A2A-Extensions"),
     new("extensions-header", Hint, r"(?:^|[^\w-])(A2A-Extensions)\b"),
+    new("error-domain", Firm, r"\bdomain≔«a2a-protocol\.org«"),
     new("media-type", Firm, r"\bapplication/a2a\+json\b"),
 
     old("sdk-api", Only02, Firm, r"\b(?:TaskSendParams|SendTask(?:Streaming)?Request)\b", "SendMessageRequest"),
@@ -129,8 +131,10 @@ pub(super) static RULES: [Rule; 78] = [
     old("sdk-api", Before1, Firm, r"\bnew_agent_(?:text|parts)_message\b", "a2a.helpers"),
     old("sdk-api", Before1, Firm, r"\bA2AExpressApp\b", "jsonRpcHandler and agentCardHandler"),
     old("sdk-api", Before1, Hint, r"\bMessageSendParams\b", "SendMessageRequest"),
+    old("sdk-api", Before1, Hint, r"\b(?:SendMessage|SendStreamingMessage|GetTask|CancelTask)SuccessResponse\b", "the result itself: a Task, a Message or a StreamResponse"),
+    old("sdk-api", Before1, Hint, r"\b(?:SetTaskPushNotificationConfig|GetAuthenticatedExtendedCard)(?:Success)?(?:Request|Response)\b", "CreateTaskPushNotificationConfig or GetExtendedAgentCard"),
     old("sdk-api", Before1, Hint, r"\bITaskManager\b", "IAgentHandler"),
-    new("sdk-api", Firm, r"\b(?:a2a\.server\.routes|a2a\.types\.a2a_pb2|from a2a\.helpers|create_(?:jsonrpc|rest|agent_card)_routes|IAgentHandler)\b"),
+    new("sdk-api", Firm, r"\b(?:a2a\.server\.routes|a2a\.types\.a2a_pb2|from a2a\.(?:helpers|compat)|create_(?:jsonrpc|rest|agent_card)_routes|IAgentHandler)\b"),
     old("sdk-import", Only03, Hint, r#""(github\.com/a2aproject/a2a-go/(?:a2a|log|internal)\w*)"#, "github.com/a2aproject/a2a-go/v2"),
     old("sdk-import", Before1, Hint, r"\bimport (?:static )?(io\.a2a\.\w+)", "org.a2aproject.sdk"),
     new("sdk-import", Firm, r#""(github\.com/a2aproject/a2a-go/v2/\w+)|\b(org\.a2aproject\.sdk\.\w+)"#),

@@ -32,6 +32,8 @@ fn each_kind_of_marker_tells_the_version() {
         ("1.0", "a.go", r#"req.Header.Set("A2A-Version", "1.0")"#),
         ("0.3", "a.yaml", "agentCard:\n  flows:\n    implicit:\n      authorizationUrl: u"),
         ("1.0", "a.yaml", "agentCard:\n  flows:\n    deviceCode:\n      deviceAuthorizationUrl: u"),
+        ("1.0", "a.cpp", "#include <a2a.grpc.pb.h>\nlf::a2a::v1::Task get(PreferredTransport by);"),
+        ("0.3", "a.go", "card := a2a.AgentCard{PreferredTransport: grpc}"),
         ("mixed", "a.md", "A2A: list `supportedInterfaces`, then call `message/send`."),
     ]);
 }

@@ -53,8 +53,14 @@ fn a_demo_that_only_shows_a_card_comes_after_any_that_works() {
 fn promises_earn_nothing() {
     let readme = "A2A 1.0 with `GRPC`, AgentCardSignature, TaskUpdater and the a2a-sdk. TCK: soon.";
     let comment = "# A2A, to do: AgentCardSignature";
+    let empty = "// A2A\ncard = { securitySchemes: undefined, security_schemes: {} }";
     let plain = project(&[("call.json", OLD_CALL)]);
-    let loud = project(&[("call.json", OLD_CALL), ("README.md", readme), ("a.py", comment)]);
+    let loud = project(&[
+        ("call.json", OLD_CALL),
+        ("README.md", readme),
+        ("a.py", comment),
+        ("a.ts", empty),
+    ]);
     assert_eq!(loud.score, plain.score);
 }
 
