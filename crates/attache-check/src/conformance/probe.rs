@@ -1,6 +1,6 @@
 //! Makes the calls to one interface, and notes the verdicts on them.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use attache_protocol::card::Interface;
@@ -25,6 +25,7 @@ pub(super) struct Probe<'a> {
     pub(super) sheet: Sheet,
     pub(super) target: Target,
     silences: AtomicUsize,
+    has_tasks: AtomicBool,
     deadline: Instant,
 }
 
@@ -36,7 +37,16 @@ impl<'a> Probe<'a> {
         deadline: Instant,
     ) -> Result<Self, Error> {
         let (target, sheet) = (Target::new(interface)?, Sheet::default());
-        Ok(Self { plan, card, interface, sheet, target, silences: 0.into(), deadline })
+        Ok(Self {
+            plan,
+            card,
+            interface,
+            sheet,
+            target,
+            silences: 0.into(),
+            has_tasks: false.into(),
+            deadline,
+        })
     }
 
     pub(super) fn is_current(&self) -> bool {
@@ -47,6 +57,15 @@ impl<'a> Probe<'a> {
     pub(super) fn has(&self, id: Id) -> bool {
         let check = &super::CHECKS[id as usize];
         check.rule(Some(self.interface.binding), self.interface.version).is_some()
+    }
+
+    /// From now on an answer may be as large as a task.
+    pub(super) fn expect_tasks(&self) {
+        self.has_tasks.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn has_tasks(&self) -> bool {
+        self.has_tasks.load(Ordering::Relaxed)
     }
 
     /// The task timeout, or what the run has left.

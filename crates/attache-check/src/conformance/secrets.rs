@@ -51,12 +51,17 @@ impl Secrets {
 
 /// One line a header, without the values of those that hold credentials.
 pub(super) fn header_lines(headers: &HeaderMap) -> String {
-    headers.iter().fold(String::new(), |mut lines, (name, value)| {
-        let marks = ["authorization", "cookie", "token", "key", "secret", "session"];
-        let is_secret = value.is_sensitive() || marks.iter().any(|m| name.as_str().contains(m));
-        let value =
-            if is_secret { HIDDEN.into() } else { String::from_utf8_lossy(value.as_bytes()) };
-        let _ = writeln!(lines, "{name}: {value}");
-        lines
-    })
+    // A secret could not be found in these, which are shown decoded instead.
+    let is_encoded = |name: &str| name.ends_with("-bin") || name == "grpc-message";
+    headers.iter().filter(|(name, _)| !is_encoded(name.as_str())).fold(
+        String::new(),
+        |mut lines, (name, value)| {
+            let marks = ["authorization", "cookie", "token", "key", "secret", "session"];
+            let is_secret = value.is_sensitive() || marks.iter().any(|m| name.as_str().contains(m));
+            let value =
+                if is_secret { HIDDEN.into() } else { String::from_utf8_lossy(value.as_bytes()) };
+            let _ = writeln!(lines, "{name}: {value}");
+            lines
+        },
+    )
 }

@@ -4,6 +4,7 @@ mod abuse;
 mod bad_input;
 mod callers;
 mod card_site;
+mod conformance;
 mod contracts;
 mod dialects;
 mod drift;

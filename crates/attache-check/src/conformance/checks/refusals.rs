@@ -23,8 +23,7 @@ pub(super) async fn without_a_task(probe: &Probe<'_>, plain: &Answer, findings: 
     probe.refuses(Id::BadMethod, no_method, &NO_METHOD).await;
 
     let later_field = edited(Ask::cancel(&unknown), |json| {
-        let params = if json["params"].is_object() { &mut json["params"] } else { json };
-        params["fieldOfALaterVersion"] = true.into();
+        parameters(json)["fieldOfALaterVersion"] = true.into();
     });
     probe.makes_no_difference(Id::UnknownField, later_field, &cancel).await;
     let own_type = Some(("content-type", Some("application/a2a+json")));

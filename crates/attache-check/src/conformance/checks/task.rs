@@ -70,9 +70,10 @@ pub(super) async fn lifecycle(
     prompt: &str,
     receiver: Option<&Receiver>,
 ) -> Option<Value> {
+    probe.expect_tasks();
     let mut work = Work { probe, prompt, context: new_id(), tasks: Vec::new() };
     let sent = blocking(&mut work).await;
-    if !matches!(sent.class(), Class::Served | Class::Silent) {
+    if !matches!(sent.class(), Class::Served | Class::Silent | Class::Crashed) {
         probe.sheet.skip_area("task.", &format!("the prompt got {sent}"));
         return None;
     }
@@ -290,6 +291,8 @@ async fn odd_messages(work: &Work<'_>, receiver: Option<&Receiver>) {
     let answer = work.try_send(ask).await;
     match answer.class() {
         Class::Served => probe.note(Id::OddPart, &answer, Verdict::Pass),
+        // §3.3.2 also counts it among the errors of validation.
+        _ if answer.is(&INVALID) => probe.note(Id::OddPart, &answer, Verdict::Pass),
         _ => probe.expect(Id::OddPart, &answer, &WRONG_TYPE),
     }
 

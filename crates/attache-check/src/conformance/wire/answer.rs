@@ -54,6 +54,7 @@ pub(crate) struct Answer {
     shown: String,
     body: Option<Incoming>,
     bytes: usize,
+    may_be_large: bool,
     whole: Vec<u8>,
     events: SseReader,
     frames: Frames,
@@ -83,6 +84,7 @@ impl Answer {
             shown: String::new(),
             body: None,
             bytes: 0,
+            may_be_large: probe.has_tasks(),
             whole: Vec::new(),
             events: SseReader::new(limit()),
             frames: Frames::default(),
@@ -154,6 +156,9 @@ impl Answer {
 
     fn take(&mut self, data: Bytes) -> Result<(), String> {
         self.bytes += data.len();
+        if !self.may_be_large && self.bytes > Limits::default().card_bytes {
+            return Err("it is over 1 MiB, where an error or a card belongs".into());
+        }
         if self.bytes > limit() {
             let reason = format!("the answer is over the checker's limit of {} MiB", limit() >> 20);
             (self.end, self.body) = (End::Unsent(reason), None);
@@ -206,6 +211,9 @@ impl Answer {
             let status = read_status(trailers.as_ref().unwrap_or(&self.headers));
             let status = status.ok_or("the gRPC answer has no status")?;
             self.refusal = (status.code != 0).then(|| Refusal::of_grpc(&status));
+            if let Some(Refusal { object, details, .. }) = &self.refusal {
+                let _ = writeln!(self.shown, "{object}, with the ErrorInfo {details}");
+            }
             return if self.frames.unread.is_empty() {
                 Ok(())
             } else {

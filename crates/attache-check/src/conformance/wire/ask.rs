@@ -19,6 +19,11 @@ pub(crate) fn new_id() -> String {
     uuid::Uuid::new_v4().to_string()
 }
 
+/// The request itself, within a JSON body of either binding.
+pub(crate) fn parameters(body: &mut Value) -> &mut Value {
+    if body["params"].is_object() { &mut body["params"] } else { body }
+}
+
 pub(crate) struct Ask {
     pub(super) request: Request,
     /// In place of the plan's.
@@ -99,7 +104,12 @@ impl Ask {
 
     /// A send without a message. Some agents set to work even on this.
     pub(crate) fn empty_send() -> Self {
-        Self::new(Request::SendMessage(Default::default()))
+        // The client writes an empty one in its place.
+        Self::new(Request::SendMessage(Default::default())).with(|ask| {
+            ask.edit = Some(|json| {
+                drop(parameters(json).as_object_mut().map(|all| all.remove("message")))
+            });
+        })
     }
 
     /// A send that asks not to wait for the task.

@@ -8,5 +8,5 @@ pub(super) mod shape;
 pub(super) mod view;
 
 pub(super) use answer::{Answer, End};
-pub(super) use ask::{Ask, new_id};
+pub(super) use ask::{Ask, new_id, parameters};
 pub(super) use errors::*;

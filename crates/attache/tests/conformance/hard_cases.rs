@@ -1,0 +1,165 @@
+//! Agents that hang, talk nonsense or repeat secrets, and what a run leaves undone by default.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
+
+use attache_check::conformance::{Outcome, Plan};
+use attache_transport::Call;
+use http::StatusCode;
+use serde_json::{Value, json};
+
+use crate::faulty::{Faulty, How, Setup};
+use crate::result;
+
+const NEVER: Duration = Duration::from_hours(1);
+
+fn impatient(plan: &mut Plan) {
+    (plan.timeout, plan.task_timeout) = (Duration::from_secs(2), Duration::from_secs(1));
+}
+
+#[tokio::test]
+async fn by_default_no_message_is_sent_and_what_needs_one_is_skipped() {
+    let agent = Faulty::start(Setup::Both, How::Sound).await;
+    let report = agent.check(|plan| plan.prompt = None).await;
+    assert!(report.summary.passed > 50 && report.summary.failed == 0, "{}", report.summary);
+    for request in agent.seen.lock().iter() {
+        let is_send =
+            request.path.contains("/message:") || request.json.to_string().contains("Send");
+        assert!(!is_send || request.json.is_null(), "{} {}", request.path, request.json);
+    }
+    for check in report.checks.iter().filter(|check| check.area == "task") {
+        assert_eq!(
+            (check.result, &*check.detail),
+            (Outcome::Skip, "it needs a task; give --prompt TEXT")
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_private_file_is_offered_only_on_request_and_no_task_is_left_open() {
+    let agent = Faulty::start(Setup::Rpc, How::Sound).await;
+    let report = agent.check(|_| {}).await;
+    for id in ["media.private-file", "push.private-webhook"] {
+        assert_eq!(result(&report, id), Outcome::Skip);
+    }
+    let parts =
+        |request: &crate::faulty::Request| request.json["params"]["message"]["parts"].to_string();
+    assert!(!agent.seen.lock().iter().any(|request| parts(request).contains("url")));
+
+    use attache_transport::{Agent, Client, ClientOptions, Credential};
+    let mut options = ClientOptions::default();
+    options.credential = Some(Credential::Bearer(attache::demo::TOKEN.into()));
+    options.endpoint = Some(agent.url.clone());
+    let client = Client::connect(&agent.url, &options).await.unwrap();
+    let tasks = client.list_tasks(&Call::default(), Default::default()).await.unwrap().tasks;
+    assert_eq!(tasks.iter().map(|task| task.state().is_terminal()).collect::<Vec<_>>(), [true; 4]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_agent_that_hangs_fails_checks() {
+    let hangs = [
+        ("discovery.card", How::Request(|q| q.delay = NEVER)),
+        (
+            "card.reachable",
+            How::Request(|q| q.delay = if q.json.is_null() { q.delay } else { NEVER }),
+        ),
+        (
+            "errors.cancel-missing",
+            How::Request(|q| q.delay = if q.is("CancelTask") { NEVER } else { q.delay }),
+        ),
+        (
+            "task.send",
+            How::Request(|q| q.delay = if q.is("SendMessage") { NEVER } else { q.delay }),
+        ),
+    ];
+    let runs = hangs.map(async |(id, how)| {
+        let report = Faulty::start(Setup::Rpc, how).await.check(impatient).await;
+        assert_eq!(result(&report, id), Outcome::Fail, "{id}: {:#?}", report.failures());
+    });
+    futures_util::future::join_all(runs).await;
+}
+
+#[tokio::test]
+async fn a_caller_that_is_turned_away_gets_skips_and_no_failures() {
+    let limited = How::Answer(|q, a| {
+        a.status = if q.path == "/" { StatusCode::TOO_MANY_REQUESTS } else { a.status }
+    });
+    for (how, reason) in [(How::Sound, "credential"), (limited, "rate")] {
+        let report =
+            Faulty::start(Setup::Rpc, how).await.check(|plan| plan.call = Call::default()).await;
+        assert!(report.obstacle().unwrap().contains(reason), "{:?}", report.obstacle());
+        assert_eq!(
+            (report.summary.failed, result(&report, "errors.get-missing")),
+            (0, Outcome::Skip)
+        );
+    }
+}
+
+/// Replaces about one value in `rarity`.
+fn scramble(json: &mut Value, random: &mut fastrand::Rng, rarity: u32) {
+    let junk =
+        [json!(null), json!(-1.5), json!(""), json!("../\u{0}é"), json!([[]]), json!({"task": {}})];
+    match json {
+        _ if random.u32(..rarity) == 0 => *json = random.choice(junk).unwrap(),
+        Value::Array(items) => items.iter_mut().for_each(|item| scramble(item, random, rarity)),
+        Value::Object(members) => {
+            members.values_mut().for_each(|value| scramble(value, random, rarity))
+        }
+        _ => {}
+    }
+}
+
+fn scrambling<const RARITY: u32>() -> How {
+    How::Answer(|request, answer| {
+        let mut seed = DefaultHasher::new();
+        (request.json["method"].as_str(), request.number, RARITY).hash(&mut seed);
+        if request.path == "/" {
+            scramble(&mut answer.json, &mut fastrand::Rng::with_seed(seed.finish()), RARITY);
+        }
+    })
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_agent_that_answers_nonsense_fails_checks() {
+    let page =
+        How::Answer(|q, a| a.json = if q.path == "/" { "<html>".into() } else { a.json.take() });
+    let flood =
+        How::Answer(|q, a| a.json["padding"] = " ".repeat(usize::from(q.path == "/") << 21).into());
+    let ways =
+        [page, flood, scrambling::<3>(), scrambling::<8>(), scrambling::<15>(), scrambling::<30>()];
+    let runs = ways.into_iter().flat_map(|how| {
+        [Setup::Rpc, Setup::Old].map(move |setup| async move {
+            let report = Faulty::start(setup, how).await.check(impatient).await;
+            assert!(report.summary.failed_must > 0, "{setup:?}: {}", report.summary);
+        })
+    });
+    futures_util::future::join_all(runs).await;
+}
+
+#[tokio::test]
+async fn reports_hold_no_secret_and_no_markup_of_the_agents() {
+    let how = How::Answer(|request, answer| {
+        if request.is("CancelTask") {
+            let said = format!(
+                "<script>\u{1}]]> {:?}",
+                request.headers.values().map(|v| v.to_str()).collect::<Vec<_>>()
+            );
+            answer.json["error"] = json!({"code": -32603, "message": said + &request.path});
+            answer.headers.insert("set-cookie", "session=from-the-agent".parse().unwrap());
+        }
+    });
+    let add_keys = |plan: &mut Plan| {
+        plan.call = plan.call.clone().with_header("x-pass", "in-a-header").unwrap();
+        plan.call.outgoing().1.push(("key".into(), "in a&query".into()));
+    };
+    let report = Faulty::start(Setup::Rpc, how).await.check(add_keys).await;
+    for (text, is_markup) in
+        [(json!(report).to_string(), false), (report.html(), true), (report.junit(), true)]
+    {
+        assert!(text.contains("authorization: [secret]") && text.contains("script"));
+        for secret in ["test-token", "in-a-header", "in+a", "from-the-agent"] {
+            assert!(!text.contains(secret), "{secret}");
+        }
+        assert!(!is_markup || !["<script", "\u{1}", "]]>"].iter().any(|raw| text.contains(raw)));
+    }
+}
