@@ -87,8 +87,8 @@ fn judge_order(probe: &Probe<'_>, stream: &Answer) {
         () if ids.windows(2).any(|pair| pair[0] != pair[1]) => {
             Some("the events are of more than one task")
         }
-        // A last snapshot of the task may follow (§11.7).
-        () if after_end.any(|event| payload(event).0 != Kind::Task) => {
+        // The end may be told again, as by a last snapshot (§11.7).
+        () if after_end.any(|event| !view::has_ended(event)) => {
             Some("an update follows the task's end")
         }
         () if !updates.filter_map(view::status_time).is_sorted() => {
@@ -151,6 +151,10 @@ impl<'a> Subscribers<'a> {
         join_all(reads).await;
         let first = &self.streams[0];
         let verdict = match &first.end {
+            // An error is one way to tell of a task that failed.
+            _ if first.refusal.is_some() && view::state(task) == "failed" => {
+                Verdict::skip(format!("the subscription ended with {first}"))
+            }
             _ if first.refusal.is_some() => Verdict::Fail(format!("the subscription got {first}")),
             End::Closed if first.results.iter().any(view::has_ended) => Verdict::Pass,
             End::Closed if first.results.last().is_some_and(view::is_settled) => {

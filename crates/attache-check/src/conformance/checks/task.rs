@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use attache_protocol::{Binding, Content, Message, Part, Request, Version};
+use attache_protocol::{Binding, Content, Message, Part, Request};
 use attache_transport::internal::{Range, classify};
 use serde_json::Value;
 
@@ -283,11 +283,13 @@ async fn odd_messages(work: &Work<'_>, receiver: Option<&Receiver>) {
     let mut file = Part::default().with_media_type("application/x-attache-check");
     file.content = Some(Content::Raw(vec![0x00, 0xfb, 0xff].into()));
     let mut ask = with_part(file);
-    if (probe.interface.binding, probe.interface.version) == (Binding::HttpJson, Version::V0_3) {
-        // The client encodes these bytes twice, as the SDKs expect. The proto has them once.
-        ask.edit =
-            Some(|json| json["message"]["content"][1]["file"]["fileWithBytes"] = "APv/".into());
-    }
+    // At 0.3 the client encodes these bytes once more than the proto says, as the SDKs expect.
+    ask.swap = match probe.interface.binding {
+        _ if probe.is_current() => None,
+        Binding::HttpJson => Some((b"QVB2Lw==", b"APv/")),
+        Binding::Grpc => Some((b"APv/", b"\x00\xfb\xff\xfe")),
+        _ => None,
+    };
     let answer = work.try_send(ask).await;
     match answer.class() {
         Class::Served => probe.note(Id::OddPart, &answer, Verdict::Pass),

@@ -37,6 +37,8 @@ pub(crate) struct Ask {
     pub(crate) body: Option<&'static str>,
     /// Changes a JSON body.
     pub(crate) edit: Option<fn(&mut Value)>,
+    /// Replaces the last of some bytes in the body. In protobuf, the length has to stay.
+    pub(crate) swap: Option<(&'static [u8], &'static [u8])>,
     /// A header to set or, without a value, to leave out.
     pub(crate) header: Option<(&'static str, Option<&'static str>)>,
     /// For a call that the agent may leave unanswered.
@@ -57,6 +59,7 @@ impl Ask {
             body,
             edit,
             header,
+            swap: None,
             patience: None,
             is_tainted: false,
         }
@@ -180,6 +183,11 @@ impl Ask {
             Some((name, None)) => head.headers.remove(name),
             None => None,
         };
+        if let Some((old, new)) = self.swap
+            && let Some(at) = body.windows(old.len()).rposition(|bytes| bytes == old)
+        {
+            body = [&body[..at], new, &body[at + old.len()..]].concat().into();
+        }
         if let Some(given) = self.body {
             body = given.into();
         } else if let Ok(mut json @ Value::Object(_)) = serde_json::from_slice(&body) {

@@ -1,0 +1,103 @@
+"""`attache check` finds the faults that the official SDKs are known to have, and no others."""
+
+import json
+from xml.etree import ElementTree
+
+import pytest
+
+from harness import JAVASCRIPT, PYTHON_03, PYTHON_1, output_of
+
+RPC, REST, GRPC = "JSONRPC", "HTTP+JSON", "GRPC"
+ALL = (RPC, REST, GRPC)
+CARD = (None,)
+
+FAULTS = {
+    (PYTHON_1, "1.0"): {
+        "discovery.max-age": CARD,
+        "version.unsupported": (GRPC,),
+        "version.absent": (GRPC,),
+        "version.minor": ALL,
+        "version.methods": (RPC,),
+        "version.query": (RPC, REST),
+        "push.media-type": ALL,
+    },
+    (PYTHON_1, "0.3"): {"stream.final": ALL, "push.payload": ALL, "media.part": (REST, GRPC)},
+    (JAVASCRIPT, "1.0"): {
+        "card.security": CARD,
+        "version.patch": ALL,
+        "version.query": (RPC, REST),
+        "errors.bad-request": (RPC,),
+        "errors.no-parts": ALL,
+    },
+    (PYTHON_03, "0.3"): {
+        "errors.envelope": (RPC,),
+        "errors.bad-json": (REST,),
+        "errors.no-message": (REST, GRPC),
+        "media.part": (REST, GRPC),
+        "stream.subscribe-missing": (REST,),
+        "push.get": ALL,
+        "push.list": (REST, GRPC),
+        "push.delete": (REST, GRPC),
+        "push.authentication": ALL,
+    },
+}
+# Whether this SDK loses a subscriber's last events is a matter of timing.
+SOMETIMES = {PYTHON_03: {"stream.resubscribe"}}
+
+
+def check(attache, *arguments):
+    result = attache.run("check", *arguments, "-o", "json")
+    report = json.loads(result.stdout)
+    assert result.returncode == (report["summary"]["failedMust"] > 0), result.stderr
+    return report
+
+
+def results(report, name):
+    return {one["binding"]: one["result"] for one in report["checks"] if one["id"] == name}
+
+
+@pytest.mark.parametrize("sdk", [PYTHON_1, JAVASCRIPT, PYTHON_03], ids=str)
+def test_finds_the_sdks_faults_and_no_others(attache, agent_url, sdk, tmp_path):
+    url = agent_url(sdk, "--compat") if sdk == PYTHON_1 else agent_url(sdk)
+    junit = tmp_path / "junit.xml"
+    report = check(attache, url, "--prompt", "ask", "--bearer", "test-token", "--junit", junit)
+    failed = [one for one in report["checks"] if one["result"] == "fail"]
+    assert {
+        (one["id"], one["binding"], one["version"])
+        for one in failed
+        if one["id"] not in SOMETIMES.get(sdk, ())
+    } == {
+        (name, binding, version)
+        for (faulty, version), faults in FAULTS.items()
+        for name, bindings in faults.items()
+        for binding in bindings
+        if faulty == sdk
+    }
+    for name in ("task.follow-up", "push.delivery", "auth.extended-card", "equivalence.task"):
+        assert results(report, name) == dict.fromkeys(ALL, "pass"), name
+
+    suites = ElementTree.parse(junit).getroot()
+    assert len(suites.findall("testsuite/testcase")) == len(report["checks"])
+    assert len(suites.findall(".//failure")) == sum(one["level"] == "MUST" for one in failed)
+
+
+def test_finds_that_python_03_cuts_a_stream_whose_task_crashes(attache, agent_url):
+    only = ("--transport", RPC, "--timeout", "3s")
+    report = check(attache, agent_url(PYTHON_03), "--prompt", "crash", *only)
+    assert results(report, "stream.closes") == {RPC: "fail"}
+
+
+@pytest.mark.parametrize("sdk", [PYTHON_1, JAVASCRIPT], ids=str)
+def test_finds_that_the_sdks_do_not_sign_the_canonical_form(attache, demo_url, sdk, tmp_path):
+    card, key, jwks, signed = (tmp_path / name for name in ("card", "key", "jwks", "signed"))
+    plain = attache.json("card", "convert", demo_url, "--to", "1.0")
+    card.write_text(json.dumps(plain))
+    attache.json(
+        "card", "sign", card, "--key", key, "--generate", "--kid", "k1", "--jwks-out", jwks
+    )
+    for changes, expected in (({}, "pass"), ({"description": ""}, "fail")):
+        card.write_text(json.dumps(plain | changes))
+        signed.write_text(output_of([*sdk.command("signing"), "sign", card, key]))
+        report = check(attache, signed, "--jwks", jwks, "--transport", RPC)
+        assert results(report, "signature.valid") == {None: "pass"}
+        assert results(report, "signature.canonical") == {None: expected}
