@@ -6,6 +6,7 @@
 mod access;
 mod feeds;
 mod gateway;
+mod mcp;
 pub mod oauth;
 mod pipeline;
 mod problem;
@@ -20,8 +21,8 @@ mod web;
 pub use access::{Disclosure, KeyInfo, NewSecret, Oidc, OperatorInfo, Policy, Rights, Role};
 pub use gateway::{Gateway, Started};
 pub use registry::{
-    AgentSpec, Contract, Difference, Evidence, EvidenceKind, PendingChange, Provider, SearchQuery,
-    Tier, Verdict,
+    AgentKind, AgentSpec, Contract, Difference, Evidence, EvidenceKind, PendingChange, Provider,
+    SearchQuery, Tier, ToolContract, Verdict,
 };
 pub use settings::{Anonymous, LogFormat, LogLevel, Settings, read_secret};
 pub use span::Span;

@@ -11,7 +11,7 @@ use url::Url;
 
 use crate::problem::invalid;
 use crate::registry::check_name;
-use crate::{AgentSpec, Oidc, Policy, Span};
+use crate::{AgentKind, AgentSpec, Oidc, Policy, Span};
 
 /// Whether a call needs a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -83,6 +83,8 @@ pub struct Settings {
     pub policy: Option<Policy>,
     pub oidc: Option<Oidc>,
     pub agents: BTreeMap<String, AgentSpec>,
+    /// Empty once the file has been read, which moves them to `agents`.
+    pub mcp: BTreeMap<String, AgentSpec>,
 }
 
 impl Default for Settings {
@@ -120,6 +122,7 @@ impl Default for Settings {
             policy: None,
             oidc: None,
             agents: BTreeMap::new(),
+            mcp: BTreeMap::new(),
         }
     }
 }
@@ -135,15 +138,23 @@ impl Settings {
         let mut settings = parsed
             .map_err(|error| at(error.span().map_or(0, |span| span.start), error.message()))?;
         let folder = path.parent().unwrap_or(Path::new(""));
-        #[derive(Deserialize)]
+        #[derive(Default, Deserialize)]
         struct Places {
             #[serde(default)]
             agents: Keys,
+            #[serde(default)]
+            mcp: Keys,
         }
         type Keys = BTreeMap<toml::Spanned<String>, serde::de::IgnoredAny>;
-        for name in
-            toml::from_str::<Places>(&text).map(|places| places.agents).unwrap_or_default().keys()
-        {
+        let places = toml::from_str::<Places>(&text).unwrap_or_default();
+        for name in places.mcp.keys() {
+            let Some(spec) = settings.mcp.remove(name.get_ref()) else { continue };
+            let spec = AgentSpec { kind: AgentKind::Mcp, ..spec };
+            if settings.agents.insert(name.get_ref().clone(), spec).is_some() {
+                return Err(at(name.span().start, "an agent has this name too; choose another"));
+            }
+        }
+        for name in places.agents.keys().chain(places.mcp.keys()) {
             let Some(spec) = settings.agents.get_mut(name.get_ref()) else { continue };
             let checked = check_name(name.get_ref())
                 .and_then(|()| spec.read_files(folder))

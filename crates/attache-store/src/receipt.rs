@@ -17,6 +17,9 @@ pub struct Receipt {
     pub card_hash: Option<String>,
     /// `None` when the request was too broken to name one.
     pub operation: Option<Cow<'static, str>>,
+    /// The MCP tool that was called, where the call was no A2A operation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
     pub delivery: Delivery,
     pub inbound: Option<Leg>,
     /// `None` when the agent was not called.

@@ -37,7 +37,7 @@ pub mod internal {
     pub use crate::framing::grpc::{Frames, read_status};
     pub use crate::framing::{Body, SseEvent, SseReader, media_type, read_body};
     pub use crate::server::{
-        Inbound, Listener, Responder, ServedCard, ServerTls, asks_for_10, interfaces_at,
+        Inbound, Listener, Responder, ServedCard, ServerTls, Share, asks_for_10, interfaces_at,
         is_card_path, is_grpc, receive,
     };
 }

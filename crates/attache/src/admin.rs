@@ -63,6 +63,13 @@ impl Connection {
                     .hint("start `attache serve`, then give its --data folder, or set ATTACHE_ADMIN_TOKEN")
             })?,
         };
+        let (url, http) = self.locate()?;
+        Ok(Admin { url, token: token.trim().into(), http })
+    }
+
+    /// The gateway's address and a client for it, which take no operator token.
+    pub(crate) fn locate(&self) -> Result<(Url, Http), Failure> {
+        let data = self.data.clone().unwrap_or_else(default_data);
         let server = self.server.clone().or_else(|| read_text(&data.join("server.url")).ok());
         let server = server.as_deref().unwrap_or(DEFAULT_SERVER).trim();
         let url = if server.contains("://") {
@@ -75,13 +82,10 @@ impl Connection {
             Some(file) => Tls::default().with_authority(&read_file(file)?)?,
             None => Tls::default(),
         };
-        Ok(Admin {
-            url: url.ok_or_else(|| {
-                Failure::usage(format!("--server {server:?} is not a URL such as {DEFAULT_SERVER}"))
-            })?,
-            token: token.trim().into(),
-            http: Http::new(Egress::default(), tls),
-        })
+        let url = url.ok_or_else(|| {
+            Failure::usage(format!("--server {server:?} is not a URL such as {DEFAULT_SERVER}"))
+        })?;
+        Ok((url, Http::new(Egress::default(), tls)))
     }
 }
 

@@ -34,6 +34,13 @@ impl Gateway {
             .then(|| "the gateway's policy requires a card signed by a pinned key".into())
     }
 
+    /// Whether searches, tool lists and the catalog show this caller an entry.
+    pub(crate) fn offers(&self, entry: &Entry, identity: &Identity) -> bool {
+        identity.caller.may_use(&entry.name)
+            && self.shortfall(entry, identity).is_none()
+            && !entry.runs_elsewhere()
+    }
+
     /// An agent that falls short stays visible to a caller that has tasks there. `why_not` gets the
     /// true reason for a refusal, which only operators see.
     pub(crate) async fn visible_agent(

@@ -9,6 +9,7 @@ mod recorder;
 mod retry;
 mod send;
 mod stream;
+mod tool;
 mod upstream;
 mod verify;
 
@@ -28,6 +29,7 @@ use recorder::{Findings, Recorder};
 pub(crate) use recorder::{compat_mode, new_receipt};
 pub(crate) use retry::Retries;
 pub(crate) use send::Sending;
+pub(crate) use tool::{ToolCall, no_such_tool};
 pub(crate) use upstream::{Upstream, hide, without_secrets};
 pub(crate) use verify::{DataSchema, Verifier};
 

@@ -37,7 +37,7 @@ pub(super) struct Findings {
 
 pub(super) struct Recorder {
     pub(super) gateway: Arc<Gateway>,
-    receipt: Receipt,
+    pub(super) receipt: Receipt,
     started: Instant,
     call: Call,
     observation: Observation,
@@ -115,7 +115,7 @@ impl Recorder {
 
     fn complete(&self, mut receipt: Receipt) -> Receipt {
         let notes = self.call.notes();
-        receipt.upstream = notes.upstream.map(Into::into);
+        receipt.upstream = notes.upstream.map(Into::into).or(receipt.upstream);
         receipt.compat_mode = compat_mode([&receipt.inbound, &receipt.upstream]);
         receipt.losses = notes.losses.as_slice().to_vec();
         receipt.duration_ms = (self.started.elapsed().as_secs_f64() * 1e5).round() / 100.0;

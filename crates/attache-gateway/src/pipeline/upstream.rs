@@ -53,7 +53,7 @@ impl Upstream {
         identity: &Identity,
         mut call: Call,
     ) -> Result<Self, Error> {
-        forward(&mut call, entry.spec.forward_auth.then_some(&entry.terms()?.card))?;
+        forward(&mut call, entry.spec.forward_auth.then_some(entry.card()?))?;
         if let Some(issuer) = &gateway.issuer {
             keep_token_back(issuer, &call, entry.spec.forward_auth)?;
         }

@@ -29,6 +29,11 @@ impl DataSchema {
         Ok(Self(schemas, index))
     }
 
+    /// What is wrong with `value`, a line for each place.
+    pub(crate) fn faults(&self, value: &serde_json::Value) -> Option<String> {
+        self.0.validate(value, self.1).err().map(|error| error.to_string())
+    }
+
     fn accepts(&self, data: &Json) -> bool {
         data.to().is_ok_and(|value: serde_json::Value| self.0.validate(&value, self.1).is_ok())
     }

@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use super::drift::{Difference, differences, reason_to_wait};
 use super::record::{Evidence, EvidenceKind};
-use super::{Entry, Tier};
+use super::{AgentKind, Entry, Tier, ToolContract};
 use crate::{Gateway, Span};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Contract {
     pub name: String,
-    pub kind: String,
+    pub kind: AgentKind,
     /// What callers give their clients.
     pub gateway_url: String,
     pub host: Option<String>,
@@ -36,6 +36,8 @@ pub struct Contract {
     pub capabilities: Capabilities,
     pub skills: Vec<AgentSkill>,
     pub extended_skills: Vec<String>,
+    #[serde(flatten)]
+    pub mcp: Option<ToolContract>,
     /// `None` until the card has been read.
     pub tier: Option<Tier>,
     pub tier_reasons: Vec<String>,
@@ -110,7 +112,7 @@ impl Entry {
     pub(crate) fn capabilities(&self) -> Capabilities {
         let terms = self.terms().ok();
         let only_if = |holds, provider| if holds { provider } else { Provider::None };
-        let fills = !self.spec.no_fill;
+        let fills = !self.spec.no_fill && !self.is_server();
         let streams = terms.is_some_and(|terms| terms.card.streams());
         let pushes = terms.is_some_and(|terms| terms.card.pushes());
         let lists = terms
@@ -156,16 +158,16 @@ impl Entry {
     }
 
     fn warnings(&self) -> Vec<String> {
-        let Ok(terms) = self.terms() else { return Vec::new() };
-        let mut warnings = Vec::new();
+        let Ok(card) = self.card() else { return Vec::new() };
+        let mut warnings: Vec<_> = self.tool_warnings().collect();
         if self.spec.endpoint.is_none()
-            && terms.listed.iter().any(|interface| {
+            && self.terms().iter().flat_map(|terms| &terms.listed).any(|interface| {
                 interface.url.contains("//0.0.0.0") || interface.url.starts_with("0.0.0.0")
             })
         {
             warnings.push("the card gives 0.0.0.0, which is an address to listen on and not one to call; correct the card, or give --endpoint".into());
         }
-        if !terms.card.security_requirements.is_empty() && !self.spec.has_credential() {
+        if !card.security_requirements.is_empty() && !self.spec.has_credential() {
             warnings.push("the card asks for a credential, and the gateway has none; give one, or --forward-auth".into());
         }
         if self.spec.pins_keys() && !self.is_signed() {
@@ -175,7 +177,7 @@ impl Entry {
             .spec
             .extended_skills
             .iter()
-            .filter(|id| terms.card.skills.iter().all(|skill| skill.id != **id));
+            .filter(|id| card.skills.iter().all(|skill| skill.id != **id));
         warnings
             .extend(unknown.map(|id| format!("the card has no skill {id:?} to mark as extended")));
         warnings
@@ -186,18 +188,21 @@ impl Gateway {
     pub(crate) fn contract(&self, entry: &Entry) -> Contract {
         let (seen, terms, blank) =
             (entry.record.current.as_ref(), entry.terms().ok(), AgentCard::default());
-        let card = terms.map_or(&blank, |terms| &terms.card);
+        let card = entry.card().map_or(&blank, |card| card);
         let selected = terms.and_then(|terms| terms.selected().cloned());
         let is_old = selected.as_ref().is_some_and(|interface| interface.version == Version::V0_3);
         let checked_at = entry.link.clock.lock().last_times().1;
         Contract {
             name: entry.name.clone(),
-            kind: "a2a".into(),
-            gateway_url: self.site.agent_url(&self.site.url, &entry.name).into(),
+            kind: entry.spec.kind,
+            gateway_url: match entry.spec.kind {
+                AgentKind::A2a => self.site.agent_url(&self.site.url, &entry.name).into(),
+                AgentKind::Mcp => format!("{}mcp", self.site.url),
+            },
             host: entry.spec.host.clone(),
             title: card.name.clone(),
             description: card.description.clone(),
-            card_url: without_query(seen.map_or(&entry.spec.url, |seen| &seen.url)),
+            card_url: without_query(seen.map_or(&entry.spec.source(), |seen| &seen.url)),
             card_hash: seen.map(|seen| seen.version.hash.clone()),
             fetched_at: seen.map(|seen| {
                 if entry.record.pending.is_some() {
@@ -234,6 +239,7 @@ impl Gateway {
             capabilities: entry.capabilities(),
             skills: card.skills.clone(),
             extended_skills: entry.spec.extended_skills.clone(),
+            mcp: entry.tool_contract(),
             tier: entry.tier(),
             tier_reasons: entry.tier_reasons(),
             next_step: entry.next_step(),

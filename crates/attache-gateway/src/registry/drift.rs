@@ -6,15 +6,15 @@ use attache_protocol::card::Interface;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::AgentSpec;
 use super::record::{Record, Seen};
+use super::{AgentKind, AgentSpec};
 
 /// One place in which two cards differ, in their 1.0 form.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Difference {
-    /// `endpoints`, `security`, `signature`, `extensions`, `skills`, `descriptions` or `other`.
+    /// `endpoints`, `security`, `signature`, `extensions`, `skills`, `tools`, `descriptions` or `other`.
     pub area: String,
-    /// A skill is named by its id, and an extension by its URI.
+    /// A skill is named by its id, a tool by its name, and an extension by its URI.
     pub pointer: String,
     pub before: Value,
     pub after: Value,
@@ -26,6 +26,9 @@ fn area(pointer: &str) -> &'static str {
         "securitySchemes" | "securityRequirements" => "security",
         "signature" => "signature",
         "skills" => "skills",
+        "tools" => "tools",
+        "instructions" => "descriptions",
+        "serverInfo" if pointer != "/serverInfo/version" => "descriptions",
         "name" | "description" | "provider" | "documentationUrl" | "iconUrl" => "descriptions",
         _ if pointer.starts_with("/capabilities/extensions") => "extensions",
         _ => "other",
@@ -34,10 +37,14 @@ fn area(pointer: &str) -> &'static str {
 
 /// Signatures are compared by what they prove, since the same card can be signed in many ways.
 fn comparable(seen: &Seen) -> Value {
-    let Ok(card) = seen.card() else { return Value::Null };
-    let mut json = json!(card.model().clone().with_signatures([]));
+    let mut json = match (seen.kind, seen.card()) {
+        (AgentKind::Mcp, _) => serde_json::from_str(&seen.version.text).unwrap_or_default(),
+        (_, Ok(card)) => json!(card.model().clone().with_signatures([])),
+        _ => return Value::Null,
+    };
     json["signature"] = json!(seen.signature);
-    for (list, key) in [("/skills", "id"), ("/capabilities/extensions", "uri")] {
+    for (list, key) in [("/skills", "id"), ("/tools", "name"), ("/capabilities/extensions", "uri")]
+    {
         let Some(items) = json.pointer_mut(list) else { continue };
         let mut named = serde_json::Map::new();
         for (index, item) in items.as_array().into_iter().flatten().enumerate() {
@@ -126,8 +133,9 @@ pub(super) fn reason_to_wait(
         .filter(|area| area != "other")
         .collect();
     if !areas.is_empty() && (spec.pins_keys() || record.ever_approved) {
+        let subject = if spec.kind == AgentKind::Mcp { "server" } else { "card" };
         return Some(format!(
-            "the card changed its {}",
+            "the {subject} changed its {}",
             areas.into_iter().collect::<Vec<_>>().join(", ")
         ));
     }

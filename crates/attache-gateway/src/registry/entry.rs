@@ -10,11 +10,13 @@ use attache_transport::{Client, ClientOptions};
 use parking_lot::Mutex;
 use url::Url;
 
-use super::AgentSpec;
 use super::record::{EvidenceKind, Record, Seen};
 use super::search::Words;
+use super::servers::Toolset;
 use super::tokens::Keeper;
 use super::upkeep::Clock;
+use super::{AgentKind, AgentSpec};
+use crate::mcp::{Listing, Server};
 use crate::pipeline::DataSchema;
 use crate::{Disclosure, Gateway};
 
@@ -26,12 +28,15 @@ pub(crate) struct Entry {
     pub(crate) link: Arc<Link>,
     /// The error says why the agent cannot be called.
     terms: Result<Terms, Error>,
+    /// What an MCP server has in place of `terms`.
+    pub(crate) toolset: Option<Toolset>,
 }
 
 /// What outlives changes of the record, as long as the operator's settings stay the same.
 pub(crate) struct Link {
     pub(crate) http: Http,
     pub(crate) schema: Option<DataSchema>,
+    pub(crate) server: Option<Server>,
     /// For public and for extended callers, where the credential is an OAuth token.
     keepers: [Option<Arc<Keeper>>; 2],
     pub(super) clock: Mutex<Clock>,
@@ -57,7 +62,6 @@ impl Link {
 
 /// How an agent whose card has been read is called and shown.
 pub(crate) struct Terms {
-    pub(crate) hash: String,
     pub(super) generation: Generation,
     /// The agent's card; of a signed one, only what the signature covers.
     pub(crate) card: Arc<AgentCard>,
@@ -77,6 +81,19 @@ pub(crate) struct Terms {
 impl Entry {
     pub(crate) fn terms(&self) -> Result<&Terms, Error> {
         self.terms.as_ref().map_err(Clone::clone)
+    }
+
+    /// The claims of an agent or of an MCP server, if it can be called.
+    pub(crate) fn card(&self) -> Result<&Arc<AgentCard>, Error> {
+        match &self.toolset {
+            Some(toolset) => Ok(&toolset.card),
+            None => self.terms().map(|terms| &terms.card),
+        }
+    }
+
+    pub(super) fn words(&self) -> Option<&Words> {
+        let of_agent = self.terms.as_ref().ok().map(|terms| &terms.words);
+        of_agent.or(self.toolset.as_ref().map(|toolset| &toolset.words))
     }
 
     pub(crate) fn has_card(&self) -> bool {
@@ -113,6 +130,13 @@ impl Seen {
         Card::read(self.version.text.clone())
     }
 
+    pub(super) fn title(&self) -> Result<String, Error> {
+        match self.kind {
+            AgentKind::A2a => Ok(self.card()?.model().name.clone()),
+            AgentKind::Mcp => Ok(Listing::read(&self.version.text)?.card().name),
+        }
+    }
+
     /// The card that calls go by: anyone could have changed what a trusted signature leaves out.
     pub(super) fn reliable_card(&self) -> Result<Card, Error> {
         match self.bounding_signature() {
@@ -137,7 +161,8 @@ impl Gateway {
             }
         };
         let terms = self.make_terms(name, &spec, &record, &link);
-        Ok(Arc::new(Entry { name: name.into(), spec, record, link, terms }))
+        let toolset = Toolset::of(name, &spec, &record);
+        Ok(Arc::new(Entry { name: name.into(), spec, record, link, terms, toolset }))
     }
 
     pub(super) fn make_link(
@@ -149,7 +174,12 @@ impl Gateway {
             .iter()
             .fold(self.http.egress().clone(), |egress, host| egress.allow_host(host));
         let http = Http::new(egress, spec.tls()?);
+        // A row of a shared database must not be able to make this gateway run a program.
+        let may_run =
+            spec.command.is_empty() || self.settings.agents.values().any(|own| own == spec);
         Ok(Link {
+            server: (spec.kind == AgentKind::Mcp && may_run)
+                .then(|| Server::new(spec, &http, self.settings.limits())),
             keepers: self.keepers(spec, &http),
             http,
             schema: spec.data_schema.as_deref().map(DataSchema::compile).transpose()?,
@@ -193,6 +223,11 @@ impl Gateway {
         };
         let seen =
             record.current.as_ref().ok_or_else(|| unavailable("its card has not been read yet"))?;
+        if spec.kind == AgentKind::Mcp {
+            let message =
+                format!("{name} is an MCP server; call its tools at /mcp, as {name}__TOOL");
+            return Err(Error::new(ErrorKind::UnsupportedOperation, message));
+        }
         let card = seen.reliable_card()?;
         let mut candidates = self.interfaces_of(spec, seen, &card)?;
         let policy = self.access.policy();
@@ -216,7 +251,6 @@ impl Gateway {
             )
         };
         Ok(Terms {
-            hash: seen.version.hash.clone(),
             generation: if seen.bounding_signature().is_none_or(|s| s.uncovered.is_empty()) {
                 card.generation()
             } else {

@@ -12,7 +12,7 @@ use super::contract::without_query;
 use super::drift::consider;
 use super::oauth_spec::drop_replaced_clients;
 use super::record::{Evidence, EvidenceKind, Record};
-use super::{AgentSpec, Entry, check_name};
+use super::{AgentKind, AgentSpec, Entry, check_name};
 use crate::Gateway;
 use crate::gateway::SETTINGS_OPERATOR;
 use crate::problem::Problem;
@@ -37,19 +37,38 @@ impl Gateway {
             check_name(name)?;
             self.registry.get(name).map_or(Ok(()), |_| Err(taken(name.to_owned())))?;
         }
+        refuse_command(&spec)?;
         self.check_spec(name, &mut spec)?;
+        let is_unnamed_import = spec.imported && name.is_none();
+        if is_unnamed_import
+            && let Some(same) = self.registry.all().iter().find(|old| old.spec.url == spec.url)
+        {
+            return Err(Problem::conflict(format!("it is registered already, as {}", same.name)));
+        }
         let mut record = self.respecified(None, &spec).await;
         let max_age = self.examine(&spec, &mut record).await?;
         let name = match (name, &record.current) {
-            (None, Some(seen)) => name_from(&seen.card()?.model().name)?,
+            (None, Some(seen)) => name_from(&seen.title()?)?,
             (name, _) => name.unwrap_or_default().to_owned(),
         };
-        record.sealed_spec = self.vault.seal(&name, &spec)?;
-        let added = self.amend(&name, |slot| match slot.replace(record.clone()) {
-            Some(_) => Err(taken(name.clone())),
-            None => Ok(()),
-        });
-        let entry = added.await?.ok_or_else(|| Problem::not_found("agent", &name))?;
+        // Many cards have the same title, and an import has no one to ask for another name.
+        let others = (2..).map(|number| format!("{name:.58}-{number}"));
+        let mut others = others.filter(|other| self.registry.get(other).is_none());
+        let mut name = name.clone();
+        let added = loop {
+            record.sealed_spec = self.vault.seal(&name, &spec)?;
+            let added = self.amend(&name, |slot| match slot.replace(record.clone()) {
+                Some(_) => Err(taken(name.clone())),
+                None => Ok(()),
+            });
+            match added.await {
+                Err(problem) if problem.status == 409 && is_unnamed_import => {
+                    name = others.next().ok_or(problem)?;
+                }
+                added => break added?,
+            }
+        };
+        let entry = added.ok_or_else(|| Problem::not_found("agent", &name))?;
         // Without a lifetime, the clock's own first turn spreads agents that were added together.
         if max_age.is_some() {
             self.schedule_refresh(&entry.link, true, Some(max_age));
@@ -82,6 +101,12 @@ impl Gateway {
         fields.retain(|_, value| !value.is_null());
         let mut spec: AgentSpec = serde_json::from_value(fields.into())
             .map_err(|error| Problem::invalid(error.to_string()))?;
+        refuse_command(&old.spec).and(refuse_command(&spec))?;
+        if spec.kind != old.spec.kind {
+            return Err(Problem::invalid(
+                "`kind` cannot change; remove the entry and add it again",
+            ));
+        }
         self.check_spec(Some(name), &mut spec)?;
         let mut record = self.respecified(Some(&old), &spec).await;
         // The card in use stays good through an outage, so only a new source or new keys must be reached.
@@ -91,7 +116,7 @@ impl Gateway {
         self.examine(&spec, &mut record)
             .await
             .or_else(|problem| if must_reach { Err(problem) } else { Ok(None) })?;
-        if let Some(seen) = &record.current {
+        if let Some(seen) = record.current.as_ref().filter(|_| !old.is_server()) {
             self.interfaces_of(&spec, seen, &seen.reliable_card()?).map_err(Problem::of_agent)?;
         }
         record.sealed_spec = self.vault.seal(name, &spec)?;
@@ -219,12 +244,18 @@ impl Gateway {
             self.forget_logins(&old.spec).await?;
         }
         let action = if old.is_some() { "agent.update" } else { "agent.add" };
-        self.record_change(SETTINGS_OPERATOR, action, name, Some(without_query(&spec.url))).await?;
+        self.record_change(SETTINGS_OPERATOR, action, name, Some(without_query(&spec.source())))
+            .await?;
         Ok(entry)
     }
 
     fn check_spec(&self, name: Option<&str>, spec: &mut AgentSpec) -> Result<(), Problem> {
         spec.check()?;
+        if spec.kind == AgentKind::Mcp && name.is_some_and(|name| name.ends_with('_')) {
+            return Err(Problem::invalid(
+                "the name of an MCP server cannot end in `_`, since its tools are called NAME__TOOL",
+            ));
+        }
         let Some(host) = &spec.host else { return Ok(()) };
         if self.site.is_own_authority(host) {
             return Err(Problem::invalid(format!(
@@ -243,7 +274,10 @@ impl Gateway {
     async fn respecified(&self, old: Option<&Entry>, spec: &AgentSpec) -> Record {
         let ever_approved = old.is_some_and(|old| old.record.ever_approved);
         let declared = old.is_some_and(|old| old.record.declared);
-        let old = old.filter(|old| old.spec.url == spec.url);
+        let old = old.filter(|old| {
+            (old.spec.kind, &old.spec.url, &old.spec.command)
+                == (spec.kind, &spec.url, &spec.command)
+        });
         let mut record = old
             .map_or(Record { ever_approved, declared, ..Record::default() }, |old| {
                 old.record.clone()
@@ -300,6 +334,16 @@ impl Gateway {
         }
         Ok(())
     }
+}
+
+/// Whoever holds an operator's token must not be able to run programs on the gateway's machine.
+fn refuse_command(spec: &AgentSpec) -> Result<(), Problem> {
+    if spec.command.is_empty() {
+        return Ok(());
+    }
+    Err(Problem::invalid(
+        "a stdio server is declared and changed in the settings file only, as [mcp.NAME]",
+    ))
 }
 
 /// Setting one field of a group unsets the others.

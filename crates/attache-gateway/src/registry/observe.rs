@@ -12,10 +12,10 @@ use http::{HeaderMap, HeaderValue, StatusCode};
 use serde_json::Value;
 use url::Url;
 
-use super::AgentSpec;
 use super::entry::Link;
 use super::record::{Record, Seen};
-use crate::problem::internal;
+use super::{AgentKind, AgentSpec, servers};
+use crate::problem::{internal, invalid};
 use crate::vault::fingerprint;
 use crate::{Disclosure, Gateway};
 
@@ -68,10 +68,16 @@ impl Gateway {
         record: &Record,
         link: &Link,
     ) -> Result<Observed, Error> {
+        if spec.kind == AgentKind::Mcp {
+            let elsewhere =
+                || invalid("this stdio server is declared at another gateway; ask that one");
+            return servers::observe(link.server.as_ref().ok_or_else(elsewhere)?, spec, link).await;
+        }
         let (card, url, headers) = self.fetch_card(spec, record, link).await?;
         let text = String::from_utf8(card.bytes().to_vec()).map_err(internal)?;
         let header = |name| Some(headers.get(name)?.to_str().ok()?.to_owned());
         let seen = Seen {
+            kind: AgentKind::A2a,
             identity: identity(&text),
             version: CardVersion { hash: hash(&text), fetched_at: Timestamp::now(), text },
             signature: verify(card, &record.pinned_keys, link).await?,
@@ -232,11 +238,11 @@ pub(super) async fn verify(card: Card, pinned: &KeySet, link: &Link) -> Result<S
     check(vouched).await
 }
 
-fn hash(text: &str) -> String {
+pub(super) fn hash(text: &str) -> String {
     format!("sha256:{}", hex::encode(fingerprint(text)))
 }
 
-fn identity(text: &str) -> String {
+pub(super) fn identity(text: &str) -> String {
     let mut json: Value =
         serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default();
     json.as_object_mut().map(|card| card.remove("signatures"));

@@ -10,8 +10,8 @@ use attache_transport::internal::Relay;
 use attache_transport::{Call, Client};
 use futures_util::future::join_all;
 
-use super::record::{Evidence, EvidenceKind};
-use super::{Entry, Terms};
+use super::record::{Evidence, EvidenceKind, Record};
+use super::{AgentSpec, Entry, Terms};
 use crate::pipeline::without_secrets;
 use crate::problem::Problem;
 use crate::{Disclosure, Gateway};
@@ -20,24 +20,27 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 impl Gateway {
     pub(super) async fn probe(&self, entry: Arc<Entry>) -> Result<Arc<Entry>, Problem> {
-        let Ok(terms) = entry.terms() else {
-            entry.link.clock.lock().probed(&self.settings, false);
-            return Ok(entry);
+        let results = match entry.terms() {
+            Ok(terms) => {
+                join_all(terms.candidates.iter().map(|interface| async {
+                    let outcome = self.probe_interface(&entry, terms, interface).await;
+                    Evidence::new(EvidenceKind::Probe, outcome).at(interface)
+                }))
+                .await
+            }
+            Err(_) => Vec::from_iter(entry.probe_server().await),
         };
-        let results = join_all(terms.candidates.iter().map(|interface| async {
-            let outcome = self.probe_interface(&entry, terms, interface).await;
-            Evidence::new(EvidenceKind::Probe, outcome).at(interface)
-        }))
-        .await;
-        entry.link.clock.lock().probed(&self.settings, results.iter().all(Evidence::passed));
-        let mut pairs = terms.candidates.iter().zip(&results);
+        let passed = !results.is_empty() && results.iter().all(Evidence::passed);
+        entry.link.clock.lock().probed(&self.settings, passed);
         // An unchanged result is not written; the contract dates it by the clock.
-        if pairs.all(|(interface, new)| {
+        let is_known = |new: &Evidence| {
             entry
                 .record
-                .probe_of(interface)
-                .is_some_and(|old| (old.result, &old.detail) == (new.result, &new.detail))
-        }) {
+                .evidence
+                .iter()
+                .any(|old| *old == Evidence { time: old.time, ..new.clone() })
+        };
+        if results.iter().all(is_known) {
             return Ok(entry);
         }
         for failed in results.iter().filter(|result| !result.passed()) {
@@ -48,8 +51,9 @@ impl Gateway {
                 "an interface fails its probe"
             );
         }
+        let hash = |record: &Record| record.current.as_ref().map(|seen| seen.version.hash.clone());
         self.amend_entry(&entry, |record| {
-            if record.current.as_ref().is_some_and(|seen| seen.version.hash == terms.hash) {
+            if hash(record) == hash(&entry.record) {
                 record.forget(EvidenceKind::Probe);
                 record.evidence.extend(results.iter().cloned());
             }
@@ -95,17 +99,26 @@ impl Gateway {
             ErrorKind::TaskNotFound => {
                 Err("the address answers 404 as any web server would, not as an A2A agent".into())
             }
-            ErrorKind::Unauthenticated | ErrorKind::PermissionDenied if entry.spec.forward_auth => {
+            // Without the id, the same fault reads the same each time.
+            _ => entry.spec.probe_failure(error).map_err(|cause| cause.replace(&id, "ID")),
+        }
+    }
+}
+
+impl AgentSpec {
+    /// What an error says of an agent or a server. One that turns a stranger away may be well.
+    pub(super) fn probe_failure(&self, error: Error) -> Result<Option<String>, String> {
+        match error.kind() {
+            ErrorKind::Unauthenticated | ErrorKind::PermissionDenied if self.forward_auth => {
                 Ok(Some("it is up, and wants the caller's own credential".into()))
             }
             ErrorKind::Unauthenticated | ErrorKind::PermissionDenied => {
-                Err(match entry.spec.configured() {
+                Err(match self.configured() {
                     Some(_) => "the agent refuses the gateway's credential".into(),
                     None => "the agent wants a credential, and the gateway has none for it".into(),
                 })
             }
-            // Without the id, the same fault reads the same each time.
-            _ => Err(without_secrets(error, &entry.spec).to_string().replace(&id, "ID")),
+            _ => Err(without_secrets(error, self).to_string()),
         }
     }
 }

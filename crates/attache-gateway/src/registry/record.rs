@@ -5,6 +5,8 @@ use attache_protocol::{Binding, Timestamp, Version};
 use attache_store::CardVersion;
 use serde::{Deserialize, Serialize};
 
+use super::AgentKind;
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Record {
@@ -31,6 +33,9 @@ pub(crate) struct Record {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Seen {
+    /// For an MCP server, the text of `version` is its tool list.
+    #[serde(default)]
+    pub(super) kind: AgentKind,
     pub(super) version: CardVersion,
     /// A hash of the content without signatures, which some agents make anew for every request.
     pub(super) identity: String,

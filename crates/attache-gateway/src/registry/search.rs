@@ -8,7 +8,7 @@ use attache_protocol::{AgentCard, Binding, Version};
 use serde::{Deserialize, Serialize};
 
 use super::contract::scheme_kinds;
-use super::{AgentSpec, Entry, Registry, Tier};
+use super::{AgentKind, AgentSpec, Entry, Registry, Tier};
 use crate::Disclosure;
 
 /// A card cannot take more memory, or match more queries, by being longer.
@@ -20,6 +20,7 @@ const MOST_QUERY_WORDS: usize = 32;
 pub struct SearchQuery {
     /// Empty matches every agent.
     pub query: String,
+    pub kind: Option<AgentKind>,
     pub binding: Option<Binding>,
     pub version: Option<Version>,
     /// A kind of scheme, such as `bearer` or `oauth2`, or `none`.
@@ -107,7 +108,7 @@ fn terms(text: &str) -> impl Iterator<Item = u32> {
 /// Enough of English endings that "translates", "translating" and "translation" meet.
 fn stem(word: &str) -> &str {
     let endings =
-        ["ions", "ing", "ion", "ies", "ers", "ors", "ed", "er", "es", "or", "e", "s", "y"];
+        ["ions", "ing", "ion", "ies", "ers", "ors", "ed", "er", "es", "or", "ys", "e", "s", "y"];
     let stripped =
         endings.iter().filter_map(|ending| word.strip_suffix(ending)).find(|stem| stem.len() >= 3);
     stripped.filter(|_| !word.ends_with("ss")).unwrap_or(word)
@@ -115,23 +116,27 @@ fn stem(word: &str) -> &str {
 
 impl Entry {
     fn matches(&self, query: &SearchQuery) -> bool {
-        let (Ok(terms), Some(seen)) = (self.terms(), &self.record.current) else { return false };
-        let speaks = terms.listed.iter().chain(&terms.candidates).any(|interface| {
-            query.binding.is_none_or(|binding| binding == interface.binding)
-                && query.version.is_none_or(|version| version == interface.version)
-        });
-        let takes = |wanted: &String| match scheme_kinds(&terms.card) {
+        let (Ok(card), Some(seen)) = (self.card(), &self.record.current) else { return false };
+        let speaks = match self.terms() {
+            Ok(terms) => terms.listed.iter().chain(&terms.candidates).any(|interface| {
+                query.binding.is_none_or(|binding| binding == interface.binding)
+                    && query.version.is_none_or(|version| version == interface.version)
+            }),
+            Err(_) => query.binding.is_none() && query.version.is_none(),
+        };
+        let takes = |wanted: &String| match scheme_kinds(card) {
             kinds if kinds.is_empty() => wanted == "none",
             kinds => {
                 kinds.iter().any(|kind| kind.eq_ignore_ascii_case(&wanted.replace(['-', '_'], "")))
             }
         };
         speaks
+            && query.kind.is_none_or(|kind| kind == self.spec.kind)
             && query.auth.as_ref().is_none_or(takes)
             && query
                 .extension
                 .as_ref()
-                .is_none_or(|uri| terms.card.extensions().iter().any(|e| e.uri == *uri))
+                .is_none_or(|uri| card.extensions().iter().any(|e| e.uri == *uri))
             && query.signature.is_none_or(|status| status == seen.signature.status)
             && query.tier.is_none_or(|tier| self.tier() >= Some(tier))
     }
@@ -152,9 +157,8 @@ impl Registry {
             self.all().into_iter().filter(|entry| visible(entry) && entry.matches(query)).collect();
         let mut scores = vec![0.0_f32; entries.len()];
         for hash in &wanted {
-            let weight = |entry: &Arc<Entry>| {
-                entry.terms().map_or(0, |terms| terms.words.weight(*hash, level))
-            };
+            let weight =
+                |entry: &Arc<Entry>| entry.words().map_or(0, |words| words.weight(*hash, level));
             let weights: Vec<_> = entries.iter().map(weight).collect();
             let holders = weights.iter().filter(|weight| **weight > 0).count().max(1);
             let rarity = (1.0 + entries.len() as f32 / holders as f32).ln();

@@ -1,6 +1,7 @@
 //! What an operator says of an agent, by flags, in the settings file or through the admin API.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use attache_protocol::card::KeySet;
 use attache_protocol::{AgentCard, Binding, Error, Version};
@@ -9,6 +10,7 @@ use attache_transport::{Call, Credential, Tls};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use super::AgentKind;
 use crate::oauth::Grant;
 use crate::problem::invalid;
 use crate::settings::{read_secret, read_text};
@@ -18,6 +20,7 @@ use crate::{Disclosure, Span};
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct AgentSpec {
+    pub kind: AgentKind,
     /// A host, a base URL, a card's URL, or a file.
     pub url: String,
     /// The card's text, when `url` is a file.
@@ -87,6 +90,11 @@ pub struct AgentSpec {
     /// A JSON Schema for the data parts of artifacts.
     #[serde(alias = "data-schema")]
     pub data_schema: Option<String>,
+    /// The program and arguments of a stdio MCP server. Only the settings file may give them.
+    pub command: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    /// Where the program runs: beside the settings file, unless given.
+    pub folder: Option<PathBuf>,
 }
 
 impl AgentSpec {
@@ -118,6 +126,13 @@ impl AgentSpec {
         }
         for secret in self.secrets_mut() {
             *secret = read_secret(secret, folder)?;
+        }
+        for value in self.env.values_mut().filter(|value| !value.is_empty()) {
+            *value = read_secret(value, folder)?;
+        }
+        if !self.command.is_empty() {
+            let place = folder.join(self.folder.take().unwrap_or_else(|| ".".into()));
+            self.folder = Some(std::path::absolute(&place).unwrap_or(place));
         }
         let files =
             [&mut self.ca_cert, &mut self.client_cert, &mut self.client_key, &mut self.data_schema];
@@ -153,10 +168,15 @@ impl AgentSpec {
         all.into_iter()
             .flatten()
             .map(|secret| secret.split_once(':').map_or(&**secret, |(_, password)| password))
+            .chain(self.env.values().map(String::as_str))
     }
 
     /// Finds the mistakes that need no connection.
     pub(crate) fn check(&mut self) -> Result<(), Error> {
+        self.check_server()?;
+        if !self.command.is_empty() {
+            return Ok(());
+        }
         if self.url.is_empty() {
             return Err(invalid(
                 "an agent needs a `url`: a host, a base URL, a card's URL or a card file",

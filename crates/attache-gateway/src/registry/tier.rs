@@ -60,6 +60,9 @@ impl Entry {
     }
 
     fn selected_probe(&self) -> Option<&Evidence> {
+        if self.is_server() {
+            return self.record.latest(EvidenceKind::Probe);
+        }
         self.record.probe_of(self.terms().ok()?.selected()?)
     }
 
@@ -74,7 +77,7 @@ impl Entry {
                 self.card_problem().unwrap_or("no answer yet")
             )];
         };
-        let probe = match (self.terms(), self.selected_probe()) {
+        let probe = match (self.card(), self.selected_probe()) {
             (Err(error), _) => error.message().to_owned(),
             (_, Some(probe)) if probe.passed() => "the selected interface passes its probe".into(),
             (_, Some(probe)) => format!(
@@ -98,6 +101,9 @@ impl Entry {
             true => "this exact card has not been approved while it was probed",
             false => "no operator has approved it",
         };
+        if self.is_server() {
+            return vec!["the tool list was read".into(), probe, approval.into()];
+        }
         vec!["the card was read".into(), probe, signature, conformance.into(), approval.into()]
     }
 
@@ -112,6 +118,8 @@ impl Entry {
             Some(Tier::Listed) => format!(
                 "for `probed`, mend what the probe reports, then run `attache agent refresh {name}`"
             ),
+            // An MCP server signs nothing, so it cannot be `verified`.
+            Some(Tier::Probed) if self.is_server() => approve,
             Some(Tier::Probed) if !self.is_signed() => {
                 format!(
                     "for `verified`, have the card signed and pin the key with `attache agent update {name} --jwks URL`; {approve}"

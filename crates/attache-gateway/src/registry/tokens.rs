@@ -91,7 +91,7 @@ impl Keeper {
     }
 
     /// Notes that the agent refused `token`, and says whether the next call will have another.
-    pub(super) fn refused(&self, token: &str) -> bool {
+    pub(crate) fn refused(&self, token: &str) -> bool {
         let mut state = self.state.lock();
         if state.tokens.access == token && state.last_refusal.is_none_or(|at| at.elapsed() > REST) {
             (state.tokens.renew_at, state.last_refusal) = (0, Some(Instant::now()));
@@ -101,6 +101,11 @@ impl Keeper {
 
     pub(crate) fn hide_token(&self, error: Error) -> Error {
         hide(error, &[&self.state.lock().tokens.access])
+    }
+
+    /// For an MCP server, whose settings alone say where tokens come from.
+    pub(crate) async fn token_without_card(self: &Arc<Self>) -> Result<String, Error> {
+        self.token(&Record::default()).await
     }
 
     pub(super) async fn token(self: &Arc<Self>, record: &Record) -> Result<String, Error> {

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use attache_protocol::Timestamp;
 use tokio::sync::Semaphore;
 
-use super::Entry;
 use super::drift::consider;
 use super::entry::Link;
 use super::observe::verify;
 use super::record::{Evidence, EvidenceKind, Record};
+use super::{AgentKind, Entry};
 use crate::problem::Problem;
 use crate::{Gateway, Settings};
 
@@ -70,7 +70,8 @@ fn next_turn(interval: Duration, failures: &mut u32, passed: bool) -> Instant {
 impl Record {
     /// A key may have been revoked, or pinned, since the card in use was read.
     pub(super) async fn verify_again(&mut self, link: &Link) -> Result<(), Problem> {
-        for seen in self.current.iter_mut().chain(&mut self.pending) {
+        let cards = self.current.iter_mut().chain(&mut self.pending);
+        for seen in cards.filter(|seen| seen.kind == AgentKind::A2a) {
             seen.set_signature(verify(seen.card()?, &self.pinned_keys, link).await?);
         }
         Ok(())
@@ -84,10 +85,11 @@ impl Gateway {
             tokio::time::sleep(TICK).await;
             let now = Instant::now();
             let due_since = |entry: Arc<Entry>| {
+                entry.link.server.iter().for_each(|server| server.close_idle_sessions());
                 let clock = entry.link.clock.lock();
                 let (due, busy) = (clock.next_probe.min(clock.next_refresh), clock.busy);
                 drop(clock);
-                (due <= now && !busy).then_some((due, entry))
+                (due <= now && !busy && !entry.runs_elsewhere()).then_some((due, entry))
             };
             let mut due: Vec<_> = self.registry.all().into_iter().filter_map(due_since).collect();
             due.sort_unstable_by_key(|(since, _)| *since);

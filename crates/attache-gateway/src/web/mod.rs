@@ -2,6 +2,8 @@
 
 mod admin;
 mod agents;
+mod catalog;
+mod mcp;
 mod console;
 mod site;
 
@@ -19,6 +21,7 @@ use agents::Addressee;
 pub(crate) use site::{Entrance, Site};
 
 use crate::Gateway;
+use crate::mcp::Endpoint;
 use crate::problem::Problem;
 
 /// What one listener offers.
@@ -33,11 +36,12 @@ pub(crate) struct Web {
     gateway: Arc<Gateway>,
     serves: Serves,
     admin: axum::Router,
+    mcp: Endpoint,
 }
 
 impl Web {
     pub(crate) fn new(gateway: Arc<Gateway>, serves: Serves) -> Self {
-        Self { admin: admin::router(&gateway), gateway, serves }
+        Self { admin: admin::router(&gateway), mcp: Endpoint::new(&gateway), gateway, serves }
     }
 
     pub(crate) async fn answer(
@@ -78,6 +82,14 @@ impl Web {
         };
         match addressee {
             Some(addressee) => agents::answer(gateway, addressee, request, peer).await,
+            None if self.serves != Serves::Admin && matches!(path, "/mcp" | "/mcp/") => {
+                Box::pin(mcp::answer(gateway, &self.mcp, request, peer)).await
+            }
+            None if self.serves != Serves::Admin && path == "/.well-known/ai-catalog.json" => {
+                Box::pin(catalog::answer(gateway, request, peer))
+                    .await
+                    .unwrap_or_else(error_response)
+            }
             None if self.serves != Serves::Calls
                 && let Some(file) = console::file(path) =>
             {

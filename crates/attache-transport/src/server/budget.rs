@@ -4,6 +4,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use attache_protocol::{Error, ErrorKind};
+use bytes::Bytes;
+use hyper::body::Incoming;
+
+use crate::framing::read_metered;
 
 /// The budget, in bodies of the largest size allowed.
 const LARGEST_BODIES: usize = 16;
@@ -28,6 +32,11 @@ impl Share {
         }
         let message = "the server is at its memory limit for large requests; send this one again";
         Err(Error::new(ErrorKind::RateLimited, message).with_retry_after(Duration::from_secs(1)))
+    }
+
+    /// Reads a request that [`super::receive`] does not, and counts it.
+    pub async fn read(&self, body: &mut Incoming, limit: usize) -> Result<Bytes, Error> {
+        read_metered(body, limit, Duration::from_secs(15), |size| self.grow_to(size, limit)).await
     }
 
     pub(super) fn release(&self) {

@@ -16,6 +16,7 @@ use attache_protocol::{AgentCard, Dialect, Error, ErrorKind, Response};
 use hyper::body::Incoming;
 use tokio::net::TcpListener;
 
+pub use budget::Share;
 pub use card::{ServedCard, asks_for_10, interfaces_at, is_card_path};
 pub use listener::{Listener, ServerTls};
 pub use receive::{Inbound, is_grpc, receive};

@@ -12,6 +12,7 @@ mod check;
 mod completion;
 mod demo_server;
 mod key;
+mod mcp;
 mod operator;
 mod policy;
 mod radar;
@@ -43,6 +44,7 @@ macro_rules! commands {
 commands! {
     Serve => serve,
     Agent => agent,
+    Mcp => mcp,
     Key => key,
     Receipts => receipts,
     Operator => operator,

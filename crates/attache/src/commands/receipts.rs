@@ -183,6 +183,7 @@ fn show(receipt: &Receipt, out: Output) {
         );
     }
     let single = [
+        ("Tool", &receipt.tool),
         ("Detail", &receipt.detail),
         ("Task", &receipt.task_id),
         ("Context", &receipt.context_id),

@@ -122,6 +122,9 @@ async fn search(gateway: Shared, Query(query): Query<SearchQuery>) -> Json<Page<
         let mut contract = gateway.contract(&entry);
         if query.disclose == Some(Disclosure::Public) {
             contract.skills.retain(|skill| entry.spec.shows(skill, Disclosure::Public));
+            if let Some(mcp) = &mut contract.mcp {
+                mcp.tools = entry.tools(Disclosure::Public).map(|tool| json!(tool)).collect();
+            }
             (contract.extended_skills, contract.pending_change) = (Vec::new(), None);
         }
         Match { score, contract }

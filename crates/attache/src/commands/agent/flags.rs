@@ -10,7 +10,7 @@ use crate::failure::Failure;
 use crate::oauth::OAuthFlags;
 
 #[derive(clap::Args)]
-pub(super) struct Flags {
+pub(crate) struct Flags {
     /// Try this binding first: JSONRPC, HTTP+JSON or GRPC (repeatable, in order)
     #[arg(long, value_name = "BINDING")]
     transport: Vec<Binding>,
@@ -36,7 +36,7 @@ pub(super) struct Flags {
     /// Show the card to callers without a key
     #[arg(long, help_heading = "Trust")]
     public_card: bool,
-    /// Show this skill to extended callers only (repeatable)
+    /// Show this skill, or tool of an MCP server, to extended callers only (repeatable)
     #[arg(long, value_name = "ID", help_heading = "Trust")]
     extended_skill: Vec<String>,
     /// A JSON Schema that the agent's data parts must match

@@ -1,6 +1,6 @@
 //! The gateway has no person at hand, so the command logs in and hands it the refresh token.
 
-use attache_gateway::{AgentSpec, Contract, Disclosure};
+use attache_gateway::{AgentKind, AgentSpec, Contract, Disclosure};
 use attache_protocol::ErrorKind;
 use attache_protocol::card::Card;
 use attache_transport::internal::{Http, find_card};
@@ -34,9 +34,11 @@ pub(super) async fn complete(
             spec.url = admin.get::<Contract>(&["agents", name], &()).await?.card_url;
         }
         let http = Http::new(Egress::default(), spec.tls()?);
-        let found =
-            find_card(&http, &spec.url.parse()?, &Call::default(), &Limits::default()).await;
-        let card: Option<Card> = match found {
+        let found = async {
+            find_card(&http, &spec.url.parse()?, &Call::default(), &Limits::default()).await
+        };
+        let card: Option<Card> = match found.await {
+            _ if spec.kind == AgentKind::Mcp => None,
             // The card may be out of this machine's reach, and a typed server can do without it.
             Err(error) if spec.issuer.is_some() || error.kind() == ErrorKind::Unauthenticated => {
                 None

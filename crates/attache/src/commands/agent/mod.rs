@@ -1,16 +1,19 @@
 mod check;
 mod flags;
+mod import;
 mod login;
 mod show;
+mod sources;
 
-use attache_gateway::{Contract, Disclosure, PendingChange, SearchQuery, Tier};
+use attache_gateway::{AgentKind, Contract, Disclosure, PendingChange, SearchQuery, Tier};
 use attache_protocol::card::SignatureStatus;
 use attache_protocol::{Binding, Version};
 use attache_store::{CardVersion, Page};
 use http::Method;
 use serde_json::{Value, json};
 
-use flags::{Flags, field_of};
+pub(super) use flags::Flags;
+use flags::field_of;
 
 use crate::admin::{Admin, Connection};
 use crate::failure::Failure;
@@ -46,7 +49,8 @@ enum Command {
         #[command(flatten)]
         flags: Flags,
     },
-    /// List the agents
+    Import(import::Args),
+    /// List the agents and MCP servers
     #[command(after_help = "Example:\n  attache agent list -o json")]
     List,
     /// Show an agent's contract and the evidence for it
@@ -116,6 +120,9 @@ enum Command {
 struct Search {
     /// Words in names, skills and tags; none lists all that pass the filters
     words: Vec<String>,
+    /// Only A2A agents, or only MCP servers
+    #[arg(long, value_name = "a2a|mcp", value_parser = choice::<AgentKind>)]
+    kind: Option<AgentKind>,
     /// Only agents that speak this binding
     #[arg(long, visible_alias = "transport")]
     binding: Option<Binding>,
@@ -146,15 +153,29 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
     runtime::block_on(async { execute(args.command, &args.connection.open()?, out).await })
 }
 
+pub(super) async fn add(
+    kind: AgentKind,
+    url: String,
+    name: Option<String>,
+    flags: Flags,
+    admin: &Admin,
+    out: Output,
+) -> Result<(), Failure> {
+    let port = flags.oauth.redirect_port;
+    let mut fields = flags.fields(Some(url))?;
+    fields.insert("kind".into(), json!(kind));
+    login::complete(&mut fields, None, port, out).await?;
+    fields.insert("name".into(), name.into());
+    show::contract(&admin.post(&["agents"], &fields).await?, out);
+    Ok(())
+}
+
 async fn execute(command: Command, admin: &Admin, out: Output) -> Result<(), Failure> {
     match command {
         Command::Add { url, name, flags } => {
-            let port = flags.oauth.redirect_port;
-            let mut fields = flags.fields(Some(url))?;
-            login::complete(&mut fields, None, port, out).await?;
-            fields.insert("name".into(), name.into());
-            show::contract(&admin.post(&["agents"], &fields).await?, out);
+            add(AgentKind::A2a, url, name, flags, admin, out).await?
         }
+        Command::Import(args) => import::run(args, admin, out).await?,
         Command::List => {
             let contracts: Vec<Contract> = admin.list(&["agents"], &(), usize::MAX).await?;
             out.result(&contracts, || {
@@ -168,6 +189,7 @@ async fn execute(command: Command, admin: &Admin, out: Output) -> Result<(), Fai
         Command::Show { name } => show::contract(&admin.get(&["agents", &name], &()).await?, out),
         Command::Search(search) => {
             let Search {
+                kind,
                 binding,
                 a2a_version: version,
                 auth,
@@ -180,6 +202,7 @@ async fn execute(command: Command, admin: &Admin, out: Output) -> Result<(), Fai
             } = search;
             let query = SearchQuery {
                 query: words.join(" "),
+                kind,
                 binding,
                 version,
                 auth,

@@ -1,6 +1,6 @@
 //! Contracts and their changes as text.
 
-use attache_gateway::{Contract, PendingChange};
+use attache_gateway::{AgentKind, Contract, PendingChange};
 
 use crate::output::{Output, word};
 
@@ -12,11 +12,55 @@ pub(super) fn contract(contract: &Contract, out: Output) {
 }
 
 fn fields(contract: &Contract, out: Output) {
-    out.field("Agent", &contract.name);
+    out.field(if contract.kind == AgentKind::Mcp { "MCP server" } else { "Agent" }, &contract.name);
     out.field("URL", &contract.gateway_url);
     contract.host.iter().for_each(|host| out.field("Host", host));
     out.field("Title", &contract.title);
     out.field("Description", format_args!("{:.300}", contract.description));
+    let is_server = contract.kind == AgentKind::Mcp;
+    if is_server {
+        server_fields(contract, out)
+    } else {
+        agent_fields(contract, out)
+    }
+    for skill in &contract.skills {
+        let mark = if contract.extended_skills.contains(&skill.id) { " (extended)" } else { "" };
+        let (label, prefix) = if is_server {
+            ("Tool", format!("{}__", contract.name))
+        } else {
+            ("Skill", String::new())
+        };
+        out.field(label, format_args!("{prefix}{}{mark}: {:.100}", skill.id, skill.description));
+    }
+    for evidence in &contract.evidence {
+        let dialect = evidence
+            .binding
+            .zip(evidence.version)
+            .map(|(binding, version)| format!(" {binding} {version}"));
+        let detail = evidence.detail.as_ref().map(|detail| format!(": {detail}"));
+        let (dialect, detail) = (dialect.unwrap_or_default(), detail.unwrap_or_default());
+        out.field(
+            "Evidence",
+            format_args!(
+                "{} {}{dialect} {}{detail}",
+                evidence.time,
+                word(&evidence.kind),
+                word(&evidence.result)
+            ),
+        );
+    }
+    out.field("Tier", word(&contract.tier));
+    out.field("Because", contract.tier_reasons.join("; "));
+    contract.next_step.iter().for_each(|step| out.field("Next", step));
+    if let Some(pending) = &contract.pending_change {
+        out.field(
+            "Pending",
+            format_args!("{}; see `attache agent diff {}`", pending.reason, contract.name),
+        );
+    }
+}
+
+fn agent_fields(contract: &Contract, out: Output) {
     out.field("Card", format_args!("{} ({})", contract.card_url, word(&contract.generation)));
     out.field("Card hash", word(&contract.card_hash));
     out.field("Signature", contract.signature.status);
@@ -53,36 +97,16 @@ fn fields(contract: &Contract, out: Output) {
             ),
         );
     }
-    for skill in &contract.skills {
-        let mark = if contract.extended_skills.contains(&skill.id) { " (extended)" } else { "" };
-        out.field("Skill", format_args!("{}{mark}: {:.100}", skill.id, skill.description));
+}
+
+fn server_fields(contract: &Contract, out: Output) {
+    out.field("Source", &contract.card_url);
+    if let Some(mcp) = &contract.mcp {
+        out.field("Speaks", format_args!("MCP {} over {}", mcp.protocol_version, mcp.transport));
+        out.field("Tools hash", &mcp.tools_hash);
     }
-    for evidence in &contract.evidence {
-        let dialect = evidence
-            .binding
-            .zip(evidence.version)
-            .map(|(binding, version)| format!(" {binding} {version}"));
-        let detail = evidence.detail.as_ref().map(|detail| format!(": {detail}"));
-        let (dialect, detail) = (dialect.unwrap_or_default(), detail.unwrap_or_default());
-        out.field(
-            "Evidence",
-            format_args!(
-                "{} {}{dialect} {}{detail}",
-                evidence.time,
-                word(&evidence.kind),
-                word(&evidence.result)
-            ),
-        );
-    }
-    out.field("Tier", word(&contract.tier));
-    out.field("Because", contract.tier_reasons.join("; "));
-    contract.next_step.iter().for_each(|step| out.field("Next", step));
-    if let Some(pending) = &contract.pending_change {
-        out.field(
-            "Pending",
-            format_args!("{}; see `attache agent diff {}`", pending.reason, contract.name),
-        );
-    }
+    out.field("Card hash", word(&contract.card_hash));
+    out.field("Credential", contract.auth.configured.as_deref().unwrap_or("none"));
 }
 
 pub(super) fn table(contracts: &[Contract], when_empty: &str, out: Output) {
@@ -92,10 +116,11 @@ pub(super) fn table(contracts: &[Contract], when_empty: &str, out: Output) {
             contract.name.clone(),
             word(&contract.tier)
                 + if contract.pending_change.is_some() { " (change pending)" } else { "" },
-            contract
-                .selected
-                .as_ref()
-                .map_or("-".into(), |interface| interface.dialect().to_string()),
+            match (&contract.selected, &contract.mcp) {
+                (Some(interface), _) => interface.dialect().to_string(),
+                (_, Some(mcp)) => format!("MCP {}", mcp.protocol_version),
+                _ => "-".into(),
+            },
             contract.signature.status.to_string(),
             format!("{:.60}", skills.join(", ")),
         ]

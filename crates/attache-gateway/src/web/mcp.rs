@@ -1,0 +1,95 @@
+//! Requests to `/mcp`. They meet the same checks as a call to an agent before they are read.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use attache_protocol::{Error, ErrorKind, codec};
+use attache_store::Leg;
+use attache_transport::Call;
+use attache_transport::internal::{Body, Share};
+use futures_util::{StreamExt, future};
+use http::header::{ACCEPT, ALLOW, CACHE_CONTROL};
+use http::{HeaderValue, Method, Request, Response};
+use http_body_util::{BodyExt, BodyStream, Full};
+use hyper::body::{Body as _, Incoming};
+use serde_json::json;
+
+use super::site::authority;
+use super::{error_response, json_response, problem_response};
+use crate::Gateway;
+use crate::mcp::{Endpoint, Visitor};
+use crate::problem::Problem;
+
+pub(super) async fn answer(
+    gateway: &Arc<Gateway>,
+    endpoint: &Endpoint,
+    request: Request<Incoming>,
+    peer: SocketAddr,
+) -> Response<Body> {
+    let identity = match gateway.site.check_origin(&request, false) {
+        Ok(()) => gateway.identify(request.headers(), false).await,
+        Err(error) => Err(error),
+    };
+    let identity = match identity {
+        Ok(identity) => identity,
+        Err(error) => return refuse(gateway, error, peer).await,
+    };
+    // Clients look at the endpoint with HEAD or GET, and take this to mean that it has no stream.
+    if request.method() != Method::POST {
+        let message = "this is an MCP endpoint (Streamable HTTP), and takes POST only".into();
+        let mut response =
+            problem_response(&Problem { status: 405, code: "MethodNotFoundError", message });
+        response.headers_mut().insert(ALLOW, HeaderValue::from_static("POST"));
+        return response;
+    }
+    let entrance = gateway.site.entrance(authority(&request), false);
+    let ((mut head, mut body), limits) = (request.into_parts(), gateway.settings.limits());
+    let share = Share::default();
+    let body = match share.read(&mut body, limits.message_bytes).await {
+        Ok(body) => body,
+        Err(error) => return error_response(error),
+    };
+    let text = match codec::json_text(&body, limits.depth.min(127)).and_then(check_syntax) {
+        Ok(text) => body.slice_ref(text.as_bytes()),
+        Err(error) => {
+            let code = if error.kind() == ErrorKind::Parse { -32700 } else { -32600 };
+            let error = json!({"code": code, "message": error.message()});
+            return json_response(400, &json!({"jsonrpc": "2.0", "id": null, "error": error}));
+        }
+    };
+    head.extensions.insert(Arc::new(Visitor { identity, entrance, _share: share }));
+    // Only a call that asks for progress gets a stream, so a client that names JSON alone is served.
+    head.headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+    let (mut head, body) =
+        endpoint.answer(Request::from_parts(head, Full::new(text))).await.into_parts();
+    head.headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    let body = match body.size_hint().exact() {
+        Some(_) => body.collect().await.map(|whole| whole.to_bytes()).unwrap_or_default().into(),
+        None => Body::stream(BodyStream::new(body).filter_map(|frame| future::ready(frame.ok()))),
+    };
+    Response::from_parts(head, body)
+}
+
+fn check_syntax(text: &str) -> Result<&str, Error> {
+    serde_json::from_str::<serde::de::IgnoredAny>(text)
+        .map_err(|error| Error::new(ErrorKind::Parse, format!("the body is not JSON: {error}")))?;
+    if text.trim_start().starts_with('{') {
+        return Ok(text);
+    }
+    Err(Error::new(ErrorKind::InvalidRequest, "send one JSON-RPC message, and not a batch"))
+}
+
+/// A refused credential leaves a receipt, until its address has sent too many.
+async fn refuse(gateway: &Arc<Gateway>, error: Error, peer: SocketAddr) -> Response<Body> {
+    if let Err(flood) = gateway.access.failed_logins.count(peer.ip()) {
+        return error_response(flood);
+    }
+    let (call, inbound) = (Call::default(), Leg { binding: "MCP".into(), version: "".into() });
+    let refused = gateway.begin_tool_call(("", None), Err(error.clone()), call.clone(), inbound);
+    let _ = gateway.loose_ends.spawn(refused.close(Err(error.clone()))).await;
+    let mut response = error_response(error);
+    if let Some(id) = call.receipt().and_then(|id| id.parse().ok()) {
+        response.headers_mut().insert("attache-receipt", id);
+    }
+    response
+}

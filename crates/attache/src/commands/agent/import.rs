@@ -1,0 +1,107 @@
+//! `agent import`: many agents at once, each with its own result.
+
+use attache_gateway::{Contract, Tier};
+use attache_transport::Egress;
+use futures_util::{StreamExt, stream};
+use serde::Serialize;
+use serde_json::json;
+
+use super::sources::{Candidate, Reader};
+use crate::admin::Admin;
+use crate::failure::Failure;
+use crate::input::Secret;
+use crate::output::{Output, one_line, word};
+
+const AT_ONCE: usize = 8;
+
+/// Register every agent in an AI Catalog, a folder of cards or a list of URLs
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  attache agent import https://agents.example\n  attache agent import cards/ --dry-run\n  attache agent import urls.txt"
+)]
+pub(super) struct Args {
+    /// A catalog's URL, host or file; a folder of cards; or a file with one URL a line (- for standard input)
+    source: String,
+    /// Show what would be added, and add nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// A token for the catalog, which also becomes the credential of the entries at its origin; or @FILE
+    #[arg(long, value_name = "TOKEN")]
+    bearer: Option<Secret>,
+    /// A private network from which nested catalogs may be read (repeatable)
+    #[arg(long, value_name = "CIDR")]
+    allow_net: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Fate {
+    Added,
+    /// Only in a dry run.
+    Found,
+    Exists,
+    Skipped,
+    Failed,
+}
+
+#[derive(Serialize)]
+struct Row {
+    source: String,
+    result: Fate,
+    name: Option<String>,
+    tier: Option<Tier>,
+    detail: Option<String>,
+}
+
+pub(super) async fn run(args: Args, admin: &Admin, out: Output) -> Result<(), Failure> {
+    // A gateway that cannot be used is one failure, and not one for each entry.
+    admin.list::<Contract>(&["agents"], &json!({}), 1).await?;
+    let egress = args
+        .allow_net
+        .iter()
+        .try_fold(Egress::public_only(), |egress, net| egress.allow_net(net))?;
+    let candidates = Reader::read(&args.source, egress, args.bearer, out).await?;
+    let (total, mut done) = (candidates.len(), 0);
+    let adding = stream::iter(candidates.into_iter().enumerate())
+        .map(async |(index, candidate)| (index, add(candidate, args.dry_run, admin).await));
+    let noted = adding.buffer_unordered(AT_ONCE).inspect(|(_, row)| {
+        done += 1;
+        out.note(one_line(&format!("[{done}/{total}] {} {}", word(&row.result), row.source)));
+    });
+    let mut rows: Vec<_> = noted.collect().await;
+    rows.sort_by_key(|(index, _)| *index);
+    let rows: Vec<_> = rows.into_iter().map(|(_, row)| row).collect();
+    let count = |fate| rows.iter().filter(|row| row.result == fate).count();
+    let [added, exists, skipped, failed] =
+        [Fate::Added, Fate::Exists, Fate::Skipped, Fate::Failed].map(count);
+    let result = json!({"added": added, "exists": exists, "skipped": skipped, "failed": failed, "results": rows});
+    out.result(&result, || {
+        let cells = rows
+            .iter()
+            .map(|row| [word(&row.result), word(&row.name), word(&row.tier), row.source.clone()]);
+        out.table(["RESULT", "NAME", "TIER", "SOURCE"], cells, "The source lists nothing.");
+        for row in &rows {
+            row.detail.iter().for_each(|detail| out.field(&row.source, detail));
+        }
+    });
+    out.note(format_args!(
+        "{added} added, {exists} there already, {skipped} skipped, {failed} failed"
+    ));
+    if failed > 0 { Err(Failure::reported()) } else { Ok(()) }
+}
+
+async fn add(Candidate { source, spec }: Candidate, dry_run: bool, admin: &Admin) -> Row {
+    let row =
+        |result, detail| Row { source: source.clone(), result, name: None, tier: None, detail };
+    match spec {
+        Err((fate, reason)) => row(fate, Some(reason)),
+        Ok(_) if dry_run => row(Fate::Found, None),
+        Ok(spec) => match admin.post::<Contract>(&["agents"], &spec).await {
+            Ok(added) => Row { name: Some(added.name), tier: added.tier, ..row(Fate::Added, None) },
+            Err(failure) if failure.code == "ConflictError" => {
+                row(Fate::Exists, Some(failure.message))
+            }
+            Err(failure) => row(Fate::Failed, Some(failure.message)),
+        },
+    }
+}
