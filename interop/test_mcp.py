@@ -1,4 +1,4 @@
-"""The official MCP clients, through the gateway, to an official A2A agent and official MCP servers."""
+"""The official MCP clients, through the gateway, to agents and servers on the official SDKs."""
 
 import json
 import subprocess
@@ -75,7 +75,7 @@ def caller(gateway, sdk=TYPESCRIPT, mode="auto", way="http"):
 @pytest.mark.parametrize("sdk", [PYTHON, TYPESCRIPT], ids=["python", "typescript"])
 def test_a_client_searches_delegates_answers_and_calls_tools(gateway, sdk, mode, way):
     with caller(gateway, sdk, mode, way) as first, caller(gateway, sdk, mode, way) as second:
-        found = first.call("search_agents", query="echo", binding="GRPC")
+        found = first.call("search_agents", query="scripted agents", binding="GRPC")
         (agent,) = (match["name"] for match in found["structuredContent"]["agents"])
         assert first.call("describe_agent", agent=agent)["structuredContent"]["tier"] == "probed"
 
@@ -107,7 +107,10 @@ def test_a_client_searches_delegates_answers_and_calls_tools(gateway, sdk, mode,
         for server, revision in SERVERS.items():
             assert f"{server}__add" in first.tools
             summed = first.call(f"{server}__add", a=2, b=3)
-            assert (summed["structuredContent"], summed["progress"]) == ({"result": 5}, ["carrying"])
+            assert (summed["structuredContent"], summed["progress"]) == (
+                {"result": 5},
+                ["carrying"],
+            )
             assert summed["receipt"]["upstream"] == {"binding": "MCP", "version": revision}
             wrong = first.call(f"{server}__add", a=2, b="many")
             assert wrong["isError"] and "b" in wrong["text"].replace('"', " ").split()

@@ -4,12 +4,11 @@ It prints the tools' names, and then answers each line `[tool, arguments]` with 
 progress that came before it. Given the binary, it goes through `attache mcp stdio`.
 """
 
+import asyncio
 import json
 import sys
 from typing import Any
 
-import anyio
-import anyio.to_thread
 import httpx2
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
@@ -35,8 +34,8 @@ async def main(mode: str, url: str, key: str, binary: str = "") -> None:
         )
         async with Client(server, mode=mode) as client:
             print(json.dumps([tool.name for tool in (await client.list_tools()).tools]), flush=True)
-            while line := await anyio.to_thread.run_sync(sys.stdin.readline):
+            while line := await asyncio.to_thread(sys.stdin.readline):
                 print(json.dumps(await call(client, *json.loads(line))), flush=True)
 
 
-anyio.run(main, *sys.argv[1:])
+asyncio.run(main(*sys.argv[1:]))

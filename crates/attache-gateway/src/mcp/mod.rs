@@ -21,7 +21,9 @@ pub(crate) use upstream::{Listing, Server};
 
 /// One side of a call, as a receipt names it.
 pub(crate) fn leg(revision: &ProtocolVersion) -> Leg {
-    Leg { binding: "MCP".into(), version: format!("{:.32}", revision.as_str()).into() }
+    // A peer's own words must not get into receipts and metrics.
+    let known = ProtocolVersion::KNOWN_VERSIONS.iter().find(|known| *known == revision);
+    Leg { binding: "MCP".into(), version: known.map_or("other", |known| known.as_str()).into() }
 }
 
 fn implementation() -> Implementation {

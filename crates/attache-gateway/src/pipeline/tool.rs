@@ -83,7 +83,7 @@ impl ToolCall {
             ErrorKind::AgentNotFound => absent(),
             _ => error,
         })?;
-        let is_offered = entry.tools(identity.disclosure).any(|tool| tool.name == params.name);
+        let is_offered = self.gateway.offers(&entry, &identity) && entry.tools(identity.disclosure).any(|tool| tool.name == params.name);
         let (Some(server), Some(toolset), true) = (&entry.link.server, &entry.toolset, is_offered)
         else {
             return Err(absent());

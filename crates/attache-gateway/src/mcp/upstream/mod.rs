@@ -82,7 +82,7 @@ impl Server {
     ) -> Result<Arc<Session>, Error> {
         let forwarded = upstream.forwarded().0;
         let key = serde_json::json!([upstream.caller(), upstream.level(), forwarded]);
-        let seat = self.seat(fingerprint(&key.to_string()))?;
+        let seat = self.seat(fingerprint(key.to_string()))?;
         let open = async {
             let with = |call: Call, (name, value): &(String, String)| call.with_header(name, value);
             let call = forwarded.iter().try_fold(Call::default(), with)?;
