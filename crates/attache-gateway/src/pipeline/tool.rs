@@ -36,7 +36,7 @@ impl Gateway {
         call: Call,
         inbound: Leg,
     ) -> ToolCall {
-        let arrival = Arrival {
+        let mut arrival = Arrival {
             agent: agent.into(),
             entrance: Entrance::default(),
             identity,
@@ -45,7 +45,7 @@ impl Gateway {
             operation: None,
             request: Err(invalid("")),
         };
-        let mut recorder = Recorder::begin(self, &arrival);
+        let mut recorder = Recorder::begin(self, &mut arrival);
         recorder.receipt.operation = tool.map(|_| "tools/call".into());
         recorder.receipt.tool = tool.map(|name| format!("{name:.128}"));
         let Arrival { agent, identity, call, .. } = arrival;
@@ -83,7 +83,8 @@ impl ToolCall {
             ErrorKind::AgentNotFound => absent(),
             _ => error,
         })?;
-        let is_offered = self.gateway.offers(&entry, &identity) && entry.tools(identity.disclosure).any(|tool| tool.name == params.name);
+        let is_offered = self.gateway.offers(&entry, &identity)
+            && entry.tools(identity.disclosure).any(|tool| tool.name == params.name);
         let (Some(server), Some(toolset), true) = (&entry.link.server, &entry.toolset, is_offered)
         else {
             return Err(absent());

@@ -154,7 +154,9 @@ impl Gateway {
             let due = self.registry.all().into_iter().filter(|entry| {
                 let latest = entry.record.latest(EvidenceKind::Conformance);
                 // An agent that is down has failed its probe, which says enough.
-                entry.is_probed() && !entry.is_server() && latest.is_none_or(|run| run.time < ago(interval))
+                entry.is_probed()
+                    && !entry.is_server()
+                    && latest.is_none_or(|run| run.time < ago(interval))
             });
             let due: Vec<_> = due.collect();
             stream::iter(due)

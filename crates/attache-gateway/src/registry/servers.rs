@@ -7,6 +7,7 @@ use attache_protocol::{AgentCard, Error, ErrorKind, Timestamp};
 use attache_store::CardVersion;
 use attache_transport::internal::Reference;
 use rmcp::model::Tool;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -20,7 +21,7 @@ use crate::mcp::{Listing, Server};
 use crate::problem::{internal, invalid};
 
 /// The protocol by which an entry of the registry is called.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum AgentKind {
     #[default]
@@ -29,7 +30,7 @@ pub enum AgentKind {
 }
 
 /// What only the contract of an MCP server has.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ToolContract {
     pub protocol_version: String,

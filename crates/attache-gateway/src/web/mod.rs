@@ -3,8 +3,8 @@
 mod admin;
 mod agents;
 mod catalog;
-mod mcp;
 mod console;
+mod mcp;
 mod site;
 
 use std::net::SocketAddr;
