@@ -5,7 +5,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from harness import JAVASCRIPT, PYTHON_03, PYTHON_1, output_of
+from authorization import guarded_agent, running_gateway, running_issuer, secret_of
+from harness import ENVIRONMENT, JAVASCRIPT, PYTHON_03, PYTHON_1, output_of
 
 RPC, REST, GRPC = "JSONRPC", "HTTP+JSON", "GRPC"
 ALL = (RPC, REST, GRPC)
@@ -101,3 +102,21 @@ def test_finds_that_the_sdks_do_not_sign_the_canonical_form(attache, demo_url, s
         report = check(attache, signed, "--jwks", jwks, "--transport", RPC)
         assert results(report, "signature.valid") == {None: "pass"}
         assert results(report, "signature.canonical") == {None: expected}
+
+
+def test_a_login_and_the_gateways_token_are_used(attache, demo_url, monkeypatch, tmp_path):
+    monkeypatch.setitem(ENVIRONMENT, "ATTACHE_DATA", str(tmp_path / "user"))
+    client = ("--client-id", "program", "--client-secret", secret_of("program"))
+    with (
+        running_issuer() as issuer,
+        guarded_agent(demo_url, issuer, issuer.schemes()) as agent,
+        running_gateway(attache, tmp_path / "data") as gateway,
+    ):
+        assert attache.run("check", agent.url).returncode == 4
+        attache.json("auth", "login", "-a", agent.url, *client)
+        gateway.add("a", agent.url, *client)
+        for ran in (
+            attache.run("check", agent.url, "-o", "json"),
+            gateway.admin("agent", "check", "a", "-o", "json"),
+        ):
+            assert results(json.loads(ran.stdout), "errors.get-missing") == {RPC: "pass"}

@@ -5,7 +5,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use attache_transport::internal::{Body, Listener, read_body};
+use attache_protocol::card::Interface;
+use attache_transport::Egress;
+use attache_transport::internal::{Body, Listener, Range, classify, read_body};
 use http::HeaderMap;
 use hyper::body::Incoming;
 use serde_json::Value;
@@ -63,6 +65,13 @@ impl Drop for Receiver {
     }
 }
 
+/// To an agent elsewhere, the receiver's address would mean a port of some other machine.
+pub(super) async fn can_reach_loopback(egress: &Egress, agent: &Interface) -> bool {
+    let Ok(url) = agent.http_url() else { return false };
+    let addresses = egress.resolve(url.host_str().unwrap_or_default()).await.unwrap_or_default();
+    !addresses.is_empty() && addresses.into_iter().all(|one| classify(one) == Range::Loopback)
+}
+
 async fn receive(
     request: http::Request<Incoming>,
     visits: watch::Sender<Vec<Arc<Visit>>>,
@@ -79,4 +88,31 @@ async fn receive(
         }
     });
     http::Response::new(Body::default())
+}
+
+#[cfg(test)]
+mod tests {
+    use attache_protocol::Dialect;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_an_agent_on_loopback_is_offered_the_receiver() {
+        let cases: [(&'static [&str], bool); 5] = [
+            (&["127.0.0.1", "::1"], true),
+            (&["127.0.0.1", "203.0.113.7"], false),
+            (&["10.0.0.7"], false),
+            (&["203.0.113.7"], false),
+            (&[], false),
+        ];
+        for (addresses, expected) in cases {
+            let egress = Egress::default().with_resolver(Arc::new(move |_| {
+                Box::pin(
+                    async move { Ok(addresses.iter().map(|one| one.parse().unwrap()).collect()) },
+                )
+            }));
+            let agent = Interface::new("http://agent.test/", Dialect::ALL[0]);
+            assert_eq!(can_reach_loopback(&egress, &agent).await, expected, "{addresses:?}");
+        }
+    }
 }

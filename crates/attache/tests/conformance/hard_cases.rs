@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use attache_check::conformance::{Outcome, Plan};
-use attache_transport::Call;
+use attache_transport::{Agent, Call, Client, ClientOptions, Credential};
 use http::StatusCode;
 use serde_json::{Value, json};
 
@@ -46,7 +46,6 @@ async fn a_private_file_is_offered_only_on_request_and_no_task_is_left_open() {
         |request: &crate::faulty::Request| request.json["params"]["message"]["parts"].to_string();
     assert!(!agent.seen.lock().iter().any(|request| parts(request).contains("url")));
 
-    use attache_transport::{Agent, Client, ClientOptions, Credential};
     let mut options = ClientOptions::default();
     options.credential = Some(Credential::Bearer(attache::demo::TOKEN.into()));
     options.endpoint = Some(agent.url.clone());
@@ -93,6 +92,18 @@ async fn a_caller_that_is_turned_away_gets_skips_and_no_failures() {
             (0, Outcome::Skip)
         );
     }
+}
+
+#[tokio::test]
+async fn notifications_may_come_by_way_of_another_address() {
+    let agent =
+        Faulty::start(Setup::Old, How::Notification(|q| q.set("authorization", "changed"))).await;
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let tunnel = format!("{}/hook/127.0.0.1:{port}/", agent.url).parse().ok();
+    let report = agent.check(|plan| (plan.receiver_port, plan.receiver_url) = (port, tunnel)).await;
+    // The change that the tunnel makes shows that they went through it.
+    let results = ["push.delivery", "push.authentication"].map(|id| result(&report, id));
+    assert_eq!(results, [Outcome::Pass, Outcome::Fail]);
 }
 
 /// Replaces about one value in `rarity`.

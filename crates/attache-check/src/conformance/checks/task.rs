@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use attache_protocol::{Binding, Content, Message, Part, Request};
-use attache_transport::internal::{Range, classify};
 use serde_json::Value;
 
 use super::{auth, history, live, refusals, stream};
 use crate::conformance::catalogue::Id;
 use crate::conformance::probe::Probe;
-use crate::conformance::receiver::Receiver;
+use crate::conformance::receiver::{Receiver, can_reach_loopback};
 use crate::conformance::sheet::Verdict;
 use crate::conformance::wire::view::{self, Kind, text};
 use crate::conformance::wire::*;
@@ -84,7 +83,7 @@ pub(super) async fn lifecycle(
     if probe.card.streams() {
         stream::send(&mut work).await;
     }
-    let is_local = is_on_this_machine(probe).await;
+    let is_local = can_reach_loopback(probe.plan.http.egress(), probe.interface).await;
     let last = live::task(&mut work, receiver, is_local).await;
     history::lists(&work).await;
     odd_messages(&work, receiver.filter(|_| is_local)).await;
@@ -100,15 +99,6 @@ pub(super) async fn lifecycle(
         }
     }
     task
-}
-
-/// To any other agent, the receiver's address would mean some other machine's port.
-async fn is_on_this_machine(probe: &Probe<'_>) -> bool {
-    let host = probe.interface.http_url().ok().and_then(|url| url.host_str().map(String::from));
-    let addresses =
-        probe.plan.http.egress().resolve(&host.unwrap_or_default()).await.unwrap_or_default();
-    !addresses.is_empty()
-        && addresses.into_iter().all(|address| classify(address) == Range::Loopback)
 }
 
 async fn blocking(work: &mut Work<'_>) -> Answer {

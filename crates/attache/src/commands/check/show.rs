@@ -8,8 +8,8 @@ use attache_check::conformance::{Checked, Outcome, Report};
 use crate::failure::Failure;
 use crate::output::{Output, one_line};
 
-/// Of a request or an answer. The other formats have more.
-const SHOWN_LINES: usize = 14;
+/// Of a head or a body. The other formats have more.
+const SHOWN_LINES: usize = 7;
 const SHOWN_REASONS: usize = 5;
 
 #[derive(clap::Args)]
@@ -106,9 +106,12 @@ fn failure(report: &Report, same: &[&Checked], out: Output) {
     }
     fix.iter().for_each(|fix| out.field("  Fix", fix));
     for (mark, text) in [('>', request), ('<', answer)] {
-        let lines = text.iter().flat_map(|text| text.lines()).filter(|line| !line.is_empty());
-        lines
-            .take(SHOWN_LINES)
-            .for_each(|line| out.line(format_args!("    {mark} {:.400}", one_line(line))));
+        // The head and the body each have their share, so that many headers cannot hide the body.
+        let parts = text.iter().flat_map(|text| text.splitn(2, "\n\n"));
+        for line in parts
+            .flat_map(|part| part.lines().filter(|line| !line.trim().is_empty()).take(SHOWN_LINES))
+        {
+            out.line(format_args!("    {mark} {:.400}", one_line(line)));
+        }
     }
 }
