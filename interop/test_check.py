@@ -112,11 +112,11 @@ def test_a_login_and_the_gateways_token_are_used(attache, demo_url, monkeypatch,
         guarded_agent(demo_url, issuer, issuer.schemes()) as agent,
         running_gateway(attache, tmp_path / "data") as gateway,
     ):
-        assert attache.run("check", agent.url).returncode == 4
+        assert results(check(attache, agent.url), "errors.get-missing") == {RPC: "skip"}
         attache.json("auth", "login", "-a", agent.url, *client)
         gateway.add("a", agent.url, *client)
         for ran in (
             attache.run("check", agent.url, "-o", "json"),
-            gateway.admin("agent", "check", "a", "-o", "json"),
+            gateway.admin("agent", "check", "a"),
         ):
             assert results(json.loads(ran.stdout), "errors.get-missing") == {RPC: "pass"}
