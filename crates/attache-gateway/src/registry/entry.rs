@@ -179,7 +179,7 @@ impl Gateway {
             spec.command.is_empty() || self.settings.agents.values().any(|own| own == spec);
         Ok(Link {
             server: (spec.kind == AgentKind::Mcp && may_run)
-                .then(|| Server::new(spec, &http, self.settings.limits())),
+                .then(|| Server::new(self, spec, &http)),
             keepers: self.keepers(spec, &http),
             http,
             schema: spec.data_schema.as_deref().map(DataSchema::compile).transpose()?,

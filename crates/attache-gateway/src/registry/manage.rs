@@ -33,14 +33,15 @@ impl Gateway {
                 "there is an agent {name:?} already; choose another --name, or use `agent update`"
             ))
         };
-        if let Some(name) = name {
+        // An import has no one to ask, so its name is a wish that gives way if it is unfit or taken.
+        let name = name.filter(|name| !spec.imported || check_name(name).is_ok());
+        if let Some(name) = name.filter(|_| !spec.imported) {
             check_name(name)?;
             self.registry.get(name).map_or(Ok(()), |_| Err(taken(name.to_owned())))?;
         }
         refuse_command(&spec)?;
         self.check_spec(name, &mut spec)?;
-        let is_unnamed_import = spec.imported && name.is_none();
-        if is_unnamed_import
+        if spec.imported
             && let Some(same) = self.registry.all().iter().find(|old| old.spec.url == spec.url)
         {
             return Err(Problem::conflict(format!("it is registered already, as {}", same.name)));
@@ -51,7 +52,6 @@ impl Gateway {
             (None, Some(seen)) => name_from(&seen.title()?)?,
             (name, _) => name.unwrap_or_default().to_owned(),
         };
-        // Many cards have the same title, and an import has no one to ask for another name.
         let others = (2..).map(|number| format!("{name:.58}-{number}"));
         let mut others = others.filter(|other| self.registry.get(other).is_none());
         let mut name = name.clone();
@@ -62,7 +62,7 @@ impl Gateway {
                 None => Ok(()),
             });
             match added.await {
-                Err(problem) if problem.status == 409 && is_unnamed_import => {
+                Err(problem) if problem.status == 409 && spec.imported => {
                     name = others.next().ok_or(problem)?;
                 }
                 added => break added?,
@@ -254,6 +254,13 @@ impl Gateway {
         if spec.kind == AgentKind::Mcp && name.is_some_and(|name| name.ends_with('_')) {
             return Err(Problem::invalid(
                 "the name of an MCP server cannot end in `_`, since its tools are called NAME__TOOL",
+            ));
+        }
+        if spec.kind == AgentKind::Mcp
+            && spec.url.trim_end_matches('/') == format!("{}mcp", self.site.url)
+        {
+            return Err(Problem::invalid(
+                "this is the gateway's own endpoint, whose tools it offers already",
             ));
         }
         let Some(host) = &spec.host else { return Ok(()) };

@@ -122,6 +122,11 @@ async fn folders_and_lists_are_read_as_people_save_them() {
         format!("\u{feff}# ours\r\n\r\n  {0}  # billing\r\nftp://x\r{0}\r\n{0}{CARD}", site.url);
     let results = import(&gateway, &[&write("urls.txt", list.as_bytes())]).0;
     assert_eq!(results, ["added", "failed", "skipped", "added"]);
+    for (bytes, cause) in [("\r\n", "is empty"), ("// ours\n{\"entries\": []}", "not valid JSON")] {
+        let said =
+            text(&gateway.try_run(&["agent", "import", &write("odd.txt", bytes.as_bytes())]));
+        assert!(said.contains(cause), "{said}");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -131,7 +136,7 @@ async fn one_gateway_imports_anothers_catalog_and_the_token_stays_at_its_origin(
     let key = theirs.key("ours", &["--agent", "legacy"]);
     let (results, report) = import(&ours, &[&theirs.url, "--bearer", &key]);
     assert_eq!(results, ["added"]);
-    assert!(answers(&ours, report["results"][0]["name"].as_str().unwrap()));
+    assert!(answers(&ours, "legacy"), "{report}");
 
     let (home, elsewhere) = (Site::start().await, Site::start().await);
     let list = home.put("/list", 200, &elsewhere.url);

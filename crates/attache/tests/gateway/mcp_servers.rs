@@ -225,7 +225,9 @@ async fn what_is_no_usable_server_is_refused_with_the_cause() {
     let (gateway, site) = (Gateway::start(&["--max-card-bytes", "200"]), Site::start().await);
     site.put(ANY, 200, "<h1>Welcome</h1>");
     let server = Toolbox::start().await;
+    let own = format!("{}/mcp", gateway.url);
     let cases = [
+        (vec![&*own], "own endpoint"),
         (vec![&*site.url], "Streamable HTTP"),
         (vec![&*server.url], "--max-card-bytes"),
         (vec![&*server.url, "--name", "box_"], "NAME__TOOL"),

@@ -1,12 +1,12 @@
 //! `attache mcp stdio`, and stdio servers in the settings file.
 
 use std::io::Write;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::card_site::agent;
+use crate::card_site::{BY_HAND, agent};
 use crate::harness::*;
 use crate::mcp_client::{Mcp, receipt, words};
 
@@ -99,4 +99,26 @@ async fn a_stdio_server_comes_from_the_settings_file_and_never_from_the_api() {
                 && String::from_utf8_lossy(&answer.body).contains("settings file only")
         );
     }
+}
+
+#[cfg(unix)]
+#[tokio::test(flavor = "multi_thread")]
+async fn a_server_that_chatters_and_lingers_is_used_and_does_not_outlive_the_gateway() {
+    let (inner, folder) = (Gateway::start(&[]), TempDir::new().unwrap());
+    let (program, file) = (env!("CARGO_BIN_EXE_attache"), folder.path().join("attache.toml"));
+    let script = r#"echo Starting; echo $$ > pid; "$0" mcp stdio --server "$1"; exec sleep 90"#;
+    let command = json!(["/bin/sh", "-c", script, program, inner.url]);
+    std::fs::write(&file, format!("[mcp.inner]\ncommand = {command}\n")).unwrap();
+    let flags = [&["--config", file.to_str().unwrap()][..], &BY_HAND].concat();
+    let mut gateway = Gateway::start(&flags);
+    agent(&gateway, "refresh", "inner");
+    Mcp::anonymous(&gateway).call("inner__search_agents", json!({})).await;
+
+    let shell = |script: String| {
+        Command::new("/bin/sh").args(["-c", &script]).output().unwrap().status.success()
+    };
+    let pid = std::fs::read_to_string(folder.path().join("pid")).unwrap();
+    assert!(shell(format!("kill -0 {pid}")) && shell(format!("kill {}", gateway.process.id())));
+    tokio::task::block_in_place(|| gateway.process.wait().unwrap());
+    assert!(!shell(format!("kill -0 {pid}")));
 }

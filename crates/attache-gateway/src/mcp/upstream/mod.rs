@@ -20,11 +20,12 @@ pub(crate) use listing::Listing;
 pub(crate) use session::Session;
 
 use self::http::Guarded;
+use self::process::Lifetime;
 use crate::pipeline::{Upstream, without_secrets};
 use crate::problem::invalid;
 use crate::registry::Link;
 use crate::vault::fingerprint;
-use crate::{AgentSpec, Disclosure};
+use crate::{AgentSpec, Disclosure, Gateway};
 
 const IDLE: Duration = Duration::from_mins(10);
 const MOST_SESSIONS: usize = 1024;
@@ -37,6 +38,7 @@ pub(crate) struct Server {
     spec: AgentSpec,
     http: Http,
     limits: Limits,
+    lifetime: Lifetime,
     /// By a hash of the caller, its level and the credential that it forwards.
     seats: Mutex<HashMap<[u8; 32], Seat>>,
 }
@@ -54,8 +56,11 @@ impl Seat {
 }
 
 impl Server {
-    pub(crate) fn new(spec: &AgentSpec, http: &Http, limits: Limits) -> Self {
-        Self { spec: spec.clone(), http: http.clone(), limits, seats: Mutex::default() }
+    pub(crate) fn new(gateway: &Gateway, spec: &AgentSpec, http: &Http) -> Self {
+        let lifetime =
+            Lifetime { stopping: gateway.stopping.clone(), loose_ends: gateway.loose_ends.clone() };
+        let limits = gateway.settings.limits();
+        Self { spec: spec.clone(), http: http.clone(), limits, lifetime, seats: Mutex::default() }
     }
 
     /// What the server offers now, read in a session that no caller has a part in.
@@ -153,7 +158,10 @@ impl Server {
     ) -> Result<Session, Error> {
         if !self.spec.command.is_empty() {
             let limit = self.limits.message_bytes;
-            return negotiate(known, |greeting| process::open(&self.spec, limit, greeting)).await;
+            return negotiate(known, |greeting| {
+                process::open(&self.spec, &self.lifetime, limit, greeting)
+            })
+            .await;
         }
         let Reference::Url(url) = self.spec.url.parse()? else {
             return Err(invalid("an MCP server needs an http or https URL"));

@@ -10,6 +10,7 @@ use tokio::io::AsyncReadExt;
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use super::Session;
 use crate::AgentSpec;
@@ -33,8 +34,15 @@ const INHERITED: [&str; 12] = [
 /// How long a server may take to exit once its input has closed.
 const GRACE: Duration = Duration::from_secs(2);
 
+/// Keeps a process from outliving the gateway.
+pub(super) struct Lifetime {
+    pub(super) stopping: CancellationToken,
+    pub(super) loose_ends: TaskTracker,
+}
+
 pub(super) async fn open(
     spec: &AgentSpec,
+    lifetime: &Lifetime,
     limit: usize,
     offer: ProtocolVersion,
 ) -> Result<Session, Error> {
@@ -51,12 +59,12 @@ pub(super) async fn open(
     })?;
     let pipes = child.stdout.take().zip(child.stdin.take());
     let (output, input) = pipes.ok_or_else(|| internal("the server has no pipes"))?;
-    let ended = CancellationToken::new();
-    let last_words = tokio::spawn(attend(child, ended.clone()));
-    let running = ended.drop_guard();
+    let ended = lifetime.stopping.child_token();
+    let last_words = lifetime.loose_ends.spawn(attend(child, ended.clone()));
+    let running = ended.clone().drop_guard();
     let transport = AsyncRwTransport::new_client(output, input).with_max_line_length(limit);
     match Session::open(transport, offer).await {
-        Ok(session) => Ok(session.holding(running)),
+        Ok(session) => Ok(session.holding(running, ended)),
         Err(_) => {
             drop(running);
             let said = last_words.await.unwrap_or_default();
@@ -84,6 +92,7 @@ async fn attend(mut child: Child, ended: CancellationToken) -> String {
             let _ = timeout(GRACE, drain).await;
         }
     }
+    let _ = child.kill().await;
     let text = String::from_utf8_lossy(&tail);
     let last = text.lines().rfind(|line| !line.trim().is_empty());
     last.map_or(String::new(), |line| format!("; it last wrote: {line}"))

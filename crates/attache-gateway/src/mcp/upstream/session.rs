@@ -12,7 +12,7 @@ use rmcp::transport::streamable_http_client::StreamableHttpError;
 use rmcp::transport::{DynamicTransportError, Transport};
 use rmcp::{ClientHandler, RoleClient, ServiceError};
 use tokio::sync::broadcast;
-use tokio_util::sync::DropGuard;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Listing, not_mcp, too_slow};
 use crate::mcp::{Reporter, implementation};
@@ -67,7 +67,13 @@ impl Session {
         Ok(Self { revision: info.protocol_version.clone(), service, _process: None })
     }
 
-    pub(super) fn holding(self, process: DropGuard) -> Self {
+    /// The session ends with `ended`, which closes the process's input, and cancels it when dropped.
+    pub(super) fn holding(self, process: DropGuard, ended: CancellationToken) -> Self {
+        let service = self.service.cancellation_token();
+        tokio::spawn(async move {
+            ended.cancelled().await;
+            service.cancel();
+        });
         Self { _process: Some(process), ..self }
     }
 

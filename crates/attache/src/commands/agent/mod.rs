@@ -3,7 +3,6 @@ mod flags;
 mod import;
 mod login;
 mod show;
-mod sources;
 
 use attache_gateway::{AgentKind, Contract, Disclosure, PendingChange, SearchQuery, Tier};
 use attache_protocol::card::SignatureStatus;

@@ -1,12 +1,15 @@
 //! `agent import`: many agents at once, each with its own result.
 
-use attache_gateway::{Contract, Tier};
+mod catalog;
+mod sources;
+
+use attache_gateway::{AgentSpec, Contract, Tier};
 use attache_transport::Egress;
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
 use serde_json::json;
 
-use super::sources::{Candidate, Reader};
+use self::sources::{Candidate, Reader};
 use crate::admin::Admin;
 use crate::failure::Failure;
 use crate::input::Secret;
@@ -35,7 +38,7 @@ pub(super) struct Args {
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Fate {
+enum Fate {
     Added,
     /// Only in a dry run.
     Found,
@@ -51,6 +54,13 @@ struct Row {
     name: Option<String>,
     tier: Option<Tier>,
     detail: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Named<'a> {
+    name: Option<&'a str>,
+    #[serde(flatten)]
+    spec: AgentSpec,
 }
 
 pub(super) async fn run(args: Args, admin: &Admin, out: Output) -> Result<(), Failure> {
@@ -93,15 +103,21 @@ pub(super) async fn run(args: Args, admin: &Admin, out: Output) -> Result<(), Fa
 async fn add(Candidate { source, spec }: Candidate, dry_run: bool, admin: &Admin) -> Row {
     let row =
         |result, detail| Row { source: source.clone(), result, name: None, tier: None, detail };
+    // A catalog's identifier ends in the name that its publisher uses.
+    let wished = source.strip_prefix("urn:air:").and_then(|rest| rest.rsplit(':').next());
     match spec {
         Err((fate, reason)) => row(fate, Some(reason)),
         Ok(_) if dry_run => row(Fate::Found, None),
-        Ok(spec) => match admin.post::<Contract>(&["agents"], &spec).await {
-            Ok(added) => Row { name: Some(added.name), tier: added.tier, ..row(Fate::Added, None) },
-            Err(failure) if failure.code == "ConflictError" => {
-                row(Fate::Exists, Some(failure.message))
+        Ok(spec) => {
+            match admin.post::<Contract>(&["agents"], &Named { name: wished, spec }).await {
+                Ok(added) => {
+                    Row { name: Some(added.name), tier: added.tier, ..row(Fate::Added, None) }
+                }
+                Err(failure) if failure.code == "ConflictError" => {
+                    row(Fate::Exists, Some(failure.message))
+                }
+                Err(failure) => row(Fate::Failed, Some(failure.message)),
             }
-            Err(failure) => row(Fate::Failed, Some(failure.message)),
-        },
+        }
     }
 }
