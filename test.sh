@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs every test: the workspace's own, then those against the official SDKs.
-# Needs Rust, Python 3.11 or later, Node 20 or later, openssl, and the PostgreSQL server programs.
+# Needs Rust, Python 3.11 or later, Node 20 or later, openssl, Chromium, and the PostgreSQL server programs.
 set -euo pipefail
 cd "$(dirname "$0")"
 

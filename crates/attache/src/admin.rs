@@ -7,6 +7,7 @@ use attache_protocol::ErrorKind;
 use attache_store::Page;
 use attache_transport::internal::{Http, read_body};
 use attache_transport::{Egress, Tls};
+use etcetera::BaseStrategy;
 use http::Method;
 use http_body_util::Full;
 use serde::Serialize;
@@ -46,7 +47,8 @@ pub(crate) struct Connection {
 }
 
 pub(crate) fn default_data() -> PathBuf {
-    dirs::data_dir().map_or_else(|| "attache-data".into(), |folder| folder.join("attache"))
+    let folders = etcetera::base_strategy::choose_native_strategy();
+    folders.map_or_else(|_| "attache-data".into(), |folders| folders.data_dir().join("attache"))
 }
 
 impl Connection {
