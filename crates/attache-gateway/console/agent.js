@@ -70,6 +70,7 @@ function terms(contract) {
     Hash: contract.cardHash && code(contract.cardHash),
     "Asks for": auth.schemes.join(", ") || "no credential",
     "Is given": auth.configured ?? "no credential",
+    Speaks: contract.protocolVersion && `MCP ${contract.protocolVersion}, over ${contract.transport}`,
     "Time-out": contract.timeout,
     Extensions: extensions.length > 0 && extensions.map(({ uri, required }) => h("div", outsideLink(uri), required && [" ", badge("required")])),
     Capabilities: contract.kind !== "mcp" &&

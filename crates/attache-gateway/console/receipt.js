@@ -25,6 +25,7 @@ export async function receipt({ item: id, signal }) {
       panel("Call", facts({
         Receipt: code(one.id),
         Time: [time(one.time), " ", muted(one.time)],
+        Tool: one.tool && code(one.tool),
         Task: one.taskId && code(one.taskId),
         Context: one.contextId && code(one.contextId),
         Trace: one.traceId && code(one.traceId),

@@ -19,6 +19,7 @@ const COLUMNS = {
 export async function registry({ query }) {
   const fields = [
     h("div.wide", field("Search", input("query", query.query, { type: "search", placeholder: "Names, skills and tags" }))),
+    field("Kind", anyOf("kind", [["a2a", "A2A agent"], ["mcp", "MCP server"]], query.kind)),
     field("Tier at least", anyOf("tier", TIERS, query.tier)),
     field("Binding", anyOf("binding", BINDINGS, query.binding)),
     field("Version", anyOf("version", VERSIONS, query.version)),

@@ -3,11 +3,18 @@
 use attache_protocol::{Binding, Error, ErrorKind, codec};
 use attache_store::StoreError;
 
-#[derive(Debug)]
+#[derive(Debug, serde::Serialize, schemars::JsonSchema)]
 pub(crate) struct Problem {
+    #[serde(skip)]
     pub(crate) status: u16,
     pub(crate) code: &'static str,
     pub(crate) message: String,
+}
+
+/// The one shape of every error that is not the answer to an A2A call.
+#[derive(serde::Serialize, schemars::JsonSchema)]
+pub(crate) struct Refusal<'a> {
+    pub(crate) error: &'a Problem,
 }
 
 impl Problem {

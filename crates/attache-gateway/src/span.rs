@@ -2,11 +2,13 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// A length of time as people write it: `90s`, `1h 30m`, `7d`, or a number of seconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Span(pub Duration);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema)]
+#[schemars(extend("type" = ["string", "number"]))]
+pub struct Span(#[schemars(with = "String")] pub Duration);
 
 impl FromStr for Span {
     type Err = String;

@@ -15,6 +15,8 @@
 //! # Ok::<(), serde_json::Error>(())
 //! ```
 
+#[cfg(feature = "_schemars")]
+mod admin_schemas;
 pub mod card;
 #[doc(hidden)]
 pub mod codec;

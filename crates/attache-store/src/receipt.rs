@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 
 use attache_protocol::{Dialect, Timestamp};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Receipt {
     /// A version 7 UUID, made when the call arrived.
@@ -45,7 +46,7 @@ pub struct Receipt {
     pub open: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Delivery {
     #[default]
@@ -56,7 +57,7 @@ pub enum Delivery {
     Push,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum CompatMode {
     #[default]
     #[serde(rename = "native")]
@@ -66,7 +67,7 @@ pub enum CompatMode {
 }
 
 /// How one side of a call was spoken.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Leg {
     pub binding: Cow<'static, str>,
     pub version: Cow<'static, str>,
@@ -81,7 +82,7 @@ impl From<Dialect> for Leg {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ArtifactDigest {
     pub id: String,
     pub sha256: String,
@@ -89,7 +90,7 @@ pub struct ArtifactDigest {
 }
 
 /// An error, and its code on each side.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Failure {
     pub name: String,
     pub upstream: Option<String>,
@@ -97,7 +98,7 @@ pub struct Failure {
 }
 
 /// Which receipts to list, newest first. Unset fields match everything.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ReceiptFilter {
     pub agent: Option<String>,

@@ -1,11 +1,13 @@
 //! What is stored beside receipts. A `sealed` field is ciphertext that only the gateway can open.
 
 use attache_protocol::{TaskState, Timestamp};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Receipt;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "PageOf{T}")]
 pub struct Page<T> {
     pub items: Vec<T>,
     /// The cursor of the next page, if there is one.
@@ -23,7 +25,7 @@ pub enum Kind {
 }
 
 /// One version of an agent's card.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CardVersion {
     pub hash: String,
@@ -33,7 +35,7 @@ pub struct CardVersion {
 }
 
 /// Who changed an agent, a key or the policy, and when.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     pub time: Timestamp,
     pub operator: String,

@@ -16,7 +16,7 @@ pub(crate) const KEY_PREFIX: &str = "atk_";
 pub(crate) const OPERATOR_PREFIX: &str = "ato_";
 const FIRST_OPERATOR: &str = "admin";
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct KeyInfo {
     pub name: String,
     pub created: Timestamp,
@@ -34,14 +34,14 @@ pub enum Role {
     Admin,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct OperatorInfo {
     pub name: String,
     pub created: Timestamp,
     pub role: Role,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct NewSecret {
     pub name: String,
     pub key: String,

@@ -1,5 +1,6 @@
 use attache_protocol::{Binding, Dialect, Error, ErrorKind, Version};
 use attache_store::Kind;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::problem::{Problem, internal};
@@ -8,7 +9,7 @@ use crate::{Gateway, Tier};
 pub(super) const DOCUMENT: &str = "policy";
 
 /// Rules for every caller and every agent. Bindings and versions are ruled on both sides of a call.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Policy {
     #[serde(alias = "min-tier")]

@@ -30,7 +30,6 @@ pub(crate) struct Session {
     token: String,
     pub(crate) name: String,
     pub(crate) role: Role,
-    #[schemars(with = "String")]
     expires: Timestamp,
 }
 

@@ -17,7 +17,7 @@ pub(super) async fn search(visit: &Visit, mut query: SearchQuery) -> CallToolRes
     let (gateway, (mut searching, call)) = (&visit.gateway, visit.begin("", "search_agents"));
     let outcome = searching.admit().map(|identity| {
         let limit = query.limit.unwrap_or(DEFAULT_MATCHES);
-        (query.disclose, query.limit) = (Some(identity.disclosure), Some(limit + 1));
+        query.disclose = Some(identity.disclosure);
         let found = gateway.registry.search(&query, |entry| gateway.offers(entry, &identity));
         let matches = found.iter().take(limit).map(|(_, entry)| {
             let Ok(mut short) = manifest(gateway, entry, identity.disclosure, MATCH_BYTES) else {

@@ -11,6 +11,7 @@ mod server;
 use std::str::FromStr;
 
 use attache_protocol::Error;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use client::{OAuthClient, Tokens};
@@ -26,8 +27,9 @@ const IMPLICIT: &str = "the implicit flow is refused, since it hands the token o
 const PASSWORD: &str = "the password flow is refused, since it hands a person's password over";
 
 /// A way to get the first token.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", try_from = "String")]
+#[schemars(!try_from)]
 pub enum Grant {
     ClientCredentials,
     DeviceCode,

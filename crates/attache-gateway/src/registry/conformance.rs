@@ -9,6 +9,7 @@ use attache_store::Kind;
 use attache_transport::Call;
 use attache_transport::internal::Reference;
 use futures_util::{StreamExt, stream};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Entry, Evidence, EvidenceKind};
@@ -20,7 +21,7 @@ use crate::{Disclosure, Gateway};
 const TASK_TIMEOUT: Duration = Duration::from_secs(25);
 const MOST_AT_ONCE: usize = 4;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct CheckOrder {
     prompt: Option<String>,

@@ -3,6 +3,7 @@
 use attache_protocol::card::{Generation, Interface, Signature, SignatureStatus};
 use attache_protocol::{AgentCard, AgentSkill, Scheme, Timestamp, Version};
 use attache_store::CompatMode;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::drift::{Difference, differences, reason_to_wait};
@@ -10,7 +11,7 @@ use super::record::{Evidence, EvidenceKind};
 use super::{AgentKind, Entry, Tier, ToolContract};
 use crate::{Gateway, Span};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Contract {
     pub name: String,
@@ -49,26 +50,26 @@ pub struct Contract {
     pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Auth {
     pub schemes: Vec<String>,
     pub configured: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ExtendedCard {
     pub offered: bool,
     /// `by-disclosure`, or `by-agent` where the caller's own credential is forwarded.
     pub policy: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Extension {
     pub uri: String,
     pub required: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Capabilities {
     pub streaming: Provider,
@@ -77,7 +78,7 @@ pub struct Capabilities {
 }
 
 /// Who does the work of a capability.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Provider {
     Native,
@@ -86,7 +87,7 @@ pub enum Provider {
 }
 
 /// A card that waits for `agent approve`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PendingChange {
     pub card_hash: String,

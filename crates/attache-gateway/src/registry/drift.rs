@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use attache_protocol::card::Interface;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -10,7 +11,7 @@ use super::record::{Record, Seen};
 use super::{AgentKind, AgentSpec};
 
 /// One place in which two cards differ, in their 1.0 form.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Difference {
     /// `endpoints`, `security`, `signature`, `extensions`, `skills`, `tools`, `descriptions` or `other`.
     pub area: String,

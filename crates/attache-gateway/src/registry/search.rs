@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use attache_protocol::card::SignatureStatus;
 use attache_protocol::{AgentCard, Binding, Version};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::contract::scheme_kinds;
@@ -15,7 +16,7 @@ use crate::Disclosure;
 const MOST_WORDS: usize = 4000;
 const MOST_QUERY_WORDS: usize = 32;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct SearchQuery {
     /// Empty matches every agent.
@@ -31,6 +32,8 @@ pub struct SearchQuery {
     pub tier: Option<Tier>,
     /// Whose view of the skills is searched. The operator's, if unset.
     pub disclose: Option<Disclosure>,
+    /// The `next` of the page before.
+    pub cursor: Option<String>,
     /// 20 unless given, and at most 1,000.
     pub limit: Option<usize>,
 }
@@ -143,7 +146,7 @@ impl Entry {
 }
 
 impl Registry {
-    /// The best matches among the agents that are `visible`, each with its score.
+    /// All matches among the agents that are `visible`, best first, each with its score.
     pub(crate) fn search(
         &self,
         query: &SearchQuery,
@@ -177,7 +180,6 @@ impl Registry {
         found.sort_by_cached_key(|(score, entry)| {
             std::cmp::Reverse((score.to_bits(), entry.tier()))
         });
-        found.truncate(query.limit.unwrap_or(20).min(1000));
         found
     }
 }

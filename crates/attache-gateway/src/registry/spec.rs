@@ -7,6 +7,7 @@ use attache_protocol::card::KeySet;
 use attache_protocol::{AgentCard, Binding, Error, Version};
 use attache_transport::internal::Reference;
 use attache_transport::{Call, Credential, Tls};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -17,7 +18,7 @@ use crate::settings::{read_secret, read_text};
 use crate::{Disclosure, Span};
 
 /// `docs/agents.md` explains each field. The settings file spells them as the flags are spelt.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct AgentSpec {
     pub kind: AgentKind,

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use attache_protocol::card::SignatureStatus;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Entry;
@@ -12,7 +13,9 @@ use crate::gateway::ago;
 
 const RECENT_CONFORMANCE: Duration = Duration::from_hours(24 * 30);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Tier {
     #[default]

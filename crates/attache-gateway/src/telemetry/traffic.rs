@@ -82,7 +82,6 @@ pub(crate) struct Traffic {
 #[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct Interval {
-    #[schemars(with = "String")]
     start: Timestamp,
     calls: i64,
     errors: i64,
@@ -101,7 +100,6 @@ struct Party {
     errors: i64,
     /// Calls with 0.3 on this party's side.
     v03: i64,
-    #[schemars(with = "Option<String>")]
     last_v03: Option<Timestamp>,
 }
 

@@ -22,7 +22,7 @@ pub(crate) use site::{Entrance, Site};
 
 use crate::Gateway;
 use crate::mcp::Endpoint;
-use crate::problem::Problem;
+use crate::problem::{Problem, Refusal};
 
 /// What one listener offers.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -120,12 +120,8 @@ fn json_response(status: u16, json: &Value) -> Response<Body> {
     response
 }
 
-/// The one shape of every error that is not the answer to an A2A call.
 fn problem_response(problem: &Problem) -> Response<Body> {
-    let mut response = json_response(
-        problem.status,
-        &json!({"error": {"code": problem.code, "message": problem.message}}),
-    );
+    let mut response = json_response(problem.status, &json!(Refusal { error: problem }));
     if problem.status == 401 {
         response
             .headers_mut()

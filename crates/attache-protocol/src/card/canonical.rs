@@ -11,6 +11,7 @@ use crate::losses::{At, Losses, MAX_LOSSES};
 
 /// The canonical form of a card that a signature was made over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "_schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub enum SignedForm {
     /// §8.4.1: the fields that 1.0 defines.

@@ -9,6 +9,7 @@ use crate::{AgentInterface, Binding, Dialect, Error, ErrorKind, Version};
 
 /// An address at which one dialect is spoken.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "_schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Interface {
     /// As the card gives it. For gRPC it may be a bare `host:port`.

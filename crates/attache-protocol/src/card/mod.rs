@@ -35,6 +35,7 @@ use crate::{AgentCard, Error, ErrorKind};
 
 /// The version of the protocol whose shape a card has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "_schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub enum Generation {
     #[serde(rename = "1.0")]

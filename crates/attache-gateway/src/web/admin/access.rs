@@ -1,33 +1,30 @@
-use std::sync::Arc;
-
 use attache_store::{Change, Kind, Page};
-use axum::routing::{delete, get, post};
-use axum::{Json, Router};
-use http::StatusCode;
+use axum::Json;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Answer, By, Input, Name, Paging, Query, Shared};
+use super::{Answer, Api, By, Created, Done, Input, Name, Paging, Query, Shared};
 use crate::problem::Problem;
-use crate::{Gateway, KeyInfo, NewSecret, OperatorInfo, Policy, Rights, Role};
+use crate::{KeyInfo, NewSecret, OperatorInfo, Policy, Rights, Role};
 
-type Created = Result<(StatusCode, Json<NewSecret>), Problem>;
-
-pub(super) fn routes() -> Router<Arc<Gateway>> {
-    Router::new()
-        .route("/keys", get(list_keys).post(create_key))
-        .route("/keys/{name}", delete(revoke_key))
-        .route("/keys/{name}/rotate", post(rotate_key))
-        .route("/operators", get(list_operators).post(create_operator))
-        .route("/operators/{name}", delete(revoke_operator))
-        .route("/policy", get(show_policy).put(set_policy))
-        .route("/changes", get(changes))
+pub(super) fn routes(api: Api) -> Api {
+    api.route("GET /keys", "List callers' keys", list_keys)
+        .route("POST /keys", "Make a key, which is shown once", create_key)
+        .route("DELETE /keys/{name}", "Revoke a key", revoke_key)
+        .route("POST /keys/{name}/rotate", "Replace a key, keeping its caller's tasks", rotate_key)
+        .route("GET /operators", "List operators", list_operators)
+        .route("POST /operators", "Make an operator's token, which is shown once", create_operator)
+        .route("DELETE /operators/{name}", "Revoke an operator's token", revoke_operator)
+        .route("GET /policy", "Show the policy for all callers", show_policy)
+        .route("PUT /policy", "Replace that policy", set_policy)
+        .route("GET /changes", "List who changed what, newest first", changes)
 }
 
 async fn list_keys(gateway: Shared, Query(paging): Query<Paging>) -> Answer<Page<KeyInfo>> {
     Ok(Json(paging.page(gateway.secrets(Kind::Key).await?, |key: &KeyInfo| &key.name)))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct NewKey {
     name: String,
@@ -35,16 +32,20 @@ struct NewKey {
     rights: Rights,
 }
 
-async fn create_key(gateway: Shared, by: By, Input(new): Input<NewKey>) -> Created {
-    Ok((StatusCode::CREATED, Json(gateway.create_key(&by.name, &new.name, new.rights).await?)))
+async fn create_key(
+    gateway: Shared,
+    by: By,
+    Input(new): Input<NewKey>,
+) -> Result<Created<NewSecret>, Problem> {
+    Ok(Created(gateway.create_key(&by.name, &new.name, new.rights).await?))
 }
 
 async fn rotate_key(gateway: Shared, by: By, Name(name): Name) -> Answer<NewSecret> {
     gateway.rotate_key(&by.name, &name).await.map(Json)
 }
 
-async fn revoke_key(gateway: Shared, by: By, Name(name): Name) -> Result<StatusCode, Problem> {
-    gateway.revoke(&by.name, Kind::Key, &name).await.map(|()| StatusCode::NO_CONTENT)
+async fn revoke_key(gateway: Shared, by: By, Name(name): Name) -> Result<Done, Problem> {
+    gateway.revoke(&by.name, Kind::Key, &name).await.map(|()| Done)
 }
 
 async fn list_operators(
@@ -57,22 +58,26 @@ async fn list_operators(
     ))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct NewOperator {
     name: String,
     role: Role,
 }
 
-async fn create_operator(gateway: Shared, by: By, Input(new): Input<NewOperator>) -> Created {
-    Ok((StatusCode::CREATED, Json(gateway.create_operator(&by.name, &new.name, new.role).await?)))
+async fn create_operator(
+    gateway: Shared,
+    by: By,
+    Input(new): Input<NewOperator>,
+) -> Result<Created<NewSecret>, Problem> {
+    Ok(Created(gateway.create_operator(&by.name, &new.name, new.role).await?))
 }
 
-async fn revoke_operator(gateway: Shared, by: By, Name(name): Name) -> Result<StatusCode, Problem> {
-    gateway.revoke(&by.name, Kind::Operator, &name).await.map(|()| StatusCode::NO_CONTENT)
+async fn revoke_operator(gateway: Shared, by: By, Name(name): Name) -> Result<Done, Problem> {
+    gateway.revoke(&by.name, Kind::Operator, &name).await.map(|()| Done)
 }
 
-async fn show_policy(gateway: Shared) -> Json<Arc<Policy>> {
+async fn show_policy(gateway: Shared) -> Json<std::sync::Arc<Policy>> {
     Json(gateway.access.policy())
 }
 

@@ -1,27 +1,36 @@
-use std::sync::Arc;
+use std::borrow::Cow;
 
 use attache_store::{CardVersion, Page};
-use axum::routing::{get, post};
-use axum::{Json, Router};
-use http::StatusCode;
+use axum::Json;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{Answer, By, Input, Name, Paging, Query, Shared};
+use super::{Answer, Api, By, Created, Done, Input, Name, Paging, Query, Shared};
 use crate::problem::Problem;
 use crate::registry::manifest;
-use crate::{AgentSpec, Contract, Disclosure, Gateway, SearchQuery};
+use crate::{AgentSpec, Contract, Disclosure, PendingChange, SearchQuery};
 
-pub(super) fn routes() -> Router<Arc<Gateway>> {
-    Router::new()
-        .route("/agents", get(list).post(add))
-        .route("/agents/{name}", get(show).patch(update).delete(remove))
-        .route("/agents/{name}/refresh", post(refresh))
-        .route("/agents/{name}/approve", post(approve))
-        .route("/agents/{name}/diff", get(diff))
-        .route("/agents/{name}/manifest", get(show_manifest))
-        .route("/agents/{name}/versions", get(versions))
-        .route("/search", get(search))
+pub(super) fn routes(api: Api) -> Api {
+    api.route("GET /agents", "List agents and MCP servers by name", list)
+        .route("POST /agents", "Add an agent or an MCP server", add)
+        .route("GET /agents/{name}", "Show a contract", show)
+        .route("PATCH /agents/{name}", "Change settings; null returns one to its default", update)
+        .route("DELETE /agents/{name}", "Remove an agent; its receipts stay", remove)
+        .route("POST /agents/{name}/refresh", "Read the card and probe now", refresh)
+        .route(
+            "POST /agents/{name}/approve",
+            "Approve the card, adopting a pending change",
+            approve,
+        )
+        .route("GET /agents/{name}/diff", "Show the pending change", diff)
+        .route(
+            "GET /agents/{name}/manifest",
+            "Describe an agent within a budget of bytes",
+            show_manifest,
+        )
+        .route("GET /agents/{name}/versions", "List the cards seen, newest first", versions)
+        .route("GET /search", "Find agents, best first", search)
 }
 
 async fn list(gateway: Shared, Query(paging): Query<Paging>) -> Json<Page<Contract>> {
@@ -29,19 +38,42 @@ async fn list(gateway: Shared, Query(paging): Query<Paging>) -> Json<Page<Contra
     Json(Page { items: items.iter().map(|entry| gateway.contract(entry)).collect(), next })
 }
 
-/// The body is an [`AgentSpec`], and may also have a `name`.
+/// The fields of an [`AgentSpec`], any of which may be null. A new agent may also have a `name`.
+#[derive(Deserialize)]
+struct Fields<const IS_NEW: bool>(Map<String, Value>);
+
+impl<const IS_NEW: bool> JsonSchema for Fields<IS_NEW> {
+    fn schema_name() -> Cow<'static, str> {
+        if IS_NEW { "NewAgent" } else { "AgentChange" }.into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let mut spec = AgentSpec::json_schema(generator).to_value();
+        if IS_NEW {
+            spec["properties"]["name"] = json!({"type": "string"});
+        }
+        let fields = spec["properties"].as_object().into_iter().flatten();
+        let or_null = |(name, schema): (&String, _)| {
+            (name.clone(), json!({"anyOf": [schema, {"type": "null"}]}))
+        };
+        let (fields, required): (Map<_, _>, &[&str]) =
+            (fields.map(or_null).collect(), if IS_NEW { &["url"] } else { &[] });
+        json_schema!({"type": "object", "properties": fields, "required": required, "additionalProperties": false})
+    }
+}
+
 async fn add(
     gateway: Shared,
     by: By,
-    Input(mut fields): Input<Map<String, Value>>,
-) -> Result<(StatusCode, Json<Contract>), Problem> {
+    Input(Fields(mut fields)): Input<Fields<true>>,
+) -> Result<Created<Contract>, Problem> {
     let invalid = |error: serde_json::Error| Problem::invalid(error.to_string());
     let name: Option<String> =
         serde_json::from_value(fields.remove("name").unwrap_or_default()).map_err(invalid)?;
     fields.retain(|_, value| !value.is_null());
     let spec: AgentSpec = serde_json::from_value(fields.into()).map_err(invalid)?;
     let entry = gateway.add_agent(&by.name, name.as_deref(), spec).await?;
-    Ok((StatusCode::CREATED, Json(gateway.contract(&entry))))
+    Ok(Created(gateway.contract(&entry)))
 }
 
 async fn show(gateway: Shared, Name(name): Name) -> Answer<Contract> {
@@ -52,14 +84,14 @@ async fn update(
     gateway: Shared,
     by: By,
     Name(name): Name,
-    Input(patch): Input<Map<String, Value>>,
+    Input(Fields(patch)): Input<Fields<false>>,
 ) -> Answer<Contract> {
     let entry = gateway.update_agent(&by.name, &name, patch).await?;
     Ok(Json(gateway.contract(&entry)))
 }
 
-async fn remove(gateway: Shared, by: By, Name(name): Name) -> Result<StatusCode, Problem> {
-    gateway.remove_agent(&by.name, &name).await.map(|()| StatusCode::NO_CONTENT)
+async fn remove(gateway: Shared, by: By, Name(name): Name) -> Result<Done, Problem> {
+    gateway.remove_agent(&by.name, &name).await.map(|()| Done)
 }
 
 async fn refresh(gateway: Shared, Name(name): Name) -> Answer<Contract> {
@@ -67,7 +99,7 @@ async fn refresh(gateway: Shared, Name(name): Name) -> Answer<Contract> {
     Ok(Json(gateway.contract(&entry)))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct Approval {
     card_hash: Option<String>,
@@ -83,12 +115,20 @@ async fn approve(
     Ok(Json(gateway.contract(&entry)))
 }
 
-async fn diff(gateway: Shared, Name(name): Name) -> Answer<Value> {
-    let pending = gateway.registry.require(&name)?.pending_change();
-    Ok(Json(json!({"name": name, "cardHash": gateway.card_hash(&name), "pendingChange": pending})))
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Diff {
+    name: String,
+    card_hash: Option<String>,
+    pending_change: Option<PendingChange>,
 }
 
-#[derive(Deserialize)]
+async fn diff(gateway: Shared, Name(name): Name) -> Answer<Diff> {
+    let pending_change = gateway.registry.require(&name)?.pending_change();
+    Ok(Json(Diff { card_hash: gateway.card_hash(&name), name, pending_change }))
+}
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct ManifestQuery {
     budget: Option<usize>,
@@ -105,20 +145,26 @@ async fn show_manifest(
     Ok(Json(manifest(&gateway, &entry, query.disclose, query.budget.unwrap_or(4096))?))
 }
 
-async fn versions(gateway: Shared, Name(name): Name) -> Answer<Page<CardVersion>> {
+async fn versions(
+    gateway: Shared,
+    Name(name): Name,
+    Query(paging): Query<Paging>,
+) -> Answer<Page<CardVersion>> {
     gateway.registry.require(&name)?;
-    Ok(Json(Page { items: gateway.store.cards(&name).await?, next: None }))
+    paging.in_order(gateway.store.cards(&name).await?).map(Json)
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Match {
     score: f32,
     #[serde(flatten)]
     contract: Contract,
 }
 
-async fn search(gateway: Shared, Query(query): Query<SearchQuery>) -> Json<Page<Match>> {
-    let found = gateway.registry.search(&query, |_| true).into_iter().map(|(score, entry)| {
+async fn search(gateway: Shared, Query(query): Query<SearchQuery>) -> Answer<Page<Match>> {
+    let paging = Paging { cursor: query.cursor.clone(), limit: query.limit.or(Some(20)) };
+    let Page { items, next } = paging.in_order(gateway.registry.search(&query, |_| true))?;
+    let found = items.into_iter().map(|(score, entry)| {
         let mut contract = gateway.contract(&entry);
         if query.disclose == Some(Disclosure::Public) {
             contract.skills.retain(|skill| entry.spec.shows(skill, Disclosure::Public));
@@ -129,5 +175,5 @@ async fn search(gateway: Shared, Query(query): Query<SearchQuery>) -> Json<Page<
         }
         Match { score, contract }
     });
-    Json(Page { items: found.collect(), next: None })
+    Ok(Json(Page { items: found.collect(), next }))
 }

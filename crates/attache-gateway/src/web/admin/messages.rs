@@ -4,15 +4,12 @@
 //! pass through the chosen dialect's codec here, and the call takes the pipeline like any other.
 
 use std::convert::Infallible;
-use std::sync::Arc;
 
 use attache_protocol::codec::{self, Reader};
 use attache_protocol::*;
 use attache_transport::Call;
 use attache_transport::internal::Reply;
-use axum::Router;
 use axum::response::IntoResponse;
-use axum::routing::post;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
@@ -20,23 +17,24 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{By, Input, Name, Shared};
-use crate::Gateway;
+use super::{Api, By, Input, Name, Shared};
 use crate::pipeline::Arrival;
 use crate::problem::Problem;
 
 const OPERATION: Operation = Operation::SendStreamingMessage;
 
-pub(super) fn routes() -> Router<Arc<Gateway>> {
-    Router::new().route("/agents/{name}/messages", post(send))
+pub(super) fn routes(api: Api) -> Api {
+    api.route(
+        "POST /agents/{name}/messages",
+        "Send a message in a dialect, and stream the answer",
+        send,
+    )
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct Draft {
-    #[schemars(with = "String")]
     binding: Binding,
-    #[schemars(with = "String")]
     version: Version,
     text: String,
     task_id: Option<String>,

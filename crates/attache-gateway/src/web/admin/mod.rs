@@ -3,8 +3,11 @@
 mod access;
 mod agents;
 mod conformance;
+mod input;
 mod messages;
+mod openapi;
 mod operations;
+mod paging;
 mod receipts;
 
 use std::sync::Arc;
@@ -12,16 +15,18 @@ use std::time::Duration;
 
 use attache_transport::internal::{Body, read_body};
 use axum::Router;
-use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
-use axum::extract::{DefaultBodyLimit, FromRequest, FromRequestParts, State};
+use axum::extract::{DefaultBodyLimit, State};
 use axum::response::IntoResponse;
 use futures_util::StreamExt;
 use http::request::Parts;
 use http::{Method, Request, Response};
 use http_body_util::{BodyExt, BodyStream};
 use hyper::body::{Body as _, Incoming};
-use serde::de::DeserializeOwned;
 use tower_service::Service;
+
+use input::{Input, Name, Query};
+use openapi::Api;
+use paging::Paging;
 
 use super::{error_response, problem_response};
 use crate::access::{Operator, bearer};
@@ -29,6 +34,7 @@ use crate::problem::Problem;
 use crate::{Gateway, Role};
 
 const LARGEST_REQUEST: usize = 8 << 20;
+const BASE: &str = "/api/v1";
 const METRICS: &str = "/metrics";
 const SESSIONS: &str = "/api/v1/sessions";
 
@@ -39,16 +45,19 @@ type Answer<T> = Result<axum::Json<T>, Problem>;
 pub(super) fn router(gateway: &Arc<Gateway>) -> Router {
     let unknown =
         |status, message: &str| Problem { status, code: "NotFoundError", message: message.into() };
+    let all = [
+        agents::routes,
+        conformance::routes,
+        messages::routes,
+        access::routes,
+        receipts::routes,
+        operations::routes,
+    ];
+    let Api { router, routes } = all.into_iter().fold(Api::default(), |api, add| add(api));
+    let routes = Arc::new(routes);
+    let description = move || async move { axum::Json(openapi::description(&routes)) };
     Router::new()
-        .nest("/api/v1", conformance::routes())
-        .nest(
-            "/api/v1",
-            agents::routes()
-                .merge(access::routes())
-                .merge(receipts::routes())
-                .merge(messages::routes())
-                .merge(operations::routes()),
-        )
+        .nest(BASE, router.route("/openapi.json", axum::routing::get(description)))
         .route(METRICS, axum::routing::get(operations::metrics))
         .fallback(move || async move { unknown(404, "the admin API has no such route") })
         .method_not_allowed_fallback(move || async move {
@@ -118,63 +127,17 @@ impl IntoResponse for Problem {
     }
 }
 
-/// Axum's extractors, with failures in the API's own shape.
-struct Input<T>(T);
-struct Query<T>(T);
-struct Name(String);
+struct Created<T>(T);
+struct Done;
 
-impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Input<T> {
-    type Rejection = Problem;
-
-    async fn from_request(request: axum::extract::Request, state: &S) -> Result<Self, Problem> {
-        let json = axum::Json::from_request(request, state).await;
-        json.map(|json| Self(json.0))
-            .map_err(|refused: JsonRejection| Problem::invalid(refused.body_text()))
+impl<T: serde::Serialize> IntoResponse for Created<T> {
+    fn into_response(self) -> axum::response::Response {
+        (http::StatusCode::CREATED, axum::Json(self.0)).into_response()
     }
 }
 
-impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
-    type Rejection = Problem;
-
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
-        let query = axum::extract::Query::from_request_parts(parts, state).await;
-        query
-            .map(|query| Self(query.0))
-            .map_err(|refused: QueryRejection| Problem::invalid(refused.body_text()))
-    }
-}
-
-impl<S: Send + Sync> FromRequestParts<S> for Name {
-    type Rejection = Problem;
-
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
-        let path = axum::extract::Path::from_request_parts(parts, state).await;
-        path.map(|path| Self(path.0))
-            .map_err(|refused: PathRejection| Problem::invalid(refused.body_text()))
-    }
-}
-
-#[derive(serde::Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Paging {
-    cursor: Option<String>,
-    limit: Option<usize>,
-}
-
-impl Paging {
-    fn limit(&self) -> usize {
-        self.limit.unwrap_or(100).clamp(1, 1000)
-    }
-
-    /// The page of `items` that follows the cursor, in the order of their names.
-    fn page<T>(&self, mut items: Vec<T>, name: impl Fn(&T) -> &str) -> attache_store::Page<T> {
-        items.retain(|item| self.cursor.as_deref() < Some(name(item)));
-        items.sort_by(|a, b| name(a).cmp(name(b)));
-        let has_more = items.len() > self.limit();
-        items.truncate(self.limit());
-        attache_store::Page {
-            next: items.last().filter(|_| has_more).map(|last| name(last).into()),
-            items,
-        }
+impl IntoResponse for Done {
+    fn into_response(self) -> axum::response::Response {
+        http::StatusCode::NO_CONTENT.into_response()
     }
 }

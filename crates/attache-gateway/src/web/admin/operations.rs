@@ -1,30 +1,27 @@
 //! Signing in, watching the gateway, and backing it up.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use attache_protocol::Timestamp;
 use attache_protocol::card::Lint;
+use axum::Json;
 use axum::response::IntoResponse;
-use axum::routing::{get, post};
-use axum::{Json, Router};
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, By, Input, Query, Shared};
+use super::{Answer, Api, By, Input, Query, Shared};
 use crate::access::{Session, bearer};
 use crate::gateway::make_folder;
 use crate::telemetry::{METRICS_MEDIA_TYPE, Period, Traffic};
-use crate::{AgentSpec, Gateway, Role};
+use crate::{AgentSpec, Role};
 
-pub(super) fn routes() -> Router<Arc<Gateway>> {
-    Router::new()
-        .route("/sessions", post(sign_in))
-        .route("/traffic", get(traffic))
-        .route("/backups", post(back_up))
-        .route("/lint", post(lint))
+pub(super) fn routes(api: Api) -> Api {
+    api.route("POST /sessions", "Get a token that stands for this one for twelve hours", sign_in)
+        .route("GET /traffic", "Count calls, errors and the use of 0.3 over time", traffic)
+        .route("POST /backups", "Write a backup of an SQLite store", back_up)
+        .route("POST /lint", "Fetch a card and list what is wrong with it", lint)
 }
 
 async fn sign_in(gateway: Shared, headers: HeaderMap) -> Answer<Session> {

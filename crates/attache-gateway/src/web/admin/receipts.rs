@@ -1,18 +1,13 @@
-use std::sync::Arc;
-
 use attache_store::{Page, Receipt, ReceiptFilter};
-use axum::routing::get;
-use axum::{Json, Router};
+use axum::Json;
 
-use super::{Answer, Name, Paging, Query, Shared};
-use crate::Gateway;
+use super::{Answer, Api, Name, Paging, Query, Shared};
 use crate::problem::Problem;
 
-pub(super) fn routes() -> Router<Arc<Gateway>> {
-    Router::new()
-        .route("/receipts", get(list))
-        .route("/receipts/{id}", get(show))
-        .route("/export", get(export))
+pub(super) fn routes(api: Api) -> Api {
+    api.route("GET /receipts", "List receipts, newest first", list)
+        .route("GET /receipts/{id}", "Show a receipt", show)
+        .route("GET /export", "Get the lines of the signed export", export)
 }
 
 async fn list(gateway: Shared, Query(filter): Query<ReceiptFilter>) -> Answer<Page<Receipt>> {

@@ -18,6 +18,7 @@ const MAX_FINDINGS_PER_RULE: usize = 25;
 
 /// The result of [`lint`].
 #[derive(Clone, Debug, Default, Serialize)]
+#[cfg_attr(feature = "_schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Lint {
     /// `None` for what is not a card.
@@ -31,6 +32,7 @@ pub struct Lint {
 
 /// One thing to mend.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "_schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Finding {
     pub rule: &'static str,
@@ -44,6 +46,7 @@ pub struct Finding {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[cfg_attr(feature = "_schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Level {

@@ -200,6 +200,7 @@ async fn execute(command: Command, admin: &Admin, out: Output) -> Result<(), Fai
                 words,
             } = search;
             let query = SearchQuery {
+                cursor: None,
                 query: words.join(" "),
                 kind,
                 binding,
@@ -254,8 +255,8 @@ async fn execute(command: Command, admin: &Admin, out: Output) -> Result<(), Fai
             );
         }
         Command::Versions { name } => {
-            let versions =
-                admin.get::<Page<CardVersion>>(&["agents", &name, "versions"], &()).await?.items;
+            let path = ["agents", &name, "versions"];
+            let versions: Vec<CardVersion> = admin.list(&path, &(), usize::MAX).await?;
             let rows = versions
                 .iter()
                 .map(|version| [version.fetched_at.to_string(), version.hash.clone()]);
