@@ -3,7 +3,8 @@ use std::sync::Arc;
 
 use attache_protocol::Error;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use super::throttle::Permit;
@@ -28,14 +29,26 @@ pub enum Disclosure {
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Rights {
     /// All of them, if unset.
+    #[schemars(inner(regex(pattern = crate::registry::NAME_PATTERN), length(max = 64)))]
     pub agents: Option<Vec<String>>,
     #[serde(alias = "min-tier")]
     pub min_tier: Tier,
     pub disclose: Disclosure,
     /// Calls a minute, which may come all at once.
+    #[serde(deserialize_with = "limit")]
     pub rate: Option<NonZeroU32>,
     /// Calls and streams open at one time.
+    #[serde(deserialize_with = "limit")]
     pub concurrency: Option<NonZeroU32>,
+}
+
+/// To JSON Schema, and to some writers of JSON, `60.0` is an integer.
+fn limit<'de, D: Deserializer<'de>>(from: D) -> Result<Option<NonZeroU32>, D::Error> {
+    let whole = |number: f64| {
+        let exact = NonZeroU32::new(number as u32).filter(|whole| f64::from(whole.get()) == number);
+        exact.ok_or_else(|| D::Error::custom("expected a whole number from 1 to 4294967295"))
+    };
+    Option::deserialize(from)?.map(whole).transpose()
 }
 
 pub(crate) struct Caller {

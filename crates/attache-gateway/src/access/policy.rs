@@ -14,7 +14,9 @@ pub(super) const DOCUMENT: &str = "policy";
 pub struct Policy {
     #[serde(alias = "min-tier")]
     pub min_tier: Tier,
+    #[schemars(length(min = 1))]
     pub bindings: Vec<Binding>,
+    #[schemars(length(min = 1))]
     pub versions: Vec<Version>,
     #[serde(alias = "require-signature")]
     pub require_signature: bool,

@@ -24,6 +24,7 @@ const MOST_AT_ONCE: usize = 4;
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct CheckOrder {
+    #[schemars(regex(pattern = r"[^\s\u0085]"))]
     prompt: Option<String>,
     /// Whether scheduled runs use this prompt, or none, from now on.
     schedule: bool,

@@ -172,6 +172,9 @@ impl Gateway {
     }
 }
 
+/// What [`check_name`] takes, for the API's description, with a length of at most 64.
+pub(crate) const NAME_PATTERN: &str = "^[A-Za-z0-9](_?[A-Za-z0-9.-])*_?$";
+
 /// Names of agents and callers go into URLs, headers and tool names unescaped.
 pub(crate) fn check_name(name: &str) -> Result<(), Error> {
     let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));

@@ -5,6 +5,7 @@ use serde::Deserialize;
 
 use super::{Answer, Api, By, Created, Done, Input, Name, Paging, Query, Shared};
 use crate::problem::Problem;
+use crate::registry::NAME_PATTERN;
 use crate::{KeyInfo, NewSecret, OperatorInfo, Policy, Rights, Role};
 
 pub(super) fn routes(api: Api) -> Api {
@@ -27,6 +28,7 @@ async fn list_keys(gateway: Shared, Query(paging): Query<Paging>) -> Answer<Page
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct NewKey {
+    #[schemars(regex(pattern = NAME_PATTERN), length(max = 64))]
     name: String,
     #[serde(default)]
     rights: Rights,
@@ -61,6 +63,7 @@ async fn list_operators(
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct NewOperator {
+    #[schemars(regex(pattern = NAME_PATTERN), length(max = 64))]
     name: String,
     role: Role,
 }

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Answer, Api, By, Created, Done, Input, Name, Paging, Query, Shared};
 use crate::problem::Problem;
-use crate::registry::manifest;
+use crate::registry::{NAME_PATTERN, manifest};
 use crate::{AgentSpec, Contract, Disclosure, PendingChange, SearchQuery};
 
 pub(super) fn routes(api: Api) -> Api {
@@ -50,7 +50,8 @@ impl<const IS_NEW: bool> JsonSchema for Fields<IS_NEW> {
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
         let mut spec = AgentSpec::json_schema(generator).to_value();
         if IS_NEW {
-            spec["properties"]["name"] = json!({"type": "string"});
+            spec["properties"]["name"] =
+                json!({"type": "string", "pattern": NAME_PATTERN, "maxLength": 64});
         }
         let fields = spec["properties"].as_object().into_iter().flatten();
         let or_null = |(name, schema): (&String, _)| {

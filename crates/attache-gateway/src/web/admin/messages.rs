@@ -40,6 +40,7 @@ struct Draft {
     task_id: Option<String>,
     context_id: Option<String>,
     /// The token for an agent that was added with `--forward-auth`.
+    #[schemars(regex(pattern = "^[ -~]*$"))]
     bearer: Option<String>,
 }
 

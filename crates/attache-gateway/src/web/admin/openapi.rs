@@ -8,7 +8,8 @@ use axum::routing::{MethodFilter, on};
 use axum::{Json, Router};
 use http::{HeaderMap, Method};
 use schemars::generate::SchemaSettings;
-use schemars::{JsonSchema, SchemaGenerator};
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
 use super::messages::Lines;
@@ -55,7 +56,10 @@ pub(super) fn description(routes: &[Route]) -> Value {
         SchemaSettings::draft2020_12().with(|it| it.definitions_path = "/components/schemas".into())
     };
     // A type may be sent and received, with other fields required. Only one form can have its name.
-    let mut inputs = settings().with(|it| it.inline_subschemas = true).into_generator();
+    let mut inputs = settings()
+        .with(|it| it.inline_subschemas = true)
+        .with_transform(RecursiveTransform(bound_integer))
+        .into_generator();
     let mut outputs = settings().for_serialize().into_generator();
     let mut paths = Map::new();
     for Route { method, path, summary, describe } in routes {
@@ -86,6 +90,16 @@ pub(super) fn description(routes: &[Route]) -> Value {
             "schemas": outputs.take_definitions(true),
         },
     })
+}
+
+/// JSON's integers have no end, and ours do.
+fn bound_integer(schema: &mut Schema) {
+    let most = match schema.get("format").and_then(Value::as_str) {
+        Some("uint") => usize::MAX,
+        Some("uint32") => u32::MAX as usize,
+        _ => return,
+    };
+    schema.insert("maximum".into(), most.into());
 }
 
 pub(super) struct Operation<'a> {

@@ -12,10 +12,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Answer, Api, By, Input, Query, Shared};
+use crate::Role;
 use crate::access::{Session, bearer};
 use crate::gateway::make_folder;
 use crate::telemetry::{METRICS_MEDIA_TYPE, Period, Traffic};
-use crate::{AgentSpec, Role};
 
 pub(super) fn routes(api: Api) -> Api {
     api.route("POST /sessions", "Get a token that stands for this one for twelve hours", sign_in)
@@ -60,6 +60,14 @@ async fn back_up(gateway: Shared, by: By) -> Answer<Backup> {
     Ok(Json(Backup { path: std::path::absolute(folder).unwrap_or_default().join(name) }))
 }
 
-async fn lint(gateway: Shared, Input(spec): Input<AgentSpec>) -> Answer<Lint> {
-    gateway.lint_card(spec).await.map(Json)
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct CardSource {
+    /// A host, a base URL or a card's URL.
+    url: String,
+    bearer: Option<String>,
+}
+
+async fn lint(gateway: Shared, Input(source): Input<CardSource>) -> Answer<Lint> {
+    gateway.lint_card(source.url, source.bearer).await.map(Json)
 }
