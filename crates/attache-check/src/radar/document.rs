@@ -5,9 +5,13 @@ use std::ops::Range;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::pattern::Pattern;
+
 const PROSE: [&str; 11] =
     ["md", "mdx", "markdown", "qmd", "rmd", "rst", "adoc", "txt", "html", "htm", "ipynb"];
 const LONGEST_EXCERPT: usize = 100;
+const LONGEST_COMMENT: usize = 1000;
+static COMMENT: Pattern = Pattern::new(r"^\s*(?:#|//|/\*|\* )|\s(?:#|//) ");
 
 pub(super) struct Document {
     pub(super) text: String,
@@ -63,6 +67,21 @@ impl Document {
 
     pub(super) fn line_text(&self, index: usize) -> &str {
         &self.text[self.lines[index].span.clone()]
+    }
+
+    /// Whether this byte is in a comment, as most languages write one.
+    pub(super) fn is_comment(&self, offset: usize) -> bool {
+        let line = &self.lines[self.line_at(offset)];
+        let before = &self.text.as_bytes()[line.span.start..offset];
+        // A minified file has one long line, and no comments.
+        line.kind == Kind::Code
+            && before.len() <= LONGEST_COMMENT
+            && COMMENT.regex().is_match(before)
+    }
+
+    /// Whether this byte is in code, and not in a sentence or a comment.
+    pub(super) fn is_code(&self, offset: usize) -> bool {
+        self.lines[self.line_at(offset)].kind == Kind::Code && !self.is_comment(offset)
     }
 
     /// Short, and on one line.

@@ -1,6 +1,6 @@
 //! What a project shows that it does, and the points for it.
 
-use super::document::{Document, Kind};
+use super::document::Document;
 use super::pattern::Pattern;
 use super::scan::{Hit, Scan};
 use super::sdk::Dependency;
@@ -57,11 +57,7 @@ pub(super) struct Sign {
 
 pub(super) fn signs(document: &Document, name: &str, dependencies: &[Dependency]) -> Vec<Sign> {
     let line = |offset| &document.lines[document.line_at(offset)];
-    let in_code = |offset| {
-        let is_comment = |text: &str| ["#", "//", "/*", "* "].iter().any(|s| text.starts_with(s));
-        line(offset).kind == Kind::Code
-            && !is_comment(document.line_text(document.line_at(offset)).trim_start())
-    };
+    let in_code = |offset| document.is_code(offset);
     let sign = |kind, span: std::ops::Range<usize>| Sign {
         kind,
         line: line(span.start).number,
@@ -115,7 +111,7 @@ fn witness<'a>(kind: &str, scan: &'a Scan, file: &File) -> Option<(usize, &'a st
     match kind {
         "version-1.0" => hit(|hit| !hit.is_old()).filter(|_| !file.is_outdated()),
         "supported-interfaces" => hit(|hit| hit.rule == "card-interfaces" && !hit.is_old()),
-        OPERATIONS => sign.or_else(|| hit(|hit| hit.rule.starts_with("method-"))),
+        OPERATIONS => sign.or_else(|| hit(|hit| hit.is_code && hit.rule.starts_with("method-"))),
         "migration-guide" => {
             let is_guide = file.status == Some(Status::Migration)
                 && file.version == Label::Mixed

@@ -19,8 +19,16 @@ static CLAIM: Pattern = Pattern::new(concat!(
 static OLD_VERSION: Pattern =
     Pattern::new(r#"[vV]0[._]?[1-3](?:\b|_)|(?:[^\d."'=:,\s][ \t]*|\n)(0\.[23x])\b"#);
 static MIGRATION: Pattern = Pattern::new(concat!(
-    r"(?i)migra(?:[tcz]|ç)|upgrad|what.?s.new|breaking.change|change.?log|release.notes|\bvs\b|differences",
-    r"|迁移|遷移|升级|升級|变更|变化|区别|对比|移行|마이그레이션|играци",
+    r"(?i)migra(?:[tcz]|ç)|what.?s.new|breaking.change|change.?log|release.notes",
+    r"|迁移|遷移|移行|마이그레이션|играци",
+));
+/// These may as well be about something else, as in "A2A vs MCP".
+static CHANGE: Pattern =
+    Pattern::new(r"(?i)upgrad|\bvs\b|differences|升级|升級|变更|变化|区别|对比");
+/// What looks like a remark on the past, and is a quantity.
+static QUANTITY: Pattern = Pattern::new(concat!(
+    r"(?i)(?:temperature|top.?p|threshold|sleep|timeout|delay|温度)[^\n\d]{0,12}0\.[23]",
+    r"|\b0\.[23](?:s\b| ?(?:sec(?:ond)?s?\b|秒|%))|\b(?:how|years?)[ -]old\b",
 ));
 static FORMERLY: Pattern = Pattern::new(concat!(
     r"(?i)legacy|deprecated|obsolete|formerly|previously|renamed|no longer|replace[sd]|backward|",
@@ -40,6 +48,8 @@ pub(super) struct Framing {
     claim: Option<Claim>,
     pub(super) title_says_migration: bool,
     names_old_version: bool,
+    /// It names an old version, or has an old spelling and its successor.
+    shows_both: bool,
     /// Lines that themselves speak of the past.
     remarks: BTreeSet<usize>,
     /// Lines with a marker that a remark or a heading above them covers.
@@ -50,7 +60,11 @@ pub(super) fn framing(document: &Document, hits: &[Hit]) -> Framing {
     let lines_of = |pattern: &Pattern| -> BTreeSet<_> {
         pattern.spans(&document.text).map(|span| document.line_at(span.end - 1)).collect()
     };
-    let mut old_versions = lines_of(&OLD_VERSION);
+    let quantities = std::cell::LazyCell::new(|| lines_of(&QUANTITY));
+    let remarks_by = |pattern| -> BTreeSet<_> {
+        lines_of(pattern).into_iter().filter(|index| !quantities.contains(index)).collect()
+    };
+    let mut old_versions = remarks_by(&OLD_VERSION);
     // A pinned version is a use of it, and no remark on it.
     for hit in hits.iter().filter(|hit| matches!(hit.rule, "sdk" | "card-version")) {
         old_versions.remove(&hit.index);
@@ -69,13 +83,21 @@ pub(super) fn framing(document: &Document, hits: &[Hit]) -> Framing {
         ..Framing::default()
     };
     if hits.iter().any(Hit::is_old) {
-        framing.remarks = &old_versions | &lines_of(&FORMERLY);
+        framing.remarks = &old_versions | &remarks_by(&FORMERLY);
+        let old_rules: HashSet<_> =
+            hits.iter().filter(|hit| hit.is_old()).map(|hit| hit.rule).collect();
+        framing.shows_both = framing.names_old_version
+            || hits.iter().any(|hit| !hit.is_old() && old_rules.contains(hit.rule));
         framing.cover(document, hits);
     }
     framing
 }
 
 impl Framing {
+    fn says_migration(&self, words: &str) -> bool {
+        MIGRATION.is_in(words) || self.shows_both && CHANGE.is_in(words)
+    }
+
     /// A heading covers its section, a sentence the block of code below it, and a comment the next
     /// few lines.
     fn cover(&mut self, document: &Document, hits: &[Hit]) {
@@ -84,7 +106,7 @@ impl Framing {
         for (index, line) in document.lines.iter().enumerate() {
             let (text, is_remark) = (document.line_text(index), self.remarks.contains(&index));
             if let Kind::Heading(level) = line.kind {
-                let migrates = MIGRATION.is_in(text);
+                let migrates = self.says_migration(text);
                 self.title_says_migration |= migrates && !has_title;
                 section = section.filter(|open| *open < level);
                 section = section.or((migrates || (is_remark && has_title)).then_some(level));
@@ -144,7 +166,7 @@ fn on_purpose(scan: &Scan, project_uses_current: bool) -> impl Fn(&Hit) -> bool 
     let paired = old_rules.intersection(&successors).count();
     let whole_file = !old.is_empty()
         && (HISTORY.is_in(name)
-            || (uses_current && (framing.title_says_migration || MIGRATION.is_in(name)))
+            || (uses_current && (framing.title_says_migration || framing.says_migration(name)))
             || (compares && paired >= 2 && paired * 2 >= old_rules.len())
             || ((uses_current || project_uses_current)
                 && (COMPAT_PATH.is_in(name) || (!is_prose && OLD_FOLDER.is_in(name)))));

@@ -45,12 +45,16 @@ pub(super) fn of_file(scan: &Scan) -> Label {
     combine(scan.uses_current(), older(&[scan]))
 }
 
-/// Old spellings that are there on purpose do not make a 1.0 project mixed, nor do leftovers.
+/// Old spellings that are there on purpose do not make a 1.0 project mixed, nor do leftovers
+/// or comments.
 pub(super) fn of_project(scans: &[Scan], files: &[File]) -> Label {
     let current = files.iter().filter(|file| file.version.has_current()).count();
     let plainly_current = files.iter().any(|file| file.status == Some(Status::Current));
+    let runs_current =
+        scans.iter().flat_map(|scan| &scan.hits).any(|hit| hit.is_code && !hit.is_old());
+    let counts = |scan: &Scan, hit: &Hit| hit.is_code || scan.is_prose || !runs_current;
     let old: Vec<_> = (scans.iter().zip(files))
-        .filter(|(scan, _)| scan.hits.iter().any(Hit::is_old))
+        .filter(|(scan, _)| scan.hits.iter().any(|hit| hit.is_old() && counts(scan, hit)))
         .filter(|(_, file)| file.is_outdated() || !plainly_current)
         .map(|(scan, _)| scan)
         .collect();

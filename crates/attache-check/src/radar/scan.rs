@@ -16,7 +16,7 @@ static ABOUT_A2A: Pattern = Pattern::new(concat!(
     r"|[aA]gent[ _-]?[cC]ard|Agent2Agent|well-known/agent\.json|default_?[iI]nput_?[mM]odes",
     r"|tasks/(?:sendSubscribe|resubscribe|pushNotification)|method≔«(?:message/s(?:end|tream)|tasks/send)«",
     r"|«(?:SendStreamingMessage|SubscribeToTask|protocolBinding|preferredTransport)«|/message:s(?:end|tream)",
-    r"|TASK_STATE_(?:INPUT|AUTH)_REQUIRED|TaskPushNotificationConfig|a2aSdkVersion",
+    r"|TASK_STATE_(?:INPUT|AUTH)_REQUIRED|TaskPushNotificationConfig|a2a(?:Sdk)?Version",
 ));
 /// A payload names no protocol, but has a field from each of these.
 static PAYLOAD: [Pattern; 2] = [
@@ -55,6 +55,8 @@ pub(super) struct Hit {
     pub(super) era: Era,
     pub(super) weight: Weight,
     offset: usize,
+    /// Neither in a sentence nor in a comment.
+    pub(super) is_code: bool,
     /// In `Document::lines`.
     pub(super) index: usize,
     pub(super) line: usize,
@@ -93,7 +95,8 @@ impl Hit {
         let index = document.line_at(span.start);
         let (offset, line, text) =
             (span.start, document.lines[index].number, document.excerpt(span));
-        Self { rule, era, weight: Weight::Firm, offset, index, line, text, replacement: "" }
+        let (weight, is_code) = (Weight::Firm, document.is_code(offset));
+        Self { rule, era, weight, offset, is_code, index, line, text, replacement: "" }
     }
 
     pub(super) fn is_old(&self) -> bool {

@@ -24,7 +24,7 @@ static SDKS: [Sdk; 8] = [
     sdk(r"@a2a-js/sdk\b", Some((0, 3)), "@a2a-js/sdk@^1.0.0"),
     sdk(r"(?:^|[^/])(github\.com/a2aproject/a2a-go/v2)\b", None, ""),
     sdk(r"(?:^|[^/])(github\.com/a2aproject/a2a-go)\b", Some((0, 0)), "github.com/a2aproject/a2a-go/v2"),
-    sdk(r"\bio\.github\.a2asdk(?::[\w.-]+|</groupId>\s*<artifactId>[\w.-]+</artifactId>|«,\s*name\s*[:=]\s*«[\w.-]+)", Some((0, 3)), "org.a2aproject.sdk, 1.0.0.Final or later"),
+    sdk(r"<artifactId>[\w.-]+</artifactId>\s*<groupId>io\.github\.a2asdk</groupId>|\bio\.github\.a2asdk(?::[\w.-]+|</groupId>\s*<artifactId>[\w.-]+</artifactId>|«,\s*name\s*[:=]\s*«[\w.-]+)", Some((0, 3)), "org.a2aproject.sdk, 1.0.0.Final or later"),
     sdk(r"\borg\.a2aproject\.sdk(?::[\w.-]+|</groupId>|«,\s*name\b)", None, ""),
     sdk(r#"(?:(?:Include|Update|package id)="|add package |Install-Package |#:package |nuget: ?)(A2A(?:\.AspNetCore)?)(?:[^\w.]|$)|"(A2A(?:\.AspNetCore)?)": \{\s*"type": "(?:Direct|Transitive)""#, Some((0, 3)), "A2A 1.0.0-preview1 or later"),
     sdk(r#"(?m)(?:^|"|add |dependencies\.)((?:agntcy-a2a(?:-\w+)?|a2a(?:-client|-server)?-lf))(?:["\]@]|\s|$)"#, None, ""),
@@ -32,16 +32,21 @@ static SDKS: [Sdk; 8] = [
 
 /// What follows a package's name: the syntax that leads to its version, then a range or a variable.
 static VERSION: Pattern = Pattern::new(concat!(
-    r#"^(?:(?:["']?\s*[:=]\s*\{[^{}]*?\b|["'\]]?[:,>]?\s*(?:extras = \[[^\]]*\],\s*)?["<-]*)"#,
+    r"^(?:\s*(?:<!--[^>]*-->|<(?:scope|type|classifier|optional)>[^<]*</\w+>))*",
+    r#"(?:\s*@\s*git\+[^\s@]+@|(?:["']?\s*[:=]\s*\{[^{}]*?\b|["'\]]?[:,>]?\s*(?:extras = \[[^\]]*\],\s*)?["<-]*)"#,
     r#"(?:(?:[vV]ersion(?:Override)?|specifier|resolved)["']?\s*[:=> ]\s*["']?|version\.ref\s*=\s*"([\w.-]+))"#,
     r#"|["']?[ \t]*(?:[:=][ \t]*["']|:[ \t]?|@(?:npm:)?|\(|,[ \t]?)?)"#,
     r#"(?:\$[{(]?([\w.-]+)|([\[(]?(?:[ \t]*(?:[<>=~^!]|&[lg]t;)*[ \t]*v?\d+(?:\.[\w*-]+)*,?){1,2}))?"#,
 ));
 static BOUND: Pattern = Pattern::new(r"(<=?|&lt;|!=)?\s*v?(\d+)(?:\.(\d+))?");
 /// A version that a parent's POM or `gradle.properties` holds for other files.
-static JAVA_PROPERTY: Pattern = Pattern::new(
-    r"(?m)^\s*<?((?:io\.)?a2a(?:[.-]java|Java)?(?:[.-]sdk[.-]v|SdkV)ersion)\s*[>=]\s*\d",
-);
+/// Without `sdk` in the name it may be the protocol's, unless it ends as the Java SDK's releases do.
+static JAVA_PROPERTY: Pattern = Pattern::new(concat!(
+    r"(?m)(?:^\s*|<)(?:((?:io\.)?a2a(?:[.-]java|Java)?(?:[.-]sdk[.-]v|SdkV)ersion)\s*[>=]\s*\d",
+    r"|(a2a(?:[.-]java)?(?:[.-]v|V)ersion)\s*[>=]\s*[\d.]+(?:Final|Alpha|Beta|CR))",
+));
+/// XML attributes come in any order.
+static VERSION_BEFORE: Pattern = Pattern::new(r#"Version="([^"]+)"\s+(?:Include|Update)="$"#);
 static ASSIGNMENT: Pattern = Pattern::new(r#"([\w.-]+)\s*[>=]\s*["']?(\d+\.\d+[\w.-]*)"#);
 const JAVA: usize = 4;
 const FARTHEST_VERSION: usize = 1000;
@@ -66,6 +71,10 @@ pub(super) fn dependencies(text: &str) -> Vec<Dependency> {
                     None => found.get(3).map(|range| range.as_bytes()),
                 }
             });
+            let version = version.or_else(|| {
+                let before = &text.as_bytes()[name.start.saturating_sub(100)..name.start];
+                Some(VERSION_BEFORE.regex().captures(before)?.get(1)?.as_bytes())
+            });
             found.push(sdk.dependency(name, version));
         }
     }
@@ -83,8 +92,9 @@ fn variables(text: &str) -> std::collections::HashMap<&[u8], &[u8]> {
 
 impl Dependency {
     pub(super) fn describe(&self, document: &Document) -> String {
-        let name = document.excerpt(self.name.clone()).replace("</groupId>", "");
-        let name = name.replace("</artifactId>", "").replace(" <artifactId>", ":");
+        let tags = ["<groupId>", "</groupId>", "<artifactId>", "</artifactId>"];
+        let name = document.excerpt(self.name.clone()).replace("> <", "><").replace("><", ">:<");
+        let name = tags.iter().fold(name, |name, tag| name.replace(tag, ""));
         self.version.iter().fold(name, |name, version| format!("{name} {version}"))
     }
 }

@@ -22,6 +22,11 @@ fn a_tutorial_that_claims_1_0_and_teaches_0_3_is_called_out() {
         "# Migrate to A2A 1.0\n{old}",
         "# A2A 1.0\nList your `supportedInterfaces`.\n## Send\n{old}",
         "# A2A 1.0\n## First call\n{new}\n## Second call\n{old}",
+        "# A2A 1.0 vs MCP\nSend `A2A-Version: 1.0`.{old}",
+        "# A2A 1.0 与 MCP 的区别\n请求头是 `A2A-Version: 1.0`。{old}",
+        "# A2A 1.0\nList your `supportedInterfaces`.\n## Upgrade your agent with tools\n{old}",
+        "# A2A 1.0\nList your `supportedInterfaces`.\nSet the temperature to 0.3, and send:{old}",
+        "# A2A 1.0\nList your `supportedInterfaces`.\nAsk how old the user is:{old}",
         "# A2A 1.0\nIt replaces v0.3.\n## Send\nSend this:{old}",
     ];
     assert_status(Status::Misleading, "guide.md", &texts);
@@ -44,6 +49,7 @@ fn an_honest_old_tutorial_is_only_outdated() {
 fn migration_guides_are_not_called_out() {
     let texts = [
         "# Migrating to A2A 1.0\nWas:{old}\nIs:{new}",
+        "# Upgrading to A2A 1.0\nWas:{old}\nIs:{new}",
         "# A2A 1.0 迁移指南\n{old}{new}",
         "# A2A 1.0\n| `message/send` | `SendMessage` |\n| `tasks/get` | `GetTask` |",
         "# A2A 1.0'a geçiş\n0.3 sürümünde:{old}\nŞimdi:{new}",

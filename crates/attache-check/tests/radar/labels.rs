@@ -15,6 +15,7 @@ fn each_kind_of_marker_tells_the_version() {
         ("0.3", "a.html", "<pre>{&quot;method&quot;: &quot;message/send&quot;}</pre>"),
         ("0.3", "a.md", "在A2A协议中，客户端调用tasks/get查询任务。"),
         ("1.0", "a.md", "在A2A协议中，名片用supportedInterfaces列出接口。"),
+        ("1.0", "a.md", "A2A客户端调用SendMessage方法发送消息。"),
         ("1.0", "a.md", "An A2A client calls `SendMessage`."),
         ("0.2", "a.json", r#"{"name": "x", "url": "u", "capabilities": {"streaming": true}, "skills": []}"#),
         ("0.3", "a.json", r#"{"name": "x", "url": "u", "protocolVersion": "0.3.0", "defaultInputModes": []}"#),
@@ -87,4 +88,15 @@ fn a_leftover_is_outdated_but_does_not_make_a_project_mixed() {
     let large = project(&files);
     assert_eq!((large.version, large.outdated_files().count()), (Label::V1, 1));
     assert_eq!(project(&files[..10]).version, Label::Mixed);
+}
+
+#[test]
+fn stale_comments_are_outdated_but_do_not_make_a_project_mixed() {
+    let sdk = ("requirements.txt", "a2a-sdk>=1.0");
+    let comments =
+        [("a.py", "import a2a\nrun()  # message/send"), ("b.ts", "/** A2A\n * message/stream */")];
+    let stale = project(&[sdk, comments[0], comments[1]]);
+    assert_eq!((stale.version, stale.outdated_files().count()), (Label::V1, 2));
+    assert_eq!(project(&comments).version, Label::V03);
+    assert_eq!(project(&[sdk, ("a.py", "a2a.call('message/send')  # a2a")]).version, Label::Mixed);
 }

@@ -38,7 +38,11 @@ fn all_the_evidence_makes_100_and_each_item_has_its_place() {
 fn a_demo_that_only_shows_a_card_comes_after_any_that_works() {
     let folders = [
         folder(&[("main.c", "int main() {}")]),
-        folder(&[("card.json", CARD), ("requirements.txt", "a2a-sdk==1.0.2")]),
+        folder(&[
+            ("card.json", CARD),
+            ("requirements.txt", "a2a-sdk==1.0.2"),
+            ("README.md", "This A2A demo has no `SendMessage` yet."),
+        ]),
         folder(&[("call.json", OLD_CALL)]),
         folder(&FULL),
     ];

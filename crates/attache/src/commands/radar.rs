@@ -16,7 +16,7 @@ pub(crate) struct Args {
     /// Folders or files, each read as one project. Nothing in them is run
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Exit 1 if any file is outdated; migration guides and compatibility layers are not
+    /// Exit 1 if any file is outdated or unreadable; migration guides and compatibility layers pass
     #[arg(long, value_name = "VERSION", value_parser = ["1.0"])]
     require: Option<String>,
     /// Print the report as Markdown
@@ -41,6 +41,10 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
         out.note(format_args!(
             "Outdated files: {outdated}. Use the replacements, or say beside an old spelling that it is \"legacy\"."
         ));
+        return Err(Failure::reported());
+    }
+    if args.require.is_some() && report.projects.iter().any(|project| !project.skipped.is_empty()) {
+        out.note("What was not read may be outdated. Make it readable, or list it in .gitignore.");
         return Err(Failure::reported());
     }
     Ok(())

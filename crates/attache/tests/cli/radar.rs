@@ -38,3 +38,12 @@ fn require_fails_on_outdated_material_only() {
         desk.fails(line, 2, "A2ACLI_ERR_USAGE");
     }
 }
+
+#[test]
+fn require_fails_on_what_it_could_not_read() {
+    let desk = desk();
+    desk.write("fresh/huge.md", "x".repeat((32 << 20) + 1));
+    let (plain, strict) = (desk.run("radar fresh"), desk.run("radar fresh --require 1.0"));
+    assert_eq!((plain.code, strict.code), (0, 1));
+    assert!(strict.err.contains("huge.md") && strict.err.contains("may be outdated"), "{strict:?}");
+}
