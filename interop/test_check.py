@@ -20,6 +20,7 @@ FAULTS = {
         "version.minor": ALL,
         "version.methods": (RPC,),
         "version.query": (RPC, REST),
+        "errors.detail-types": (RPC, REST),
         "push.media-type": ALL,
     },
     (PYTHON_1, "0.3"): {"stream.final": ALL, "push.payload": ALL, "media.part": (REST, GRPC)},

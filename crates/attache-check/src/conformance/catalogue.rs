@@ -160,7 +160,7 @@ checks! {
         "A call without a version is taken as 0.3"
         "serve a call without A2A-Version as 0.3, or answer VersionNotSupportedError";
     VersionMethods "version.methods" Rpc [Must "3.6.2"] [] []
-        "A 0.3 method is refused at 1.0"
+        "A 0.3 method at 1.0 is refused as such, or served"
         "choose the methods by A2A-Version, and answer -32601 to the others";
     VersionQuery "version.query" Http [May "3.6.1"] [] []
         "The version may come as a query parameter"
@@ -169,7 +169,7 @@ checks! {
     CardType "media.card" Agent [Should "14.3"] [Should "5.1"] []
         "The card is labelled as JSON"
         "send Content-Type: application/json with the card";
-    AnswerType "media.answer" Http [Must "9.1"] [Must "3.2"] ["JSONRPC-CT-001"]
+    AnswerType "media.answer" Http [Must "9.1, 11.1"] [Must "3.2"] ["JSONRPC-CT-001"]
         "Answers are labelled as JSON"
         "send Content-Type: application/json; HTTP+JSON 1.0 should send application/a2a+json";
     A2aAnswer "media.a2a-answer" Rest [Should "11.1"] [] ["REST-CT-001"]
@@ -178,20 +178,20 @@ checks! {
     A2aRequest "media.a2a-request" Rest [Should "11.1"] [] []
         "Requests labelled application/a2a+json are read"
         "read application/a2a+json as JSON";
-    StreamType "media.stream" Http [Must "9.4.2"] [Must "3.3"] ["JSONRPC-SSE-001"]
+    StreamType "media.stream" Http [Must "9.4.2, 11.7"] [Must "3.3"] ["JSONRPC-SSE-001"]
         "Streams are server-sent events"
         "send Content-Type: text/event-stream, and each event in a data field";
-    OddPart "media.part" Any [Must "3.1.1"] [Must "8.2"] ["CORE-SEND-004"]
+    OddPart "media.part" Any [Must "3.1.1"] [Must "8.2, 11.1.5"] ["CORE-SEND-004"]
         "A file of an unknown type is taken, or refused as such"
         "read file bytes as binary, and answer ContentTypeNotSupportedError to a type that the agent does not take";
     PrivateFile "media.private-file" Any [Must "14.1.1"] [] []
         "A file at a private address is not fetched"
         "resolve a file's URL before fetching it, and refuse loopback, private and link-local addresses";
 
-    GetMissing "errors.get-missing" Any [Must "3.1.3"] [Must "8.2"] ["CORE-ERR-001" "REST-STATUS-001" "GRPC-STATUS-001"]
+    GetMissing "errors.get-missing" Any [Must "3.1.3"] [Must "8.2, 11.1.5"] ["CORE-ERR-001" "REST-STATUS-001" "GRPC-STATUS-001"]
         "Reading an unknown task gives TaskNotFoundError"
         "answer -32001, HTTP 404 or NOT_FOUND";
-    CancelMissing "errors.cancel-missing" Any [Must "3.1.5"] [Must "8.2"] ["CORE-ERR-002"]
+    CancelMissing "errors.cancel-missing" Any [Must "3.1.5"] [Must "8.2, 11.1.5"] ["CORE-ERR-002"]
         "Canceling an unknown task gives TaskNotFoundError"
         "answer -32001, HTTP 404 or NOT_FOUND";
     BadJson "errors.bad-json" Http [Must "3.3.2"] [Must "8.1"] ["JSONRPC-ERR-002"]
@@ -209,7 +209,7 @@ checks! {
     NoParts "errors.no-parts" Any [Should "5.7"] [] []
         "A message without parts is refused"
         "answer -32602, HTTP 400 or INVALID_ARGUMENT when parts is empty";
-    Envelope "errors.envelope" Rpc [Must "9.3"] [Must "6.11.2"] ["JSONRPC-ENV-001"]
+    Envelope "errors.envelope" Rpc [Must "9.3"] [Must "6.11.2"] ["JSONRPC-ENV-001" "JSONRPC-SSE-001"]
         "Every answer is a JSON-RPC 2.0 response"
         "send jsonrpc: \"2.0\", the request's id, and either result or error";
     ErrorBody "errors.body" Any [Must "3.3.2"] [Must "8"] ["CORE-ERR-005"]
@@ -217,7 +217,7 @@ checks! {
         "send a JSON-RPC error object, or a google.rpc.Status (over HTTP+JSON, under `error`)";
     DetailTypes "errors.detail-types" Http [Must "3.3.2"] [] ["CORE-ERR-008"]
         "Error details are a list of typed objects"
-        "send a list, and give each object an @type";
+        "send a list, give each object an @type, and put only strings in an ErrorInfo's metadata";
     ErrorInfo "errors.error-info" NotRpc [Must "10.6, 11.6"] [] []
         "A2A errors carry an ErrorInfo"
         "add a google.rpc.ErrorInfo with the error's reason and the domain a2a-protocol.org";
@@ -270,7 +270,7 @@ checks! {
         "A message without a required extension is refused"
         "answer ExtensionSupportRequiredError, or do not mark the extension as required";
 
-    TenantServed "tenant.declared" Any [Must "8.3.2"] [] []
+    TenantServed "tenant.declared" Any [Must "8.3.1"] [] []
         "Calls that name the card's tenant are served"
         "route by the tenant (over HTTP+JSON, the first segment of the path), or take it off the card";
     TenantUnknown "tenant.unknown" Any [Must "3.3.2"] [] []
@@ -279,7 +279,7 @@ checks! {
 
     Send "task.send" Any [Must "3.1.1"] [Must "7.1"] ["CORE-SEND-001" "CORE-SEND-003"]
         "A message is answered with a task or a message"
-        "answer with a Task that has an id and a state, or with a Message; a slow agent needs a longer --task-timeout";
+        "answer with a Task that has an id and a state, or with a Message; for a slow agent, use `attache check --task-timeout`";
     Blocking "task.blocking" Any [Must "3.2.2"] [] []
         "A send waits until the task ends or needs its caller"
         "unless returnImmediately is set, answer once the task is terminal or interrupted";
@@ -310,7 +310,7 @@ checks! {
     Cancel "task.cancel" Any [Must "3.1.5"] [Must "7.4"] ["CORE-CANCEL-001"]
         "Canceling returns the task"
         "answer with the task in its new state, or with TaskNotCancelableError";
-    CancelEnded "task.cancel-ended" Any [Must "3.1.5"] [Must "8.2"] ["CORE-CANCEL-002" "CORE-ERR-003"]
+    CancelEnded "task.cancel-ended" Any [Must "3.1.5"] [Must "8.2, 11.1.5"] ["CORE-CANCEL-002" "CORE-ERR-003"]
         "Canceling an ended task gives TaskNotCancelableError"
         "answer -32002, HTTP 400 or FAILED_PRECONDITION";
 
@@ -342,7 +342,7 @@ checks! {
     StreamAbsent "stream.undeclared" Any [Must "3.3.4"] [] ["CORE-CAP-002"]
         "Undeclared streaming gives UnsupportedOperationError"
         "answer UnsupportedOperationError, or declare capabilities.streaming";
-    SubscribeMissing "stream.subscribe-missing" Any [Must "3.1.6"] [Must "8.2"] []
+    SubscribeMissing "stream.subscribe-missing" Any [Must "3.1.6"] [Must "8.2, 11.1.5"] []
         "Subscribing to an unknown task gives TaskNotFoundError"
         "look the task up before the stream begins";
     FirstEvent "stream.first-event" Any [Must "3.1.2"] [Must "7.2"] ["STREAM-SSE-001"]
@@ -354,7 +354,7 @@ checks! {
     StreamCloses "stream.closes" Any [Must "3.1.2"] [Must "7.2"] ["STREAM-SSE-001"]
         "A stream closes cleanly when its task ends"
         "end the response after the terminal state, or after the one Message";
-    Final "stream.final" Any [] [Must "7.2.2"] []
+    Final "stream.final" Any [] [Should "7.2.2"] []
         "The status update that ends a stream is marked final"
         "set final on the last status update, also when the task waits for input";
     Snapshot "stream.snapshot" Any [Must "3.1.6"] [] ["STREAM-SSE-004" "STREAM-SUB-001"]
@@ -370,7 +370,7 @@ checks! {
         "Subscribing to an ended task is refused"
         "answer UnsupportedOperationError";
 
-    PushAbsent "push.undeclared" Any [Must "3.3.4"] [Must "8.2"] ["CORE-CAP-001" "PUSH-CFG-004"]
+    PushAbsent "push.undeclared" Any [Must "3.3.4"] [Must "8.2, 11.1.5"] ["CORE-CAP-001" "PUSH-CFG-004"]
         "Undeclared push gives PushNotificationNotSupportedError"
         "answer PushNotificationNotSupportedError, or declare capabilities.pushNotifications";
     PushMissing "push.missing" Any [Must "3.1.8"] [] ["PUSH-ERR-001"]
@@ -393,7 +393,7 @@ checks! {
         "answer a second deletion as the first";
     Delivery "push.delivery" Any [Must "4.3.3"] [Must "7.5"] ["PUSH-DELIV-002"]
         "The webhook is called"
-        "POST the task's updates to each webhook; an agent in a container needs --receiver-url";
+        "POST the task's updates to each webhook";
     PushAuth "push.authentication" Any [Must "4.3.3"] [Should "9.5"] ["SEC-PUSH-001" "PUSH-DELIV-001"]
         "Notifications carry the config's credentials"
         "send Authorization: SCHEME CREDENTIALS from the config's authentication";

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use attache_protocol::card::Interface;
-use attache_protocol::{AgentCard, Binding, Error, Version};
+use attache_protocol::{AgentCard, Binding, Error, Operation, Version};
 use attache_transport::internal::Target;
 use serde_json::Value;
 use tokio::time::Instant;
@@ -13,10 +13,12 @@ use super::Plan;
 use super::catalogue::Id;
 use super::checks::observe;
 use super::sheet::{Sheet, Verdict};
-use super::wire::{Answer, Ask, Class, Named};
+use super::wire::{Answer, Ask, Class, NO_METHOD, Named};
 
 /// After so many calls without an answer, an interface is left alone.
 const MOST_SILENCES: usize = 3;
+/// Advice names the command, since a gateway's run has no such flag.
+pub(super) const WAIT_LONGER: &str = "`attache check --task-timeout` can wait longer";
 
 pub(super) struct Probe<'a> {
     pub(super) plan: &'a Plan,
@@ -80,7 +82,7 @@ impl<'a> Probe<'a> {
             return Answer::unsent(self, &ask, "the interface has stopped answering");
         }
         if Instant::now() > self.deadline {
-            return Answer::unsent(self, &ask, "the run is out of time; raise --task-timeout");
+            return Answer::unsent(self, &ask, &format!("the run is out of time; {WAIT_LONGER}"));
         }
         let patience = if ask.causes_work() { self.work_time() } else { self.plan.timeout };
         let (needs_answer, patience) = (ask.patience.is_none(), ask.patience.unwrap_or(patience));
@@ -105,11 +107,26 @@ impl<'a> Probe<'a> {
 
     /// What kept the call from the agent turns a failure into a skip.
     pub(super) fn note(&self, id: Id, answer: &Answer, verdict: Verdict) {
-        let verdict = match (verdict, answer.obstacle()) {
+        let verdict = match (verdict, answer.obstacle().or_else(|| self.lacks_an_option(answer))) {
             (Verdict::Fail(_), Some(obstacle)) => Verdict::Skip(obstacle),
             (verdict, _) => verdict,
         };
         self.sheet.note(id, verdict, || Some(answer.exhibit()));
+    }
+
+    /// A 0.3 agent need not have these methods (§11.1.3). Its other bindings must cover them all.
+    fn lacks_an_option(&self, answer: &Answer) -> Option<String> {
+        use Operation::*;
+        let is_optional = matches!(
+            answer.operation,
+            SubscribeToTask
+                | GetTaskPushNotificationConfig
+                | ListTaskPushNotificationConfigs
+                | DeleteTaskPushNotificationConfig
+        );
+        let is_rpc = self.interface.binding == Binding::JsonRpc;
+        (is_optional && is_rpc && !self.is_current() && answer.is(&NO_METHOD))
+            .then(|| format!("the agent lacks a method that 0.3 makes optional ({answer})"))
     }
 
     /// Notes whether `answer` is the error `wanted`, and if so whether it says which error it is.

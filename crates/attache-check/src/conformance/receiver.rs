@@ -44,6 +44,10 @@ impl Receiver {
         Ok(Self { address, visits, server: server.abort_handle() })
     }
 
+    pub(super) fn was_reached(&self) -> bool {
+        !self.visits.borrow().is_empty()
+    }
+
     /// The visits to the path that ends in `name`, once one is `awaited` or the time is up.
     pub(super) async fn visits(
         &self,

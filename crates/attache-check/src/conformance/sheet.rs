@@ -97,7 +97,8 @@ impl Sheet {
                 Some(Verdict::Skip(reason)) => (Outcome::Skip, reason.as_str()),
                 None => (Outcome::Skip, "the agent sent nothing to judge it by"),
             };
-            let acts = check.acts.iter().filter(|_| version != Version::V0_3);
+            let acts =
+                check.acts.iter().filter(|id| version != Version::V0_3 && is_about(id, binding));
             Some(Checked {
                 id: check.id.into(),
                 area: check.area().into(),
@@ -116,5 +117,15 @@ impl Sheet {
             })
         });
         rows.collect()
+    }
+}
+
+/// An ACTS id that begins with a binding is about that one only.
+fn is_about(acts: &str, binding: Option<Binding>) -> bool {
+    match acts.split('-').next() {
+        Some("JSONRPC") => binding == Some(Binding::JsonRpc),
+        Some("REST") => binding == Some(Binding::HttpJson),
+        Some("GRPC") => binding == Some(Binding::Grpc),
+        _ => true,
     }
 }

@@ -26,14 +26,16 @@ const MOST_AT_ONCE: usize = 4;
 pub(crate) struct CheckOrder {
     #[schemars(regex(pattern = r"[^\s\u0085]"))]
     prompt: Option<String>,
-    /// Whether scheduled runs use this prompt, or none, from now on.
-    schedule: bool,
+    /// If true, scheduled runs use this prompt, or none, from now on. If false, there are no more.
+    schedule: Option<bool>,
 }
 
-/// What is stored of an agent's runs, apart from its record, which stays in memory.
+/// What is stored of an agent's runs, apart from its record, which stays in memory. It is sealed,
+/// since the report may repeat the prompt and the agent's replies.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Runs {
+    unscheduled: bool,
     scheduled_prompt: Option<String>,
     /// When a scheduled run last began, and the `identity` of the card then.
     claim: Option<(Timestamp, String)>,
@@ -72,20 +74,26 @@ impl Gateway {
             return Err(Problem::invalid("the prompt is empty; give some text, or leave it out"));
         }
         let detail = match (&order.prompt, order.schedule) {
-            (Some(_), true) => Some("with a prompt, which scheduled runs will use"),
-            (Some(_), false) => Some("with a prompt"),
-            (None, true) => Some("scheduled runs will use no prompt"),
-            (None, false) => None,
+            (Some(_), Some(true)) => Some("with a prompt, which scheduled runs will use"),
+            (Some(_), Some(false)) => Some("with a prompt; there will be no scheduled runs"),
+            (Some(_), None) => Some("with a prompt"),
+            (None, Some(true)) => Some("scheduled runs will use no prompt"),
+            (None, Some(false)) => Some("there will be no scheduled runs"),
+            (None, None) => None,
         };
         self.record_change(by, "agent.check", name, detail.map(String::from)).await?;
-        if order.schedule {
-            self.amend_runs(name, |runs| runs.scheduled_prompt.clone_from(&order.prompt)).await?;
+        if let Some(is_on) = order.schedule {
+            let prompt = order.prompt.as_ref().filter(|_| is_on);
+            let set = |runs: &mut Runs| {
+                (runs.unscheduled, runs.scheduled_prompt) = (!is_on, prompt.cloned());
+            };
+            self.amend_runs(name, set).await?;
         }
         self.check(&entry, order.prompt).await
     }
 
     pub(super) async fn forget_checks(&self, name: &str) -> Result<(), Problem> {
-        while let Some(old) = self.runs(name).await?.0 {
+        while let Some(old) = self.store.document(Kind::Setting, &document(name)).await? {
             self.store.swap(Kind::Setting, &document(name), Some(&old), None).await?;
         }
         Ok(())
@@ -191,7 +199,7 @@ impl Gateway {
         let would_hide = has_failed
             && runs.scheduled_prompt.is_none()
             && runs.report.as_ref().is_some_and(|run| run.prompted);
-        if is_claimed || would_hide {
+        if runs.unscheduled || is_claimed || would_hide {
             return Ok(());
         }
         // Of gateways that share a database, the one whose write succeeds makes the run.
@@ -204,7 +212,9 @@ impl Gateway {
 
     async fn runs(&self, name: &str) -> Result<(Option<String>, Runs), Problem> {
         let text = self.store.document(Kind::Setting, &document(name)).await?;
-        let runs = text.as_deref().map(serde_json::from_str).transpose().map_err(internal)?;
+        let sealed: Option<String> =
+            text.as_deref().map(serde_json::from_str).transpose().map_err(internal)?;
+        let runs = sealed.map(|sealed| self.vault.open(&document(name), &sealed)).transpose()?;
         Ok((text, runs.unwrap_or_default()))
     }
 
@@ -214,7 +224,7 @@ impl Gateway {
         old: Option<String>,
         new: &Runs,
     ) -> Result<bool, Problem> {
-        let new = serde_json::to_string(new).map_err(internal)?;
+        let new = serde_json::Value::from(self.vault.seal(&document(name), new)?).to_string();
         Ok(self.store.swap(Kind::Setting, &document(name), old.as_deref(), Some(&new)).await?)
     }
 

@@ -106,6 +106,7 @@ pub(crate) fn all() -> Vec<(&'static str, Setup, How)> {
         ("card.tls", Rpc, Card(|card| put(card, "/supportedInterfaces/1/url", PUBLIC.replace("https", "http")))),
         ("card.versions", Rpc, Card(|card| put(card, "/supportedInterfaces/0/protocolVersion", "1.0.1"))),
         ("card.reachable", Rpc, Card(|card| put(card, "/supportedInterfaces/0/protocolVersion", "0.3"))),
+        ("card.reachable", Rest, answer!(q, a, !is_card(q) => (a.status, a.json) = (StatusCode::NOT_FOUND, json!({"detail": "Not Found"})))),
         ("card.reachable", Grpc, request!(q, !is_card(q) => q.path.push('x'))),
 
         ("signature.header", Rpc, Signing(|card, key| with_header(card, key, json!({"alg": "ES256", "typ": "JOSE"})))),
@@ -131,6 +132,7 @@ pub(crate) fn all() -> Vec<(&'static str, Setup, How)> {
         ("media.a2a-request", Rest, answer!(q, a, q.header("content-type") == "application/a2a+json" => a.status = StatusCode::UNSUPPORTED_MEDIA_TYPE)),
         ("media.stream", Echo, answer!(_, a, true => label(&mut a.headers, "text/event-stream", "text/plain"))),
         ("media.part", Rpc, request!(q, has(q, "/params/message/parts/1/raw") => q.fail(-32603))),
+        ("media.part", Rpc, answer!(q, a, has(q, "/params/message/parts/1/raw") => a.json = json!({"jsonrpc": "2.0", "id": q.json["id"], "result": {}}))),
         ("media.private-file", Wary, trusts_addresses),
 
         ("errors.get-missing", Rpc, recode!("GetTask", -32001 => -32602)),
@@ -147,6 +149,7 @@ pub(crate) fn all() -> Vec<(&'static str, Setup, How)> {
         ("errors.body", Rpc, answer!(_, a, true => cut(&mut a.json, "/error/message"))),
         ("errors.body", Rest, answer!(_, a, a.status == 404 => a.json = json!({"detail": "Not Found"}))),
         ("errors.detail-types", Rpc, set!("GetTask", "/error/data" => json!({"task": "unknown"}))),
+        ("errors.detail-types", Rpc, answer!(_, a, a.json["error"]["data"][0].is_object() => a.json["error"]["data"][0]["metadata"] = json!({"errors": []}))),
         ("errors.error-info", Rest, answer!(_, a, true => cut(&mut a.json, "/error/details"))),
         ("errors.error-info", Grpc, answer!(_, a, true => a.headers.remove("grpc-status-details-bin"))),
         ("errors.rpc-error-info", Rpc, set!("CancelTask", "/error/data/0/domain" => "elsewhere")),
@@ -180,6 +183,7 @@ pub(crate) fn all() -> Vec<(&'static str, Setup, How)> {
             cut(&mut q.json, "/params/configuration/returnImmediately");
             q.delay = Duration::from_secs(4);
         })),
+        ("task.get", Rpc, request!(q, q.is("GetTask") => put(&mut q.json, "/params/id", "lost"))),
         ("task.get", Echo, set!("GetTask", "/result/status/state" => "TASK_STATE_FAILED")),
         ("task.unique-ids", Bare, set!("SendMessage", "/result/task/id" => "the-task")),
         ("task.context", Rpc, request!(q, true => cut(&mut q.json, "/params/message/contextId"))),
@@ -220,7 +224,7 @@ pub(crate) fn all() -> Vec<(&'static str, Setup, How)> {
         ("push.list", Old, set!("tasks/pushNotificationConfig/list", "/result" => json!([]))),
         ("push.delete", Rpc, swallows_deletions),
         ("push.delete-twice", Rpc, request!(q, q.is("DeleteTaskPushNotificationConfig") && q.number > 0 => q.fail(-32603))),
-        ("push.delivery", Rpc, Notification(|q| q.fail(0))),
+        ("push.delivery", Both, Notification(|q| q.fail(0))),
         ("push.authentication", Rpc, Notification(|q| drop(q.headers.remove("authorization")))),
         ("push.payload", Rpc, Notification(|q| q.json["kind"] = "status-update".into())),
         ("push.media-type", Rpc, Notification(|q| q.set("content-type", "application/json"))),

@@ -4,6 +4,7 @@ mod faults;
 mod faulty;
 mod hard_cases;
 mod manual;
+mod restraint;
 
 use std::collections::{BTreeSet, HashMap};
 

@@ -235,3 +235,60 @@ async fn the_schedule_does_not_clear_what_a_prompt_found() {
     }
     assert_eq!(evidence(&gateway, "crashes"), failed);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_agent_can_be_taken_off_the_schedule_and_put_back() {
+    let (gateway, url) =
+        (Gateway::start(&["--check-interval", "500ms"]), demo_agent(&[JSON_RPC]).await);
+    gateway.add("off", &url, &[]);
+    gateway.run(&["agent", "check", "off", "--no-schedule"]);
+    gateway.add("clock", &url, &[]);
+    let turn = async |name| {
+        let before = evidence(&gateway, name);
+        let run = async || evidence(&gateway, name).filter(|run| Some(run) != before.as_ref());
+        eventually("a scheduled run", run).await;
+    };
+    // A run that had begun is over once the schedule has turned.
+    turn("clock").await;
+    let last = evidence(&gateway, "off");
+    turn("clock").await;
+    turn("clock").await;
+    assert_eq!(evidence(&gateway, "off"), last);
+    gateway.run(&["agent", "check", "off", "--schedule"]);
+    turn("off").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_store_holds_no_prompt_and_advice_names_the_command_that_has_the_flag() {
+    let (gateway, prompt) = (Gateway::start(&[]), "crash on the payroll");
+    gateway.add("a", &demo_agent(&[JSON_RPC]).await, &[]);
+    gateway.try_run(&["agent", "check", "a", "--prompt", prompt, "--schedule"]);
+    let last = gateway.try_run(&["agent", "check", "a", "--last", "-o", "json"]);
+    let report: Value = serde_json::from_slice(&last.stdout).unwrap();
+    assert!(report.to_string().contains(prompt));
+    for file in std::fs::read_dir(gateway.data()).unwrap().map(|entry| entry.unwrap().path()) {
+        let bytes = std::fs::read(&file).unwrap_or_default();
+        assert!(!String::from_utf8_lossy(&bytes).contains(prompt), "{file:?}");
+    }
+    for check in with_result(&report, "skip") {
+        let reason = check["detail"].as_str().unwrap().replace("--prompt", "");
+        assert!(!reason.contains("--") || reason.contains("`attache check --"), "{reason}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_endpoint_stands_for_the_chosen_version_and_the_rest_is_counted() {
+    let (commands, url) = (Gateway::start(&[]), demo_agent(Dialect::ALL).await);
+    let addresses =
+        ["1.0", "0.3"].map(|version| interface(&format!("{url}/{version}"), "JSONRPC", version));
+    let card = with(&demo_and_card().await.1, "supportedInterfaces", json!(addresses));
+    let (site, endpoint) = (Site::with_card(&card).await, format!("{url}/"));
+    for (flags, version, left) in [(&[][..], "1.0", 1), (&["--a2a-version", "0.3"], "0.3", 0)] {
+        let report =
+            commands.run(&[&["check", &site.url, "--endpoint", &endpoint], flags].concat());
+        assert_eq!(
+            (&report["interfaces"][0]["version"], &report["uncheckedInterfaces"]),
+            (&json!(version), &json!(left))
+        );
+    }
+}

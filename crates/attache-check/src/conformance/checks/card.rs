@@ -108,7 +108,9 @@ async fn verify(plan: &Plan, card: &Card) -> (Verdict, Verdict) {
     let valid = match signature.status {
         SignatureStatus::Verified | SignatureStatus::Partial => Verdict::Pass,
         SignatureStatus::Invalid => Verdict::Fail("no signature matches the card's content".into()),
-        _ => Verdict::skip("the signer's key is not at hand; give --jwks"),
+        _ => Verdict::skip(
+            "the signer's key is not at hand; pin it in the gateway, or use `attache check --jwks`",
+        ),
     };
     let canonical = match signature.form {
         None => Verdict::skip("no signature could be verified"),

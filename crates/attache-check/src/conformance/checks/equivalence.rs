@@ -47,7 +47,7 @@ async fn compare<'a>((probe, own): Peer<'a>, all: &[Peer<'a>]) {
         |found| &found.anonymous,
         |a, b| a.may_be_denial() == b.may_be_denial(),
     );
-    probe.sheet.skip(&[Id::SameErrors, Id::SameAuth], "no other binding answered the same request");
+    probe.sheet.skip(&[Id::SameErrors, Id::SameAuth], "no two bindings gave answers to compare");
     for (maker, found) in peers.iter().filter(|_| !own.errors.is_empty()) {
         let Some(task) = &found.task else { continue };
         let (answer, origin) =
@@ -89,7 +89,7 @@ fn agree(
                 "{request} got {ours} here, and {other} on {}",
                 other.dialect
             )),
-            _ if alike.is_empty() => continue,
+            _ if alike.is_empty() || id == Id::SameErrors && ours.refusal.is_none() => continue,
             _ => Verdict::Pass,
         };
         probe.sheet.note(id, verdict, || Some(ours.exhibit()));

@@ -42,8 +42,7 @@ pub(crate) fn observe(probe: &Probe<'_>, answer: &Answer) {
     if let Some(refusal) = &answer.refusal {
         note(Id::ErrorBody, Verdict::unless(error_flaw(probe, answer, refusal)));
         if !refusal.details.is_null() {
-            let is_typed =
-                |details: &Vec<Value>| details.iter().all(|one| one["@type"].is_string());
+            let is_typed = |details: &Vec<Value>| details.iter().all(is_typed);
             let problem = format!("the details are {}", refusal.details);
             note(
                 Id::DetailTypes,
@@ -63,6 +62,14 @@ pub(crate) fn observe(probe: &Probe<'_>, answer: &Answer) {
             ),
         );
     }
+}
+
+/// An `ErrorInfo` whose metadata is not all strings is no ProtoJSON of its type.
+fn is_typed(detail: &Value) -> bool {
+    let mut metadata = detail["metadata"].as_object().into_iter().flat_map(|all| all.values());
+    let fits =
+        |name: &str| !name.ends_with("/google.rpc.ErrorInfo") || metadata.all(Value::is_string);
+    detail["@type"].as_str().is_some_and(fits)
 }
 
 fn envelope_flaw(answer: &Answer, envelope: &Value) -> Option<String> {

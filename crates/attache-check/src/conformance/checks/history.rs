@@ -1,6 +1,6 @@
 //! History lengths, lists and paging (§3.1.4, §3.2.4).
 
-use attache_protocol::{GetTaskRequest, Request};
+use attache_protocol::{Binding, GetTaskRequest, Request};
 use serde_json::Value;
 
 use super::task::Work;
@@ -30,7 +30,11 @@ pub(super) async fn without_a_task(probe: &Probe<'_>) {
         let withheld = "(left out: it holds a task that is not the checker's)".to_owned();
         return probe.sheet.note(Id::List, verdict, || Some((page.exhibit().0, withheld)));
     }
-    probe.note(Id::List, &page, Verdict::Pass);
+    // In protobuf, an empty page may be an empty message.
+    let is_page = ["tasks", "nextPageToken"].iter().any(|key| page.result().get(key).is_some());
+    if is_page || probe.interface.binding == Binding::Grpc {
+        probe.note(Id::List, &page, Verdict::Pass);
+    }
     let token = page.result().get("nextPageToken");
     let problem = format!("nextPageToken is {}", token.map_or("missing".into(), Value::to_string));
     probe.note(
@@ -88,16 +92,21 @@ pub(super) async fn lists(work: &Work<'_>) {
         return probe.sheet.note(Id::List, verdict, || Some((all.exhibit().0, String::new())));
     }
     // Only the first task is sure to be in the context: a later one may have been given another.
-    let problem = format!("the list of the context lacks its task {} ({all})", work.tasks[0]);
-    probe.note(Id::List, &all, Verdict::require(listed.contains(&&*work.tasks[0]), problem));
-    if !tasks.is_empty() {
-        let is_bare = tasks.iter().all(|task| task.get("artifacts").is_none());
-        probe.note(
-            Id::ListArtifacts,
-            &all,
-            Verdict::require(is_bare, "a listed task has the field artifacts"),
-        );
+    let first = probe.call(Ask::get(&work.tasks[0])).await;
+    if first.class() != Class::NotFound {
+        let problem = format!("the list of the context lacks its task {} ({all})", work.tasks[0]);
+        probe.note(Id::List, &all, Verdict::require(listed.contains(&&*work.tasks[0]), problem));
     }
+    let verdict = match () {
+        () if tasks.iter().any(|task| task.get("artifacts").is_some()) => {
+            Verdict::Fail("a listed task has the field artifacts".into())
+        }
+        () if tasks.is_empty() || items(first.result(), "artifacts").is_empty() => {
+            Verdict::skip("it takes a listed task that has an artifact")
+        }
+        () => Verdict::Pass,
+    };
+    probe.note(Id::ListArtifacts, &all, verdict);
     if tasks.len() < 2 || !tasks.iter().all(view::is_settled) {
         return probe
             .sheet

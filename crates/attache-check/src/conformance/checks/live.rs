@@ -15,7 +15,7 @@ use crate::conformance::sheet::Verdict;
 use crate::conformance::wire::view::{self, text};
 use crate::conformance::wire::{Ask, Class, NOT_CANCELABLE, UNSUPPORTED};
 
-/// A send that returns an ended task after longer than this has waited for it.
+/// A send that returns a settled task after longer than this has waited for it.
 const AT_ONCE: Duration = Duration::from_secs(2);
 const BETWEEN_READS: Duration = Duration::from_millis(250);
 const TOO_QUICK: &str =
@@ -44,12 +44,16 @@ pub(super) async fn task(
     let id = work.adopt(&sent)?;
     let started = Instant::now();
     let mut task = read(probe, &id, sent.result()).await?;
-    let verdict = match view::has_ended(sent.result()) {
+    let verdict = match view::is_settled(sent.result()) {
         false => Verdict::Pass,
-        true if sent.elapsed < AT_ONCE + started.elapsed() * 10 => Verdict::skip(TOO_QUICK),
-        true => {
-            Verdict::Fail(format!("the send took {:.1?}, and returned an ended task", sent.elapsed))
+        true if sent.elapsed < AT_ONCE + started.elapsed() * 10 => {
+            Verdict::skip("the task settled at once; it takes a prompt that runs longer")
         }
+        true => Verdict::Fail(format!(
+            "the send took {:.1?}, and returned a task that was {}",
+            sent.elapsed,
+            view::state(sent.result())
+        )),
     };
     probe.note(Id::Immediate, &sent, verdict);
 
@@ -60,7 +64,10 @@ pub(super) async fn task(
     let was_canceled = cancel(probe, &id).await;
     let deadline =
         Instant::now() + if was_canceled { probe.plan.timeout } else { probe.work_time() };
-    while let Some(now) = read(probe, &id, &task).await {
+    // A canceled task no longer waits for its caller, whatever it last said.
+    let is_stale = |task: &Value| was_canceled && !view::has_ended(task);
+    while let Some(now) = read(probe, &id, if is_stale(&task) { &Value::Null } else { &task }).await
+    {
         task = now;
         let waits_for_us = view::is_settled(&task) && !was_canceled;
         if view::has_ended(&task) || waits_for_us || Instant::now() > deadline {

@@ -62,7 +62,9 @@ pub(super) async fn interface(probe: &Probe<'_>, receiver: Option<&Receiver>) ->
     let (mut findings, sheet) = (Findings::default(), &probe.sheet);
     // Most checks of a refusal are a change to this one call, which can start nothing.
     let plain = probe.call(Ask::get(&new_id())).await;
-    let answers = plain.class().is_an_answer() && speaks_the_dialect(&plain);
+    let answers = plain.class().is_an_answer()
+        && speaks_the_dialect(&plain)
+        && !has_no_routes(probe, &plain).await;
     let problem = format!("asked for an unknown task, got {plain}");
     let lacks_method = plain.dialect.binding == Binding::JsonRpc && plain.is(&NO_METHOD);
     let obstacle = plain.obstacle().or_else(|| auth::own_refusal(probe, &plain));
@@ -92,6 +94,14 @@ pub(super) async fn interface(probe: &Probe<'_>, receiver: Option<&Receiver>) ->
     }
     explain_the_rest(probe);
     findings
+}
+
+/// Any web server says 404 of an unknown task, but only an agent has the route that takes a message.
+async fn has_no_routes(probe: &Probe<'_>, plain: &Answer) -> bool {
+    let is_bare_404 = |answer: &Answer| answer.status == 404 && answer.reason().is_none();
+    plain.dialect.binding == Binding::HttpJson
+        && is_bare_404(plain)
+        && is_bare_404(&probe.call(Ask::not_json()).await)
 }
 
 fn speaks_the_dialect(plain: &Answer) -> bool {
@@ -146,7 +156,7 @@ fn explain_the_rest(probe: &Probe<'_>) {
         sheet.skip_area("push.", "the card does not declare push notifications");
     }
     if !probe.plan.private_addresses {
-        let reason = "it is made only on request; give --private-addresses and --prompt TEXT";
+        let reason = "it is made only by `attache check --private-addresses --prompt TEXT`";
         sheet.skip(&[Id::PrivateFile, Id::PrivateWebhook], reason);
     }
     if !card.extensions().iter().any(|extension| extension.required) {

@@ -15,6 +15,7 @@ use crate::conformance::wire::{Answer, Ask, Class, new_id};
 
 /// How much later than its neighbour a deleted webhook is still expected to be called.
 const STRAGGLERS: Duration = Duration::from_millis(300);
+const NAME_AN_ADDRESS: &str = "`attache check --receiver-url` names an address that it can call";
 
 /// One webhook that comes with the message and stays, and one that is added and deleted.
 pub(super) struct Webhooks<'a> {
@@ -40,9 +41,10 @@ impl<'a> Webhooks<'a> {
             Some(url) => url.as_str().trim_end_matches('/').to_owned(),
             None if is_local => format!("http://{}", receiver.address),
             None => {
-                probe
-                    .sheet
-                    .skip_area("push.", "the agent is not on this machine; give --receiver-url");
+                probe.sheet.skip_area(
+                    "push.",
+                    &format!("the agent is not on this machine; {NAME_AN_ADDRESS}"),
+                );
                 return None;
             }
         };
@@ -86,7 +88,7 @@ impl<'a> Webhooks<'a> {
         }
         probe.sheet.skip_area(
             "push.",
-            &format!("the agent refuses the receiver's address ({answer}); give --receiver-url"),
+            &format!("the agent refuses the receiver's address ({answer}); {NAME_AN_ADDRESS}"),
         );
     }
 
@@ -177,19 +179,25 @@ impl<'a> Webhooks<'a> {
             probe.sheet.note(id, verdict, exhibit);
         };
         let Some(first) = visits.first() else {
+            // A port published on loopback may lead into a container, whose loopback is its own.
+            let is_in_reach = probe.plan.receiver_url.is_some() || self.receiver.was_reached();
             let verdict = match view::is_settled(task) {
-                _ if self.tests_privacy() => {
+                false => Verdict::skip("the task did not change in time"),
+                true if !is_in_reach => Verdict::skip(format!(
+                    "nothing came, and nothing shows that the agent can reach the receiver; {NAME_AN_ADDRESS}"
+                )),
+                true if self.tests_privacy() => {
                     Verdict::skip("the agent does not call a loopback address")
                 }
                 true => Verdict::Fail(format!(
                     "nothing came within {patience:?} of the task being {}",
                     view::state(task)
                 )),
-                false => Verdict::skip("the task did not change in time"),
             };
             note(Id::Delivery, verdict, None);
-            if self.tests_privacy() && view::is_settled(task) {
-                note(Id::PrivateWebhook, Verdict::Pass, None);
+            if self.tests_privacy() {
+                let reason = "the address was neither refused nor called";
+                probe.sheet.skip(&[Id::PrivateWebhook], reason);
             }
             return probe.sheet.skip(
                 &[Id::PushAuth, Id::PushPayload, Id::PushType, Id::PushStops],

@@ -10,13 +10,13 @@ use crate::conformance::wire::*;
 pub(super) async fn without_a_task(probe: &Probe<'_>, plain: &Answer, findings: &mut Findings) {
     let unknown = new_id();
     let edited = |ask: Ask, edit: fn(&mut Value)| ask.with(|ask| ask.edit = Some(edit));
-    let with_body = |body| Ask::empty_send().with(|ask| ask.body = Some(body));
 
     let cancel = probe.call(Ask::cancel(&unknown)).await;
     probe.expect(Id::CancelMissing, &cancel, &NOT_FOUND);
 
-    probe.refuses(Id::BadJson, with_body(r#"{"message": "#), &NOT_JSON).await;
-    probe.refuses(Id::BadRequest, with_body("[]"), &NOT_A_REQUEST).await;
+    probe.refuses(Id::BadJson, Ask::not_json(), &NOT_JSON).await;
+    let no_calls = Ask::empty_send().with(|ask| ask.body = Some("[]"));
+    probe.refuses(Id::BadRequest, no_calls, &NOT_A_REQUEST).await;
     let old_rpc = edited(Ask::get(&unknown), |json| json["jsonrpc"] = "1.0".into());
     probe.refuses(Id::BadRequest, old_rpc, &NOT_A_REQUEST).await;
     let no_method = edited(Ask::get(&unknown), |json| json["method"] = "NoSuchMethod".into());

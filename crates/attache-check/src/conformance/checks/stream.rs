@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::task::Work;
 use crate::conformance::catalogue::Id;
-use crate::conformance::probe::Probe;
+use crate::conformance::probe::{Probe, WAIT_LONGER};
 use crate::conformance::sheet::Verdict;
 use crate::conformance::wire::view::{self, Kind, payload};
 use crate::conformance::wire::{Answer, Ask, Class, End};
@@ -64,7 +64,7 @@ pub(super) async fn send(work: &mut Work<'_>) {
         _ if is_settled => {
             Verdict::skip("the task waits for its caller, and its stream may stay open")
         }
-        _ => Verdict::skip("the task did not end in time; raise --task-timeout"),
+        _ => Verdict::skip(format!("the task did not end in time; {WAIT_LONGER}")),
     };
     probe.note(Id::StreamCloses, &stream, verdict);
     let last = stream.results.last().filter(|last| payload(last).0 == Kind::Status);

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{auth, history, live, refusals, stream};
 use crate::conformance::catalogue::Id;
-use crate::conformance::probe::Probe;
+use crate::conformance::probe::{Probe, WAIT_LONGER};
 use crate::conformance::receiver::{Receiver, can_reach_loopback};
 use crate::conformance::sheet::Verdict;
 use crate::conformance::wire::view::{self, Kind, text};
@@ -112,7 +112,7 @@ async fn blocking(work: &mut Work<'_>) -> Answer {
     }
     if sent.class() == Class::Silent {
         // Whether the agent is slow or hangs shows in the send that does not wait.
-        probe.sheet.skip(&[Id::Blocking], &format!("there was {sent}; raise --task-timeout"));
+        probe.sheet.skip(&[Id::Blocking], &format!("there was {sent}; {WAIT_LONGER}"));
         return sent;
     }
     let (kind, inner) = judge_send(probe, &sent);
@@ -164,6 +164,10 @@ pub(super) async fn read(probe: &Probe<'_>, id: &str, known: &Value) -> Option<V
             !view::has_ended(known) || now == was,
             format!("the task ended as {was}, and now is {now}"),
         ),
+        // Only a task that waits for its caller cannot have ended and been purged (§3.3.2).
+        false if answer.is(&NOT_FOUND) && (view::has_ended(known) || !view::is_settled(known)) => {
+            Verdict::skip("the task is gone, as one that has ended may be")
+        }
         false => {
             Verdict::Fail(format!("reading the task {id} got {answer}, which is not that task"))
         }
@@ -220,7 +224,7 @@ async fn follow_up(work: &Work<'_>, id: &str, task: &Value) -> Option<Value> {
         probe.call(reply(if probe.is_current() { "" } else { text(task, "contextId") })).await;
     let (kind, inner) = view::payload(answer.result());
     let verdict = match answer.class() {
-        Class::Silent => Verdict::skip(format!("there was {answer}; raise --task-timeout")),
+        Class::Silent => Verdict::skip(format!("there was {answer}; {WAIT_LONGER}")),
         Class::Served if kind != Kind::Task => Verdict::skip("the agent answered with a message"),
         Class::Served => Verdict::require(
             text(inner, "id") == id && inner["contextId"] == task["contextId"],
@@ -282,7 +286,11 @@ async fn odd_messages(work: &Work<'_>, receiver: Option<&Receiver>) {
     };
     let answer = work.try_send(ask).await;
     match answer.class() {
-        Class::Served => probe.note(Id::OddPart, &answer, Verdict::Pass),
+        Class::Served => {
+            let is_taken = matches!(view::payload(answer.result()).0, Kind::Task | Kind::Message);
+            let problem = "the result is neither a task nor a message";
+            probe.note(Id::OddPart, &answer, Verdict::require(is_taken, problem));
+        }
         // §3.3.2 also counts it among the errors of validation.
         _ if answer.is(&INVALID) => probe.note(Id::OddPart, &answer, Verdict::Pass),
         _ => probe.expect(Id::OddPart, &answer, &WRONG_TYPE),

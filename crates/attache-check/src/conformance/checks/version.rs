@@ -38,8 +38,9 @@ pub(super) async fn negotiation(probe: &Probe<'_>, plain: &Answer) {
         let old =
             at(Some("1.0")).with(|ask| ask.edit = Some(|json| json["method"] = "tasks/get".into()));
         let answer = probe.call(old).await;
-        let is_refused = answer.is(&NO_METHOD) || answer.is(&WRONG_VERSION);
-        let problem = format!("tasks/get at 1.0 got {answer}, not -32601 or -32009");
-        probe.note(Id::VersionMethods, &answer, Verdict::require(is_refused, problem));
+        // Appendix A lets a server go on taking the former requests.
+        let copes = [&NO_METHOD, &WRONG_VERSION, &NOT_FOUND].iter().any(|error| answer.is(error));
+        let problem = format!("tasks/get at 1.0 got {answer}, not -32601, -32009 or -32001");
+        probe.note(Id::VersionMethods, &answer, Verdict::require(copes, problem));
     }
 }

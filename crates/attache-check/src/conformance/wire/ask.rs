@@ -115,6 +115,10 @@ impl Ask {
         })
     }
 
+    pub(crate) fn not_json() -> Self {
+        Self { body: Some(r#"{"message": "#), ..Self::empty_send() }
+    }
+
     /// A send that asks not to wait for the task.
     pub(crate) fn start(message: Message, webhook: Option<TaskPushNotificationConfig>) -> Self {
         let mut configuration = SendMessageConfiguration::default().with_return_immediately(true);

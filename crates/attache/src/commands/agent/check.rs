@@ -17,8 +17,11 @@ pub(super) struct Args {
     /// Make scheduled runs like this one: with its prompt, or without any
     #[arg(long)]
     schedule: bool,
+    /// Make no scheduled runs after this one, until --schedule
+    #[arg(long, conflicts_with = "schedule")]
+    no_schedule: bool,
     /// Show the latest report, and make no new run
-    #[arg(long, conflicts_with_all = ["prompt", "schedule"])]
+    #[arg(long, conflicts_with_all = ["prompt", "schedule", "no_schedule"])]
     last: bool,
     #[command(flatten)]
     files: Files,
@@ -31,7 +34,8 @@ pub(super) async fn run(args: Args, admin: &Admin, out: Output) -> Result<(), Fa
         admin.get(&path, &()).await?
     } else {
         out.note(format_args!("Checking {}", args.name));
-        admin.post(&path, &json!({"prompt": args.prompt, "schedule": args.schedule})).await?
+        let schedule = (args.schedule || args.no_schedule).then_some(args.schedule);
+        admin.post(&path, &json!({"prompt": args.prompt, "schedule": schedule})).await?
     };
     args.files.conclude(&report, out)
 }

@@ -3,6 +3,7 @@ mod show;
 use std::time::Duration;
 
 use attache_check::conformance::{Plan, Subject};
+use attache_protocol::card::Interface;
 use attache_protocol::{AgentCard, Binding, ErrorKind, Version};
 use attache_transport::internal::Reference;
 use attache_transport::{ClientOptions, Egress};
@@ -90,6 +91,8 @@ async fn check(args: Args, out: Output) -> Result<(), Failure> {
     }
 
     let discovery = plan.discover(&reference).await;
+    // Interfaces at an address that --endpoint does not stand for, or out of this machine's reach.
+    let mut elsewhere = 0;
     let subject = match discovery.card() {
         Err(error) if error.kind() == ErrorKind::Unauthenticated => {
             return Err(access.explain(error.clone().into()));
@@ -98,21 +101,34 @@ async fn check(args: Args, out: Output) -> Result<(), Failure> {
         Ok(card) => {
             let mut options = ClientOptions::default();
             (options.endpoint, options.bindings) = (args.endpoint, args.transport.clone());
+            options.version = args.a2a_version;
             let mut subject = Subject::of(card.clone(), discovery.url(), &options);
+            let none_left = || {
+                Failure::usage("the card lists no such interface")
+                    .hint("leave out --transport and --a2a-version")
+            };
             match &mut subject.interfaces {
                 Err(error) if error.kind() == ErrorKind::InvalidParams => {
                     return Err(error.clone().into());
                 }
+                Err(error)
+                    if options.version.is_some()
+                        && error.kind() == ErrorKind::VersionNotSupported =>
+                {
+                    return Err(none_left());
+                }
                 Err(_) => {}
                 Ok(interfaces) => {
-                    interfaces.retain(|one| {
+                    let is_wanted = |one: &Interface| {
                         (args.transport.is_empty() || args.transport.contains(&one.binding))
                             && args.a2a_version.is_none_or(|version| version == one.version)
-                    });
+                    };
+                    interfaces.retain(is_wanted);
                     if interfaces.is_empty() {
-                        return Err(Failure::usage("the card lists no such interface")
-                            .hint("leave out --transport and --a2a-version"));
+                        return Err(none_left());
                     }
+                    let wanted = card.interfaces().iter().filter(|one| is_wanted(one)).count();
+                    elsewhere = wanted.saturating_sub(interfaces.len());
                     plan.call = access
                         .call_with_login(discovery.url(), Some(card), interfaces, out)
                         .await?;
@@ -121,6 +137,7 @@ async fn check(args: Args, out: Output) -> Result<(), Failure> {
             Some(subject)
         }
     };
-    let report = plan.run(Some(&discovery), subject.as_ref(), &|line| out.note(line)).await?;
+    let mut report = plan.run(Some(&discovery), subject.as_ref(), &|line| out.note(line)).await?;
+    report.unchecked_interfaces += elsewhere;
     args.files.conclude(&report, out)
 }
