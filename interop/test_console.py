@@ -14,7 +14,7 @@ import pytest
 from playwright.sync_api import expect
 
 from browser import PATIENCE_MS, chromium
-from calls import request, saying
+from calls import eventually, request, saying
 from harness import ENVIRONMENT
 
 MARKUP = "<img src=x onerror=\"document.title='broken'\"><script>alert(1)</script>"
@@ -161,6 +161,26 @@ def test_try_an_agent_answer_its_question_and_open_the_receipt(page, gateway):
     page.get_by_label("Message").fill("slow")
     page.keyboard.press("Enter")
     expect(page.locator(".heard").last).to_contain_text("working")
+    # Another agent is another conversation: it neither waits for this one nor inherits its ids.
+    page.get_by_role("combobox", name="Agent").select_option("modern")
+    expect(page.locator("form")).to_have_attribute("aria-busy", "false")
+    say("echo", "completed")
+    latest = {one["agent"]: one["contextId"] for one in gateway.json("receipts", "list")}
+    assert latest["modern"] != latest["legacy"]
+
+    page.goto(f"{gateway.url}/#/try?agent=removed")
+    expect(page.locator("[name=agent]")).to_have_value("removed")
+
+
+def test_an_agent_that_is_down_stands_out(attache, page, gateway):
+    with attache.demo_server() as url:
+        gateway.json("agent", "add", url, "--name", "gone")
+    attache.run("agent", "refresh", "gone", "--data", gateway.data)
+    eventually(lambda: gateway.json("agent", "show", "gone")["tier"] == "listed")
+    sign_in(page, gateway, "agents")
+    expect(page.get_by_role("row").filter(has_text="failing")).to_contain_text(["gone"])
+    click(page, "gone", "link")
+    expect(page.get_by_role("alert")).to_contain_text("fails its probe")
 
 
 def test_the_overview_says_who_still_needs_03_also_after_a_restart(attache, page, tmp_path):

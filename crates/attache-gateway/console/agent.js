@@ -3,7 +3,7 @@
 import { api, get } from "./api.js";
 import { conformance } from "./conformance.js";
 import { h, outsideLink, place } from "./dom.js";
-import { TIERS, action, adminButton, badge, code, dialect, facts, heading, muted, notice, panel, prose, table, time } from "./parts.js";
+import { TIERS, action, adminButton, badge, code, dialect, facts, heading, isDown, json, muted, notice, panel, prose, table, time } from "./parts.js";
 
 const SIGNATURES = {
   unsigned: "The card has no signature, so all of it is the agent's own claim.",
@@ -26,6 +26,7 @@ export async function agent({ item: name, signal, reload }) {
     ),
     contract.title && h("p.lead", h("strong", contract.title), " ", contract.description),
     outlet,
+    isDown(contract) && notice("bad", "It fails its probe, so calls to it will probably fail. The evidence below says why."),
     contract.warnings.map((warning) => notice("warn", prose(warning))),
     contract.pendingChange && change(contract.pendingChange, post),
     h("div.pair", h("div.stack", tier(contract, post), isAgent && signature(contract.signature)), terms(contract)),
@@ -47,16 +48,16 @@ function change({ reason, changes, cardHash, fetchedAt }, post) {
   );
 }
 
-function tier({ tier, tierReasons, nextStep, cardHash, pendingChange }, post) {
+function tier({ kind, tier, tierReasons, nextStep, cardHash, pendingChange }, post) {
   // An operator's approval does not make an agent verified.
   const isReached = (name, index) => (name === "verified" ? name === tier : index <= TIERS.indexOf(tier));
   const step = (name, index) => h(isReached(name, index) ? "li.reached" : "li", { "aria-current": name === tier && "step" }, name);
   const canApprove = ["probed", "verified"].includes(tier) && !pendingChange;
   return panel("Tier",
-    h("ol.ladder", TIERS.map(step)),
+    h("ol.ladder", TIERS.map((name, index) => (kind !== "mcp" || name !== "verified") && step(name, index))),
     h("ul", tierReasons.map((reason) => h("li", prose(reason)))),
     nextStep && notice("info", h("strong", "Next step. "), prose(nextStep)),
-    canApprove && adminButton("button", "Approve this card", post("approve", { cardHash })),
+    canApprove && adminButton("button", kind === "mcp" ? "Approve these tools" : "Approve this card", post("approve", { cardHash })),
   );
 }
 
@@ -98,11 +99,14 @@ function signature({ status, form, kid, uncovered }) {
   return panel(["Signature ", badge(status)], h("p", SIGNATURES[status]), facts({ Key: kid, Form: form, Covers: form && gaps }));
 }
 
-function skills({ kind, skills, extendedSkills }) {
+function skills({ kind, skills, extendedSkills, tools }) {
+  // A model reads a tool's schemas too, so whoever approves it has to see them.
+  const definition = (skill) => h("details", h("summary", "Show"), json(tools?.find((tool) => tool.name === skill.id)));
+  const tags = (skill) => skill.tags?.map((tag) => [badge(tag, "plain"), " "]);
   const columns = {
     Name: (skill) => [h("strong", skill.name ?? skill.id), extendedSkills.includes(skill.id) && [" ", badge("extended")]],
     Description: (skill) => skill.description,
-    Tags: (skill) => skill.tags?.map((tag) => [badge(tag, "plain"), " "]),
+    ...(kind === "mcp" ? { Definition: definition } : { Tags: tags }),
   };
   const title = [kind === "mcp" ? "Tools " : "Skills ", muted("in its own words")];
   return panel(title, skills.length ? table(columns, skills) : h("p.muted", "It names none."));

@@ -42,7 +42,7 @@ function matrix(report) {
     (area) => cell(report.checks.filter((check) => check.area === area && check.interface === index)),
   ];
   const columns = { Area: (area) => area, ...Object.fromEntries([null, ...report.interfaces.keys()].map(column)) };
-  return table(columns, [...new Set(report.checks.map((check) => check.area))]);
+  return h("div.matrix", { tabindex: 0 }, table(columns, [...new Set(report.checks.map((check) => check.area))]));
 }
 
 function failures(report) {

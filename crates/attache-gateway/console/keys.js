@@ -5,12 +5,14 @@ import {
 } from "./parts.js";
 
 export async function keys({ signal }) {
-  const [outlet, list] = [h("div"), h("div")];
+  const [outlet, list] = [h("div", { tabindex: -1 }), h("div")];
   const revoke = (name) => action(outlet, async () => {
     if (!confirm(`Revoke the key of ${name}? Its calls stop at once, and this cannot be undone.`)) return;
     await api("DELETE", ["keys", name]);
     fill(outlet, notice("info", `The key of ${name} is revoked.`));
     await showKeys();
+    // The button that had the focus is gone.
+    outlet.focus();
   });
   const columns = {
     Caller: (key) => h("strong", key.name),

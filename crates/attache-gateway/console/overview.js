@@ -12,6 +12,7 @@ const WHEN = {
 };
 
 const share = (part, whole) => (part && part < whole / 1000 ? "<0.1%" : `${Number(((100 * part) / (whole || 1)).toFixed(1))}%`);
+const callCount = (count) => `${number(count)} ${count === 1 ? "call" : "calls"}`;
 const figure = (label, value, note) => h("div.panel.stat", muted(label), h("strong", value), muted(note));
 
 export async function overview({ query, signal }) {
@@ -39,9 +40,9 @@ function body({ total, series, callers, agents }, period) {
   return [
     h("div.stats",
       figure("Calls", number(total.calls), `in the last ${PERIODS[period].toLowerCase()}`),
-      figure("Errors", share(total.errors, total.calls), h("a", { href: place(["receipts"], { error: "any" }) }, `${number(total.errors)} calls`)),
+      figure("Errors", share(total.errors, total.calls), h("a", { href: place(["receipts"], { error: "any" }) }, callCount(total.errors))),
       figure("Median latency", duration(total.p50Ms), `95% within ${duration(total.p95Ms)}`),
-      figure("Still on 0.3", share(total.v03, total.calls), total.v03 ? `${number(total.v03)} calls, on either side` : "No call needed it"),
+      figure("Still on 0.3", share(total.v03, total.calls), total.v03 ? `${callCount(total.v03)}, on either side` : "No call needed it"),
     ),
     h("div.pair",
       chart({ title: "Calls", ...over, layers: calls, stacked: true, format: number }),

@@ -19,6 +19,9 @@ export function badge(word, tone) {
   return h(`span.badge.${tone}`, word);
 }
 
+/** The tier alone does not tell an agent that is down from one that is new. */
+export const isDown = ({ tier, evidence }) => tier === "listed" && evidence.some((one) => one.kind === "probe" && one.result === "fail");
+
 export const stateWord = (state) => state.replace("TASK_STATE_", "").toLowerCase().replaceAll("_", "-");
 export const number = (value) => value.toLocaleString("en");
 export const muted = (...text) => h("span.muted", text);

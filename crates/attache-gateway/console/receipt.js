@@ -13,7 +13,7 @@ export async function receipt({ item: id, signal }) {
   const one = await get(["receipts", id], {}, signal);
   const ofTask = one.taskId && (await get(["receipts"], { agent: one.agent, task: one.taskId, limit: 200 }, signal));
   return [
-    heading([one.operation ?? "An unreadable call", " ", outcome(one)]),
+    heading([one.operation ?? "A request without an operation", " ", outcome(one)]),
     one.detail && notice(one.error ? "bad" : "info", prose(one.detail)),
     one.violations?.map((violation) => notice("warn", "The answer broke a rule: ", violation)),
     h("section.panel.path",

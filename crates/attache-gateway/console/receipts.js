@@ -19,7 +19,7 @@ const COLUMNS = {
   Time: (receipt) => h("a", { href: place(["receipts", receipt.id]) }, time(receipt.time)),
   Caller: (receipt) => receipt.caller ?? muted("refused"),
   Agent: (receipt) => receipt.agent,
-  Operation: (receipt) => [receipt.operation ?? muted("unreadable"), receipt.tool && [" ", code(receipt.tool)]],
+  Operation: (receipt) => [receipt.operation ?? muted("none"), receipt.tool && [" ", code(receipt.tool)]],
   Dialects: (receipt) => [route(receipt), receipt.losses.length > 0 && [" ", badge("losses", "warn")]],
   Outcome: outcome,
   "Took#": (receipt) => duration(receipt.durationMs),

@@ -1,14 +1,14 @@
 import { get } from "./api.js";
 import { h } from "./dom.js";
 import {
-  BINDINGS, TIERS, VERSIONS, agentLink, anyOf, badge, code, dialect, empty, field, filtered, growingTable, heading, input, muted,
+  BINDINGS, TIERS, VERSIONS, agentLink, anyOf, badge, code, dialect, empty, field, filtered, growingTable, heading, input, isDown, muted,
 } from "./parts.js";
 
 const SIGNATURES = ["verified", "partial", "untrusted-key", "invalid", "unsigned"];
 const SCHEMES = ["none", "bearer", "basic", "apiKey", "oauth2", "openIdConnect", "mtls"];
 
 const COLUMNS = {
-  Name: (agent) => [agentLink(agent.name), agent.pendingChange && [" ", badge("change waiting", "warn")]],
+  Name: (agent) => [agentLink(agent.name), isDown(agent) && [" ", badge("failing", "bad")], agent.pendingChange && [" ", badge("change waiting", "warn")]],
   "It says": (agent) => h("div.claim", agent.title, " ", muted(agent.description)),
   Speaks: (agent) => (agent.kind === "mcp" ? h("span.dialect", "MCP") : dialect(agent.selected)),
   "Skills#": (agent) => agent.skills.length,

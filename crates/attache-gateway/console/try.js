@@ -16,9 +16,10 @@ export async function tryIt({ query, signal }) {
   if (!agents.length && !next) return [heading("Try it"), empty("There is no agent to try.", h("a", { href: "#/add" }, "Add one by its URL"), ".")];
 
   const [log, outlet] = [h("div.conversation", { role: "log" }), h("div")];
-  let ids = {};
+  let [ids, conversation] = [{}, new AbortController()];
   const restart = () => {
-    ids = {};
+    conversation.abort();
+    [ids, conversation] = [{}, new AbortController()];
     fill(log);
     fill(outlet);
     text.placeholder = "A message";
@@ -27,14 +28,15 @@ export async function tryIt({ query, signal }) {
     const given = values(form);
     const [binding, version] = given.dialect.split(" ");
     const body = { binding, version, text: given.text, bearer: given.bearer || undefined, ...ids };
-    const answer = new Answer();
+    const [answer, ended] = [new Answer(), AbortSignal.any([signal, conversation.signal])];
     log.append(h("div.said", h("div.text", given.text), dialect(body)), answer.element);
     text.value = "";
     try {
-      for await (const line of lines(["agents", given.agent, "messages"], body, signal)) answer.take(line);
+      for await (const line of lines(["agents", given.agent, "messages"], body, ended)) answer.take(line);
     } catch (error) {
       answer.take({ error });
     }
+    if (ended.aborted) return;
     const asks = ["input-required", "auth-required"].includes(answer.state);
     ids = { contextId: answer.contextId ?? ids.contextId, taskId: asks ? answer.taskId : undefined };
     text.placeholder = asks ? "Your answer" : "A message";
@@ -46,7 +48,8 @@ export async function tryIt({ query, signal }) {
     form.requestSubmit();
   };
   const text = h("textarea", { name: "text", rows: 2, required: true, placeholder: "A message", "aria-label": "Message", onkeydown });
-  const choice = next
+  // A list would fall back to its first agent, and the message would go to that one.
+  const choice = next || (query.agent && !agents.includes(query.agent))
     ? input("agent", query.agent, { required: true, placeholder: "Its name; or choose it in the registry" })
     : select("agent", agents, query.agent);
   const form = h("form.stack", { onsubmit },
