@@ -31,4 +31,5 @@ mod search;
 mod setting_up;
 mod spy;
 mod toolbox;
+mod traces;
 mod verifier;
