@@ -172,6 +172,7 @@ impl Admin {
         };
         let late = |_| {
             Failure::new(failure::TIMEOUT, format!("the gateway at {} does not answer", self.url))
+                .hint("see its log, and whether the change was made, before trying again")
         };
         let (status, bytes) = tokio::time::timeout(PATIENCE, exchange)
             .await
@@ -205,11 +206,29 @@ impl Admin {
             (404, Some(ErrorKind::AgentNotFound)) => return Err(foreign()),
             // The egress guard's refusal of an agent is no failure to authenticate.
             (422, Some(ErrorKind::PermissionDenied)) => "EgressRefusedError",
+            (401, Some(_)) => {
+                return Err(Failure::new(failure::AUTH_FAILED, message).hint(
+                    "give this gateway's --data folder, or an --admin-token from `attache operator create`; a caller's key is not one",
+                ));
+            }
             (_, Some(kind)) => return Err(attache_protocol::Error::new(kind, message).into()),
             (404, None) => "NotFoundError",
             (409, None) => "ConflictError",
             _ => failure::INTERNAL,
         };
-        Err(Failure::new(code, message))
+        let hint = path.first().filter(|_| status == 404).and_then(|list| listing_of(list));
+        Err(Failure { hint, ..Failure::new(code, message) })
     }
+}
+
+/// How to see what one of the API's lists holds.
+fn listing_of(list: &str) -> Option<String> {
+    let command = match list {
+        "agents" => "agent",
+        "keys" => "key",
+        "operators" => "operator",
+        "receipts" => list,
+        _ => return None,
+    };
+    Some(format!("`attache {command} list` shows those that exist"))
 }

@@ -72,13 +72,27 @@ impl Failure {
         })
     }
 
+    /// The hint, or else what usually mends a failure of this kind.
+    fn next_step(&self) -> Option<&str> {
+        self.hint.as_deref().or(match self.code {
+            CARD_NOT_FOUND => Some(
+                "give the agent's base URL or its card's URL; on a gateway that is HOST/agents/NAME",
+            ),
+            CARD_INVALID => Some("`attache card lint REF` lists what is wrong with a card"),
+            UNREACHABLE => {
+                Some("check that it is running, and the address: http or https, host and port")
+            }
+            _ => None,
+        })
+    }
+
     fn print(&self, out: Output) {
         if out.is_json() {
             let as_number = |code: &str| code.parse::<i64>().map_or(code.into(), Value::from);
             return out.json_line(&json!({"error": {
                 "code": self.code,
                 "message": self.message,
-                "hint": self.hint,
+                "hint": self.next_step(),
                 "a2aCode": self.a2a_code.as_deref().map(as_number),
             }}));
         }
@@ -87,7 +101,7 @@ impl Failure {
         } else {
             out.note(format_args!("Error: {}: {}", self.code, self.message));
         }
-        if let Some(hint) = &self.hint {
+        if let Some(hint) = self.next_step() {
             out.note(format_args!("Hint: {hint}"));
         }
     }

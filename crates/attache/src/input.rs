@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::str::FromStr;
 use std::time::Duration;
-use std::{fmt, fs};
+use std::{fmt, fs, io};
 
 use attache_gateway::Span;
 use serde::de::DeserializeOwned;
@@ -55,9 +55,12 @@ impl fmt::Debug for Secret {
 
 /// A file that an argument names.
 pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>, Failure> {
-    fs::read(path).map_err(|error| {
-        Failure::usage(format!("{} cannot be read: {}", path.display(), error.kind()))
-    })
+    fs::read(path).map_err(|error| unreadable(&path.display(), &error))
+}
+
+pub(crate) fn unreadable(source: &dyn fmt::Display, error: &io::Error) -> Failure {
+    Failure::usage(format!("{source} cannot be read: {error}"))
+        .hint("check the path, which starts from the current folder unless it is absolute")
 }
 
 /// A UTF-8 file that an argument names, without its byte order mark.

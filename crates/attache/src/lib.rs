@@ -74,3 +74,37 @@ fn asks_for_json(arguments: &[OsString]) -> bool {
     arguments.windows(2).any(|pair| (pair[0] == "-o" || pair[0] == "--output") && pair[1] == "json")
         || arguments.iter().any(|one| one == "-ojson" || one == "-o=json" || one == "--output=json")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The command in a line of an example, without what the shell would take for itself.
+    fn words_of(line: &str) -> Option<Vec<String>> {
+        let command = line[line.find("attache ")?..].split(['>', '&', '|', ')']).next()?;
+        // An @FILE is read while it is parsed.
+        let words = shlex::split(command).unwrap().into_iter();
+        Some(words.map(|word| word.trim_start_matches('@').into()).collect())
+    }
+
+    fn check_examples(command: &clap::Command, above: &[&str]) -> usize {
+        let path = [above, &[command.get_name()]].concat();
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        let lines = help.lines().skip_while(|line| !line.starts_with("Example"));
+        let examples: Vec<_> =
+            lines.filter(|line| line.starts_with("  ")).filter_map(words_of).collect();
+        let is_own = |words: &Vec<String>| words.iter().take(path.len()).eq(path.iter());
+        assert!(examples.iter().any(is_own), "{path:?} has no example of itself");
+        for words in examples {
+            if let Err(error) = Cli::try_parse_from(&words) {
+                panic!("{words:?}: {error}");
+            }
+        }
+        1 + command.get_subcommands().map(|below| check_examples(below, &path)).sum::<usize>()
+    }
+
+    #[test]
+    fn every_commands_help_has_an_example_that_it_accepts() {
+        assert!(check_examples(&Cli::command(), &[]) > 50);
+    }
+}

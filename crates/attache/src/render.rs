@@ -105,6 +105,11 @@ impl Session<'_> {
         } else if matches!(state, TaskState::Failed | TaskState::Rejected) {
             self.out.note(format_args!("Warning: the task ended as {state}"));
         }
+        if !state.is_terminal() && self.remote.access().has_unprintable() {
+            self.out.note(
+                "Note: that command needs the same credential and headers; only an @FILE is repeated in it",
+            );
+        }
     }
 
     fn message(&self, label: &str, message: &Message) {

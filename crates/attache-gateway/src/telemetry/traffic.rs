@@ -17,7 +17,7 @@ use crate::problem::Problem;
 const STORE_EVERY: Duration = Duration::from_secs(10);
 /// Durations are counted in classes, each a quarter of a doubling wide, from this one up.
 const SHORTEST_MS: f64 = 0.1;
-/// The class of streams and notifications, whose durations are no latency.
+/// The class of streams, notifications and refusals, whose durations are no latency.
 const UNTIMED: u8 = u8::MAX;
 
 #[derive(Default)]
@@ -40,6 +40,7 @@ impl Uncounted {
             old: old.into(),
         };
         let class = match receipt.delivery {
+            _ if receipt.error.is_some() && receipt.upstream.is_none() => UNTIMED,
             Delivery::Unary => (4.0 * (receipt.duration_ms / SHORTEST_MS).log2()).round() as u8,
             _ => UNTIMED,
         };
@@ -196,12 +197,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn percentiles_are_within_a_tenth_and_leave_streams_out() {
+    fn percentiles_are_within_a_tenth_and_leave_streams_and_refusals_out() {
         let uncounted = Uncounted::default();
         for millis in 1..=1000 {
             uncounted.add("a", &Receipt { duration_ms: millis.into(), ..Receipt::default() });
             let delivery = Delivery::Stream;
             uncounted.add("a", &Receipt { duration_ms: 1e6, delivery, ..Receipt::default() });
+            let error = serde_json::from_str(r#"{"name": "UnauthenticatedError"}"#).unwrap();
+            uncounted.add("a", &Receipt { error, ..Receipt::default() });
         }
         let tally = |(class, counts): (u8, Counts)| Tally {
             start: Timestamp::now(),
@@ -211,7 +214,7 @@ mod tests {
         };
         let tallies: Vec<_> = uncounted.0.into_inner().durations.into_iter().map(tally).collect();
         let interval = Interval::of(0, &tallies.iter().collect::<Vec<_>>());
-        assert_eq!(interval.calls, 2000);
+        assert_eq!(interval.calls, 3000);
         assert!((interval.p50_ms.unwrap() / 500.0 - 1.0).abs() < 0.1);
         assert!((interval.p95_ms.unwrap() / 950.0 - 1.0).abs() < 0.1);
         assert_eq!(Interval::of(0, &[]).p50_ms, None);

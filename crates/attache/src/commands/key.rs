@@ -1,7 +1,7 @@
 use std::num::NonZeroU32;
 
 use attache_gateway::{Disclosure, KeyInfo, NewSecret, Rights, Tier};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::admin::Connection;
 use crate::failure::Failure;
@@ -49,10 +49,16 @@ enum Command {
     List,
     /// Replace a caller's key; it keeps its rights and its tasks
     #[command(after_help = "Example:\n  attache key rotate ci")]
-    Rotate { name: String },
+    Rotate {
+        /// The caller
+        name: String,
+    },
     /// End a caller's key, its open streams and its webhooks
     #[command(after_help = "Example:\n  attache key revoke ci")]
-    Revoke { name: String },
+    Revoke {
+        /// The caller
+        name: String,
+    },
 }
 
 pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
@@ -71,6 +77,12 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
                     &admin.post(&["keys"], &json!({"name": name, "rights": rights})).await?,
                     out,
                 );
+                // It may be added later, so this is no error.
+                for agent in rights.agents.iter().flatten() {
+                    if let Err(unknown) = admin.get::<Value>(&["agents", agent], &()).await {
+                        out.note(format_args!("Warning: {}; check --agent", unknown.message));
+                    }
+                }
             }
             Command::List => {
                 let keys: Vec<KeyInfo> = admin.list(&["keys"], &(), usize::MAX).await?;

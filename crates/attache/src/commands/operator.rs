@@ -34,7 +34,10 @@ enum Command {
     List,
     /// End a token
     #[command(after_help = "Example:\n  attache operator revoke deploys")]
-    Revoke { name: String },
+    Revoke {
+        /// The operator
+        name: String,
+    },
 }
 
 pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {

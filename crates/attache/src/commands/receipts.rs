@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::admin::{Admin, Connection};
 use crate::failure::Failure;
-use crate::input::read_file;
+use crate::input::{read_file, unreadable};
 use crate::output::{Output, word};
 use crate::runtime;
 
@@ -57,7 +57,10 @@ enum Command {
     #[command(
         after_help = "Example:\n  attache receipts show 019b5651-7c6e-7d52-a0c1-3f6f2f6f7b10"
     )]
-    Show { id: String },
+    Show {
+        /// The receipt's whole id
+        id: String,
+    },
     /// Write every receipt as JSON Lines, with the signed checkpoints between them
     #[command(after_help = "Example:\n  attache receipts export > receipts.jsonl")]
     Export,
@@ -66,6 +69,7 @@ enum Command {
         after_help = "Example:\n  curl -O http://127.0.0.1:7700/.well-known/jwks.json\n  attache receipts verify receipts.jsonl --jwks jwks.json"
     )]
     Verify {
+        /// What `receipts export` wrote
         file: PathBuf,
         /// The gateway's public keys
         #[arg(long, value_name = "FILE")]
@@ -173,14 +177,9 @@ fn show(receipt: &Receipt, out: Output) {
     labels.into_iter().zip(row(receipt)).for_each(|(label, value)| out.field(label, value));
     out.field("Delivery", word(&receipt.delivery));
     if let Some(error) = &receipt.error {
-        out.field(
-            "Error code",
-            format_args!(
-                "{} from the agent, {} to the caller",
-                word(&error.upstream),
-                word(&error.inbound)
-            ),
-        );
+        let [from, to] =
+            [&error.upstream, &error.inbound].map(|code| code.as_ref().map_or("none".into(), word));
+        out.field("Error code", format_args!("{from} from the agent, {to} to the caller"));
     }
     let single = [
         ("Tool", &receipt.tool),
@@ -222,9 +221,7 @@ async fn export(admin: &Admin, out: Output) -> Result<(), Failure> {
 
 fn verify(file: &Path, jwks: &Path, out: Output) -> Result<(), Failure> {
     let keys = KeySet::read(&read_file(jwks)?)?;
-    let export = File::open(file).map_err(|error| {
-        Failure::usage(format!("{} cannot be read: {}", file.display(), error.kind()))
-    })?;
+    let export = File::open(file).map_err(|error| unreadable(&file.display(), &error))?;
     match verify_export(BufReader::new(export), &keys) {
         Ok(found) => {
             let result = json!({"verified": true, "receipts": found.receipts, "checkpoints": found.checkpoints});

@@ -115,6 +115,12 @@ impl Access {
         Ok(None)
     }
 
+    /// Whether a printed command has to leave a credential out.
+    pub(crate) fn has_unprintable(&self) -> bool {
+        let mut secrets = self.bearer.iter().chain(&self.api_key);
+        !self.svc_param.is_empty() || secrets.any(|secret| secret.file_argument().is_none())
+    }
+
     pub(crate) fn warn(&self, out: Output) {
         if self.insecure {
             out.note("Warning: --insecure lets anyone on the path read and change these calls");
@@ -193,6 +199,9 @@ impl Access {
                     "give a credential with --bearer or --api-key, or use `attache auth login`",
                 )
             }
+            failure::AUTH_FAILED if failure.hint.is_none() => failure.hint(
+                "check the credential; a gateway takes a key from `attache key create`, not an operator's token",
+            ),
             _ if failure.a2a_code.is_some() && failure.hint.is_none() => {
                 failure.hint("--debug shows the interface that was called and the agent's own code")
             }

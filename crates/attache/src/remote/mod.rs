@@ -89,8 +89,11 @@ impl Remote {
     ) -> Result<(), Failure> {
         runtime::block_on(async {
             let Some(limit) = self.timeout else { return command.await };
-            let late =
-                |_| Failure::new(failure::TIMEOUT, format!("--timeout of {limit:?} expired"));
+            let late = |_| {
+                Failure::new(failure::TIMEOUT, format!("--timeout of {limit:?} expired")).hint(
+                    "give a longer one; `send --async` returns at once, with a task to follow",
+                )
+            };
             tokio::time::timeout(limit, command).await.map_err(late)?
         })
     }
@@ -135,7 +138,9 @@ impl Remote {
                 None => debug(&"finished"),
             }
             match result {
-                Err(failure) => Err(access::refused(session.slot.as_ref(), failure).await),
+                Err(failure) => {
+                    Err(session.advise(access::refused(session.slot.as_ref(), failure).await))
+                }
                 done => done,
             }
         });
@@ -204,6 +209,19 @@ impl Remote {
 }
 
 impl Session<'_> {
+    /// Gives a failed call its next step. Those about credentials get theirs from `Access`.
+    fn advise(&self, failure: Failure) -> Failure {
+        match self.call.receipt() {
+            _ if failure.hint.is_some() || failure.code == failure::AUTH_FAILED => failure,
+            _ if failure.code == ErrorKind::TaskNotFound.name() => {
+                failure.hint("check the id, and give the credential with which the task was made")
+            }
+            Some(id) => failure
+                .hint(format!("the gateway's operator can trace it: attache receipts show {id}")),
+            None => failure,
+        }
+    }
+
     /// Says once, after the first call, how the agent was reached.
     pub(crate) fn announce(&self) {
         let Some(dialect) = self.call.dialect_used() else { return };

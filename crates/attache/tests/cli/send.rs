@@ -75,6 +75,7 @@ fn the_printed_command_resumes_the_task_and_shows_no_secret() {
         let asked =
             desk.run(&format!("send ask {stream} --bearer hush --debug --extension \"urn:a b'c\""));
         assert!(!format!("{asked:?}").contains("hush"));
+        assert!(asked.err.contains("needs the same credential"), "{asked:?}");
         let done = desk.run(asked.field("Resume").strip_prefix("attache ").unwrap());
         assert_eq!(
             (done.field("Task"), done.field("State")),

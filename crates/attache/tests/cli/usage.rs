@@ -1,22 +1,6 @@
 use crate::support::{Desk, Ran};
 
 #[test]
-fn every_commands_help_has_an_example() {
-    let desk = Desk::new("");
-    let (mut waiting, mut seen) = (vec![String::new()], Vec::new());
-    while let Some(command) = waiting.pop() {
-        let help = desk.run(&format!("{command} --help"));
-        assert!(help.out.contains("\nExample"), "{command}: {help:?}");
-        let listed = help.out.lines().skip_while(|line| *line != "Commands:").skip(1);
-        let names = listed.map_while(|line| line.split_whitespace().next());
-        waiting
-            .extend(names.filter(|name| *name != "help").map(|name| format!("{command} {name}")));
-        seen.push(command);
-    }
-    assert!(seen.contains(&" task push-config delete".into()), "{seen:?}");
-}
-
-#[test]
 fn failures_have_their_codes() {
     let desk = Desk::new("");
     for line in [

@@ -45,3 +45,42 @@ async fn a_declared_agent_that_is_down_is_taken_on_when_it_comes_up() {
     eventually("the agent is probed", is_probed).await;
     assert_eq!(http("GET", &card_url, &[], "").await.status, 200);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn common_mistakes_are_told_what_to_do_next() {
+    let (gateway, agent) = (Gateway::start(&[]), demo_agent(&[JSON_RPC]).await);
+    gateway.add("echo", &agent, &[]);
+    let closed = tokio::net::TcpSocket::new_v4().unwrap();
+    closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let (url, closed) = (&gateway.url, closed.local_addr().unwrap());
+    for (line, advice) in [
+        ("agent show ecko".into(), "attache agent list"),
+        ("key revoke nobody".into(), "attache key list"),
+        ("operator revoke nobody".into(), "attache operator list"),
+        ("receipts show 01".into(), "attache receipts list"),
+        ("agent list --admin-token wrong".into(), "attache operator create"),
+        ("receipts verify missing --jwks missing".into(), "check the path"),
+        (format!("agent add {closed}"), "check that it is running"),
+        (format!("send hi -a {url}"), "HOST/agents/NAME"),
+        (format!("send hi -a {url}/agents/echo --bearer wrong"), "attache key create"),
+        (format!("send hi -a {url}/agents/echo --task-id none"), "check the id"),
+        (format!("send crash -a {url}/agents/echo"), "attache receipts show 0"),
+        (format!("card verify {agent}"), "attache card sign"),
+    ] {
+        let output = gateway.try_run(&line.split(' ').collect::<Vec<_>>());
+        let said = text(&output);
+        let hint = said.lines().find(|line| line.starts_with("Hint: ")).unwrap_or_default();
+        assert!(!output.status.success() && hint.contains(advice), "{line}: {said}");
+    }
+    let made = gateway.try_run(&["key", "create", "ci", "--agent=echo", "--agent=ecko"]);
+    assert_eq!(text(&made).matches("Warning").count(), 1, "{}", text(&made));
+    assert!(made.status.success() && text(&made).contains("no agent \"ecko\""));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn signing_in_takes_no_large_body_from_a_stranger() {
+    let gateway = Gateway::start(&[]);
+    let url = format!("{}/api/v1/sessions", gateway.url);
+    assert_eq!(http("POST", &url, &[], "{}").await.status, 401);
+    assert_eq!(http("POST", &url, &[], " ".repeat(2000)).await.status, 413);
+}

@@ -34,6 +34,8 @@ use crate::problem::Problem;
 use crate::{Gateway, Role};
 
 const LARGEST_REQUEST: usize = 8 << 20;
+/// Its body is not used, and is read before anyone is known.
+const LARGEST_SIGN_IN: usize = 1024;
 const BASE: &str = "/api/v1";
 const METRICS: &str = "/metrics";
 const SESSIONS: &str = "/api/v1/sessions";
@@ -59,9 +61,11 @@ pub(super) fn router(gateway: &Arc<Gateway>) -> Router {
     Router::new()
         .nest(BASE, router.route("/openapi.json", axum::routing::get(description)))
         .route(METRICS, axum::routing::get(operations::metrics))
-        .fallback(move || async move { unknown(404, "the admin API has no such route") })
+        .fallback(move || async move {
+            unknown(404, "the admin API has no such route; see /api/v1/openapi.json")
+        })
         .method_not_allowed_fallback(move || async move {
-            unknown(405, "this route does not take that method")
+            unknown(405, "this route does not take that method; see /api/v1/openapi.json")
         })
         .layer(DefaultBodyLimit::disable())
         .with_state(Arc::clone(gateway))
@@ -74,13 +78,15 @@ pub(super) async fn answer(
 ) -> Response<Body> {
     let (mut head, mut body) = request.into_parts();
     // Signing in checks its own credential, which may be the one-time code.
-    if (&head.method, head.uri.path()) != (&Method::POST, SESSIONS) {
+    let is_sign_in = (&head.method, head.uri.path()) == (&Method::POST, SESSIONS);
+    if !is_sign_in {
         match authorize(gateway, &head) {
             Ok(operator) => drop(head.extensions.insert(operator)),
             Err(problem) => return problem_response(&problem),
         }
     }
-    let body = match read_body(&mut body, LARGEST_REQUEST, Duration::from_secs(15)).await {
+    let largest = if is_sign_in { LARGEST_SIGN_IN } else { LARGEST_REQUEST };
+    let body = match read_body(&mut body, largest, Duration::from_secs(15)).await {
         Ok(body) => axum::body::Body::from(body),
         Err(error) => return error_response(error),
     };
@@ -116,7 +122,9 @@ impl Role {
             return Ok(());
         }
         let [held, needed] = [held, self].map(|role| serde_json::json!(role));
-        let message = format!("the token {name:?} has the role {held}, and this needs {needed}");
+        let message = format!(
+            "the token {name:?} has the role {held}, and this needs {needed}; an admin can make such a token with `attache operator create`"
+        );
         Err(Problem { status: 403, code: "PermissionDeniedError", message })
     }
 }

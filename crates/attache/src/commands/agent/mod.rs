@@ -55,6 +55,7 @@ enum Command {
     /// Show an agent's contract and the evidence for it
     #[command(after_help = "Example:\n  attache agent show billing")]
     Show {
+        /// The agent's name
         name: String,
     },
     /// Find agents by the words on their cards
@@ -63,6 +64,7 @@ enum Command {
     /// Print compact JSON that tells a harness what an agent is for
     #[command(after_help = "Example:\n  attache agent manifest billing --budget 2000")]
     Manifest {
+        /// The agent's name
         name: String,
         /// The most bytes to print
         #[arg(long, default_value = "4096", value_name = "BYTES")]
@@ -74,6 +76,7 @@ enum Command {
     /// Change an agent's settings
     #[command(after_help = "Example:\n  attache agent update billing --timeout 1h --unset host")]
     Update {
+        /// The agent's name
         name: String,
         /// Read the card from here from now on
         #[arg(long)]
@@ -87,17 +90,20 @@ enum Command {
     /// Read the card and the pinned keys again now, and probe
     #[command(after_help = "Example:\n  attache agent refresh billing")]
     Refresh {
+        /// The agent's name
         name: String,
     },
     Check(check::Args),
     /// Show the change of card that waits for approval
     #[command(after_help = "Example:\n  attache agent diff billing")]
     Diff {
+        /// The agent's name
         name: String,
     },
     /// Trust the agent's card, adopting a change that waits
     #[command(after_help = "Example:\n  attache agent approve billing")]
     Approve {
+        /// The agent's name
         name: String,
         /// Approve only if this is still the card's hash
         #[arg(long, value_name = "HASH")]
@@ -106,11 +112,13 @@ enum Command {
     /// List every version of the card; with -o json, their text too
     #[command(after_help = "Example:\n  attache agent versions billing")]
     Versions {
+        /// The agent's name
         name: String,
     },
     /// Remove an agent; its receipts stay
     #[command(after_help = "Example:\n  attache agent remove billing")]
     Remove {
+        /// The agent's name
         name: String,
     },
 }

@@ -84,7 +84,7 @@ fn generate(path: &Path) -> Result<SigningKey, Failure> {
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     let mut file = options.write(true).create_new(true).open(path).map_err(|error| {
-        Failure::usage(format!("cannot create {}: {}", path.display(), error.kind()))
+        Failure::usage(format!("cannot create {}: {error}", path.display()))
             .hint("leave out --generate to sign with a key that exists")
     })?;
     file.write_all(key.to_pem().as_bytes())?;
@@ -112,7 +112,19 @@ pub(super) async fn verify(args: Verify, out: Output) -> Result<(), Failure> {
         signature.kid.iter().for_each(|kid| out.field("Key", kid));
         signature.uncovered.iter().for_each(|pointer| out.field("Uncovered", pointer));
     });
-    if signature.status == SignatureStatus::Verified { Ok(()) } else { Err(Failure::reported()) }
+    let advice = match signature.status {
+        SignatureStatus::Verified => return Ok(()),
+        SignatureStatus::Unsigned => "its owner can sign it with `attache card sign`",
+        SignatureStatus::UntrustedKey => "give the signer's current public keys with --jwks",
+        SignatureStatus::Partial => {
+            "the signature leaves out fields that matter; have it signed again"
+        }
+        _ => {
+            "the card has changed since it was signed, or the signature is malformed; have it signed again"
+        }
+    };
+    out.note(format_args!("Hint: {advice}"));
+    Err(Failure::reported())
 }
 
 /// The keys that `--jwks` names.

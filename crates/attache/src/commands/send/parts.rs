@@ -9,7 +9,7 @@ use attache_transport::Limits;
 use clap::{Arg, ArgAction, ArgMatches, Command, FromArgMatches};
 
 use crate::failure::Failure;
-use crate::input::utf8;
+use crate::input::{unreadable, utf8};
 
 /// A flag's name, its value's name, and its help.
 const FLAGS: [(&str, &str, &str); 4] = [
@@ -110,9 +110,7 @@ fn contents(source: &str) -> Result<Vec<u8>, Failure> {
             File::open(path).and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes))
         }
     };
-    if read.map_err(|error| Failure::usage(format!("{source} cannot be read: {}", error.kind())))?
-        > limit
-    {
+    if read.map_err(|error| unreadable(&source, &error))? > limit {
         let problem = format!("{source} is over the limit of {} MiB for a message", limit >> 20);
         return Err(Failure::usage(problem).hint("put it on a server and give --file URL"));
     }
