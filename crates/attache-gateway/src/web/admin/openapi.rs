@@ -8,7 +8,7 @@ use axum::routing::{MethodFilter, on};
 use axum::{Json, Router};
 use http::{HeaderMap, Method};
 use schemars::generate::SchemaSettings;
-use schemars::transform::RecursiveTransform;
+use schemars::transform::{RecursiveTransform, Transform};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
@@ -56,10 +56,7 @@ pub(super) fn description(routes: &[Route]) -> Value {
         SchemaSettings::draft2020_12().with(|it| it.definitions_path = "/components/schemas".into())
     };
     // A type may be sent and received, with other fields required. Only one form can have its name.
-    let mut inputs = settings()
-        .with(|it| it.inline_subschemas = true)
-        .with_transform(RecursiveTransform(bound_integer))
-        .into_generator();
+    let mut inputs = settings().with(|it| it.inline_subschemas = true).into_generator();
     let mut outputs = settings().for_serialize().into_generator();
     let mut paths = Map::new();
     for Route { method, path, summary, describe } in routes {
@@ -110,6 +107,13 @@ pub(super) struct Operation<'a> {
 }
 
 impl Operation<'_> {
+    fn input<T: JsonSchema>(&mut self) -> Schema {
+        // A generator's own transforms do not reach the schemas that it inlines.
+        let mut schema = self.inputs.subschema_for::<T>();
+        RecursiveTransform(bound_integer).transform(&mut schema);
+        schema
+    }
+
     fn takes(&mut self, parameter: Value) {
         self.json["parameters"]
             .as_array_mut()
@@ -143,7 +147,7 @@ impl Part for Name {
 
 impl<T: JsonSchema> Part for Query<T> {
     fn describe(operation: &mut Operation<'_>) {
-        let object = operation.inputs.subschema_for::<T>().to_value();
+        let object = operation.input::<T>().to_value();
         for (name, schema) in object["properties"].as_object().into_iter().flatten() {
             operation.takes(
                 json!({"name": name, "in": "query", "schema": without_null(schema.clone())}),
@@ -169,8 +173,7 @@ fn without_null(mut schema: Value) -> Value {
 
 impl<T: JsonSchema> Part for Input<T> {
     fn describe(operation: &mut Operation<'_>) {
-        let content =
-            json!({"application/json": {"schema": operation.inputs.subschema_for::<T>()}});
+        let content = json!({"application/json": {"schema": operation.input::<T>()}});
         operation.json["requestBody"] = json!({"required": true, "content": content});
     }
 }
