@@ -131,3 +131,10 @@ def test_each_caller_gets_its_own_process_and_a_new_one_after_a_crash(gateway):
         assert first.call("child__die")["text"].startswith("UnavailableError")
         assert surroundings(first)["process"] != mine["process"]
         assert surroundings(second)["process"] == theirs["process"]
+
+
+@pytest.mark.parametrize("mode", REVISIONS)
+@pytest.mark.parametrize("sdk", [PYTHON, TYPESCRIPT], ids=["python", "typescript"])
+def test_the_gateways_error_is_not_held_to_a_tools_output_schema(gateway, sdk, mode):
+    with caller(gateway, sdk, mode) as one:
+        assert one.call("child__die")["text"].startswith("UnavailableError")

@@ -26,7 +26,7 @@ def surroundings() -> dict[str, int | list[str]]:
 
 
 @server.tool()
-def die() -> None:
+def die() -> int:
     """Ends the server in the middle of the call."""
     os._exit(1)
 

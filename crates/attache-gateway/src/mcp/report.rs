@@ -3,7 +3,7 @@
 
 use attache_protocol::*;
 use attache_transport::Call;
-use rmcp::model::{CallToolResult, ContentBlock, ProtocolVersion};
+use rmcp::model::{CallToolResult, ContentBlock};
 use serde_json::{Value, json};
 
 use super::content::Page;
@@ -44,6 +44,9 @@ fn advice(error: &Error) -> String {
     match (error.kind(), error.retry_after()) {
         (_, Some(wait)) => format!("; try again in {} s", wait.as_secs()),
         (ErrorKind::AgentNotFound, _) => "; take 'agent' from search_agents".into(),
+        (ErrorKind::Unauthenticated, _) if error.received_as().is_some() => {
+            "; send its token as `Authorization`, its name in `Attache-Forward-To`, and the gateway's key as `Attache-Key`".into()
+        }
         (ErrorKind::TaskNotFound, _) => "; take 'taskId' from list_tasks".into(),
         (ErrorKind::ExtensionSupportRequired, _) => " (here, in 'extensions')".into(),
         _ => String::new(),
@@ -68,7 +71,7 @@ pub(super) fn answer(
     window: &Window,
     call: &Call,
 ) -> CallToolResult {
-    let mut page = Page::new(visit.revision >= ProtocolVersion::V_2025_06_18);
+    let mut page = Page::new(visit.takes_links());
     let mut report = match (&answer, &failure) {
         (Some(Answer::Task(task)), _) => match of_task(agent, task, window, &mut page) {
             Ok(report) => report,

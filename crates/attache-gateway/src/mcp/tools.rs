@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use attache_protocol::ErrorKind;
 use rmcp::ErrorData;
-use rmcp::model::{CallToolRequestParams, CallToolResult, Tool};
+use rmcp::model::{CallToolRequestParams, CallToolResult, ContentBlock, Tool};
 use serde_json::json;
 
 use super::arguments::read;
@@ -71,6 +71,19 @@ async fn relay(visit: &Visit, given: CallToolRequestParams) -> Result<CallToolRe
             let receipt = json!({"receiptId": call.receipt()});
             Err(ErrorData::invalid_params(error.message().to_owned(), Some(receipt)))
         }
-        outcome => Ok(report::outcome(outcome, &call)),
+        Err(error) => {
+            let mut result = report::outcome(Err(error), &call);
+            // Clients hold structured output to the tool's own schema, even in an error.
+            result.structured_content = None;
+            Ok(result)
+        }
+        Ok(mut result) => {
+            for block in result.content.iter_mut().filter(|_| !visit.takes_links()) {
+                if let ContentBlock::ResourceLink(link) = block {
+                    *block = ContentBlock::text(link.uri.clone());
+                }
+            }
+            Ok(report::outcome(Ok(result), &call))
+        }
     }
 }

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use attache_protocol::{Artifact, Error, ErrorKind, Json, Part, Task};
+use attache_protocol::{Artifact, Error, ErrorKind, Json, Message, Part, Request, Task};
 use attache_store::Leg;
 use attache_transport::Call;
-use rmcp::model::{CallToolRequestParams, CallToolResult, RequestMetaObject};
+use futures_util::future::join_all;
+use rmcp::model::{CallToolRequestParams, CallToolResult, ContentBlock, RequestMetaObject};
 use serde_json::json;
+use url::Url;
 
 use super::recorder::{Findings, Recorder};
 use super::{Arrival, OPENING_RECORD_AFTER, Upstream};
@@ -16,6 +18,10 @@ use crate::mcp::{Reporter, leg};
 use crate::problem::{invalid, store_failed};
 use crate::registry::Entry;
 use crate::web::Entrance;
+
+/// Each link of a result may cost a look-up of its host.
+const MOST_LINKS: usize = 256;
+const LINKS_AT_ONCE: usize = 32;
 
 /// A call of a tool, from its arrival to its receipt.
 pub(crate) struct ToolCall {
@@ -99,10 +105,19 @@ impl ToolCall {
         }
         params.meta = Some(meta);
         let tool = params.name.to_string();
-        let mut spoken = None;
+        let (mut spoken, mut has_left) = (None, false);
         let answer = {
             let work = async {
-                let session = server.session(&upstream, &toolset.listing).await?;
+                // A tool must not run for a caller that left during the handshake.
+                tokio::pin!(left);
+                let session = tokio::select! {
+                    biased;
+                    error = &mut left => {
+                        has_left = true;
+                        return Err(error);
+                    }
+                    session = server.session(&upstream, &toolset.listing) => session?,
+                };
                 spoken = Some(leg(&session.revision));
                 session.call(params, entry.timeout(), left, progress).await
             };
@@ -113,11 +128,15 @@ impl ToolCall {
             }
         };
         self.recorder.receipt.upstream.clone_from(&spoken);
-        let result = answer.map_err(|error| match spoken {
-            _ if identity.caller.revoked.is_cancelled() => error,
+        let mut result = answer.map_err(|error| match spoken {
+            _ if has_left || identity.caller.revoked.is_cancelled() => error,
             Some(_) => upstream.explain(error),
             None => self.unreachable(upstream.explain(error)),
         })?;
+        if result.is_error == Some(true) {
+            hide_secrets(&upstream, &mut result);
+        }
+        self.withhold_refused_links(&entry, &mut result.content).await;
         self.note_result(&tool, &result);
         Ok(result)
     }
@@ -134,6 +153,36 @@ impl ToolCall {
             "the server {name} cannot be reached; an operator can see why with `attache agent refresh {name}`"
         );
         error.restated(ErrorKind::Unavailable, message)
+    }
+
+    /// The tool has run by now, so a refused link costs the caller that link and not the result.
+    async fn withhold_refused_links(&mut self, entry: &Entry, content: &mut [ContentBlock]) {
+        let links: Vec<_> = (content.iter().enumerate())
+            .filter_map(|(place, block)| match block {
+                ContentBlock::ResourceLink(link) => Some((place, link.uri.clone())),
+                _ => None,
+            })
+            .collect();
+        let mut withheld = 0;
+        for (round, links) in links.chunks(LINKS_AT_ONCE).enumerate() {
+            let checked = if round * LINKS_AT_ONCE < MOST_LINKS { links } else { &[] };
+            let checks = checked.iter().map(|(_, uri)| may_pass(&self.gateway, entry, uri));
+            let mut verdicts = join_all(checks).await.into_iter();
+            for (place, _) in links {
+                let cause = match verdicts.next() {
+                    Some(true) => continue,
+                    Some(false) => {
+                        "it names a local file, or a host that the gateway refuses".into()
+                    }
+                    None => format!("a result holds at most {MOST_LINKS}"),
+                };
+                content[*place] = ContentBlock::text(format!("[A link is withheld: {cause}.]"));
+                withheld += 1;
+            }
+        }
+        if withheld > 0 {
+            self.findings.detail = Some(format!("links withheld from the result: {withheld}"));
+        }
     }
 
     /// The result's content is digested as one artifact that is named after the tool.
@@ -157,6 +206,36 @@ impl ToolCall {
         let stored = stored.await;
         outcome.and_then(|result| stored.map(|()| result))
     }
+}
+
+/// Judges a link as a file URL in a message, but a server may link to its own host.
+async fn may_pass(gateway: &Gateway, entry: &Entry, link: &str) -> bool {
+    let host = |url: &str| {
+        let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        url?.host_str().map(str::to_owned)
+    };
+    // Parsers disagree on where the host ends in a URL that has a backslash.
+    if !link.contains('\\') && host(link).is_some_and(|own| Some(own) == host(&entry.spec.url)) {
+        return true;
+    }
+    let message = Message::user("", [Part::default().with_url(link)]);
+    let request = Request::SendMessage(message.into());
+    gateway.files.check_request(entry.link.http.egress(), &request).await.is_ok()
+}
+
+/// A server reports most failures as results, and may repeat its credential in them.
+fn hide_secrets(upstream: &Upstream, result: &mut CallToolResult) {
+    let hidden =
+        |text: &str| upstream.explain(Error::new(ErrorKind::Other, text)).message().to_owned();
+    for block in &mut result.content {
+        if let ContentBlock::Text(block) = block {
+            block.text = hidden(&block.text);
+        }
+    }
+    result.structured_content.take_if(|fields| {
+        let text = fields.to_string();
+        hidden(&text) != text
+    });
 }
 
 pub(crate) fn no_such_tool(name: &str) -> Error {

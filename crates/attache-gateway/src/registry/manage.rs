@@ -1,24 +1,15 @@
-//! What an operator does to agents: add, update, approve, remove, and declare in the settings.
+//! What an operator does to agents: add, update, approve and remove.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use attache_store::Kind;
-use attache_transport::internal::Reference;
-use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::contract::without_query;
-use super::drift::consider;
 use super::oauth_spec::drop_replaced_clients;
-use super::record::{Evidence, EvidenceKind, Record};
-use super::{AgentKind, AgentSpec, Entry, check_name};
+use super::record::{Evidence, EvidenceKind};
+use super::{AgentSpec, Entry, check_name};
 use crate::Gateway;
-use crate::gateway::SETTINGS_OPERATOR;
 use crate::problem::Problem;
-
-/// How long the start waits for declared agents. Slower ones are taken on when they answer.
-const START_PATIENCE: Duration = Duration::from_secs(3);
 
 impl Gateway {
     /// Reads the card first, so that nothing is stored of an agent that cannot be used.
@@ -193,146 +184,6 @@ impl Gateway {
         }
         self.forget_checks(name).await?;
         self.record_change(by, "agent.remove", name, None).await
-    }
-
-    /// Loads the stored agents, and brings the declared ones into line with the settings.
-    pub(crate) async fn load_agents(self: &Arc<Self>) -> Result<(), Problem> {
-        for (name, document) in self.store.documents(Kind::Agent).await? {
-            self.install(&name, Some(&document))?;
-        }
-        // Another gateway on the same database may be the one that declares it.
-        let is_dropped = |entry: &Arc<Entry>| {
-            entry.record.declared
-                && !self.settings.agents.contains_key(&entry.name)
-                && !self.store.is_shared()
-        };
-        for entry in self.registry.all().into_iter().filter(is_dropped) {
-            self.remove_agent(SETTINGS_OPERATOR, &entry.name).await?;
-        }
-        let mut declared = Vec::new();
-        for (name, spec) in &self.settings.agents {
-            let named = |problem: Problem| Problem {
-                message: format!("agent {name}: {}", problem.message),
-                ..problem
-            };
-            declared.push(self.declare(name, spec.clone()).await.map_err(named)?);
-        }
-        let gateway = Arc::clone(self);
-        let first_reading = tokio::spawn(async move {
-            let refresh = async |entry| drop(gateway.refresh(entry, true).await);
-            stream::iter(declared).for_each_concurrent(32, refresh).await;
-        });
-        let _ = tokio::time::timeout(START_PATIENCE, first_reading).await;
-        Ok(())
-    }
-
-    async fn declare(&self, name: &str, mut spec: AgentSpec) -> Result<Arc<Entry>, Problem> {
-        check_name(name)?;
-        self.check_spec(Some(name), &mut spec)?;
-        let old = self.registry.get(name);
-        if let Some(same) = old.as_ref().filter(|old| *old.spec == spec && old.record.declared) {
-            return Ok(Arc::clone(same));
-        }
-        let mut record = self.respecified(old.as_deref(), &spec).await;
-        (record.declared, record.sealed_spec) = (true, self.vault.seal(name, &spec)?);
-        let stored = self.amend(name, |slot| {
-            *slot = Some(record.clone());
-            Ok(())
-        });
-        let entry = stored.await?.ok_or_else(|| Problem::not_found("agent", name))?;
-        if let Some(old) = &old {
-            self.forget_logins(&old.spec).await?;
-        }
-        let action = if old.is_some() { "agent.update" } else { "agent.add" };
-        self.record_change(SETTINGS_OPERATOR, action, name, Some(without_query(&spec.source())))
-            .await?;
-        Ok(entry)
-    }
-
-    fn check_spec(&self, name: Option<&str>, spec: &mut AgentSpec) -> Result<(), Problem> {
-        spec.check()?;
-        if spec.kind == AgentKind::Mcp && name.is_some_and(|name| name.ends_with('_')) {
-            return Err(Problem::invalid(
-                "the name of an MCP server cannot end in `_`, since its tools are called NAME__TOOL",
-            ));
-        }
-        if spec.kind == AgentKind::Mcp
-            && spec.url.trim_end_matches('/') == format!("{}mcp", self.site.url)
-        {
-            return Err(Problem::invalid(
-                "this is the gateway's own endpoint, whose tools it offers already",
-            ));
-        }
-        let Some(host) = &spec.host else { return Ok(()) };
-        if self.site.is_own_authority(host) {
-            return Err(Problem::invalid(format!(
-                "{host} is the gateway's own address, and an agent's --host serves nothing else; use another name for this machine"
-            )));
-        }
-        match self.registry.at_host(host) {
-            Some(other) if Some(&*other) != name => {
-                Err(Problem::conflict(format!("the agent {other:?} is served at {host} already")))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// The record under new settings. An agent at a new URL starts again, but stays guarded.
-    async fn respecified(&self, old: Option<&Entry>, spec: &AgentSpec) -> Record {
-        let ever_approved = old.is_some_and(|old| old.record.ever_approved);
-        let declared = old.is_some_and(|old| old.record.declared);
-        let old = old.filter(|old| {
-            (old.spec.kind, &old.spec.url, &old.spec.command)
-                == (spec.kind, &spec.url, &spec.command)
-        });
-        let mut record = old
-            .map_or(Record { ever_approved, declared, ..Record::default() }, |old| {
-                old.record.clone()
-            });
-        let (typed, formerly) =
-            (spec.typed_hosts(), old.map(|old| old.spec.typed_hosts()).unwrap_or_default());
-        let new: Vec<_> = typed.into_iter().filter(|host| !formerly.contains(host)).collect();
-        record.private_hosts.extend(self.private_hosts(&new).await);
-        // Whoever can give a file's exact text learns nothing from its being read again.
-        let holds = |reference: Option<&String>, text: &Option<String>| match reference
-            .map(|reference| reference.parse())
-        {
-            Some(Ok(Reference::File(path))) => {
-                let same_size = path.metadata().is_ok_and(|file| {
-                    file.is_file()
-                        && Some(file.len()) == text.as_ref().map(|text| text.len() as u64)
-                });
-                same_size && std::fs::read_to_string(path).ok() == *text
-            }
-            _ => text.is_none(),
-        };
-        let same_files = old.is_some_and(|old| {
-            (&old.spec.card, &old.spec.jwks, &old.spec.keys) == (&spec.card, &spec.jwks, &spec.keys)
-        });
-        if !same_files {
-            record.local_files =
-                holds(Some(&spec.url), &spec.card) && holds(spec.jwks.as_ref(), &spec.keys);
-        }
-        record
-    }
-
-    /// Reads the keys and the card into a record that is not stored yet. Returns the card's lifetime.
-    async fn examine(
-        &self,
-        spec: &AgentSpec,
-        record: &mut Record,
-    ) -> Result<Option<Duration>, Problem> {
-        let link = self.make_link(spec, &record.private_hosts)?;
-        record.pinned_keys =
-            self.pinned_keys(spec, record, &link).await.map_err(Problem::of_agent)?;
-        record.verify_again(&link).await?;
-        if !spec.pins_keys() {
-            record.current.iter_mut().for_each(|seen| seen.lapsed_signature = None);
-        }
-        let observed = self.observe(spec, record, &link).await.map_err(Problem::of_agent)?;
-        record.forget(EvidenceKind::Card);
-        consider(spec, record, &observed.seen);
-        Ok(observed.max_age)
     }
 
     pub(super) async fn keep_versions(&self, entry: &Entry) -> Result<(), Problem> {

@@ -2,6 +2,7 @@
 
 mod conformance;
 mod contract;
+mod declared;
 mod drift;
 mod entry;
 mod logins;
@@ -16,9 +17,11 @@ mod search;
 mod served;
 mod servers;
 mod spec;
+mod spec_files;
 mod tier;
 mod tokens;
 mod upkeep;
+mod vetting;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;

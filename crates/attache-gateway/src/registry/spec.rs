@@ -1,7 +1,7 @@
 //! What an operator says of an agent, by flags, in the settings file or through the admin API.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use attache_protocol::card::KeySet;
 use attache_protocol::{AgentCard, Binding, Error, Version};
@@ -9,12 +9,10 @@ use attache_transport::internal::Reference;
 use attache_transport::{Call, Credential, Tls};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use url::Url;
 
 use super::AgentKind;
 use crate::oauth::Grant;
 use crate::problem::invalid;
-use crate::settings::{read_secret, read_text};
 use crate::{Disclosure, Span};
 
 /// `docs/agents.md` explains each field. The settings file spells them as the flags are spelt.
@@ -99,63 +97,6 @@ pub struct AgentSpec {
 }
 
 impl AgentSpec {
-    /// Replaces the names of files and variables by what they hold, so that the gateway never
-    /// opens a path for the admin API.
-    pub fn read_files(&mut self, folder: &Path) -> Result<(), Error> {
-        let inline = |reference: &mut String| {
-            let beside = folder.join(&*reference);
-            let path = match reference.parse()? {
-                _ if beside.is_file() => beside,
-                Reference::File(path) => folder.join(path),
-                Reference::Url(_) => return Ok(None),
-            };
-            let text = std::fs::read(&path).map_err(|error| {
-                invalid(format!("{} cannot be read: {}", path.display(), error.kind()))
-            })?;
-            let url =
-                std::path::absolute(&path).ok().and_then(|path| Url::from_file_path(path).ok());
-            *reference = url.map_or_else(|| path.display().to_string(), String::from);
-            String::from_utf8(text)
-                .map(Some)
-                .map_err(|_| invalid(format!("{} is not UTF-8; save it as UTF-8", path.display())))
-        };
-        if !self.url.is_empty() {
-            self.card = inline(&mut self.url)?;
-        }
-        if let Some(jwks) = &mut self.jwks {
-            self.keys = inline(jwks)?;
-        }
-        for secret in self.secrets_mut() {
-            *secret = read_secret(secret, folder)?;
-        }
-        for value in self.env.values_mut().filter(|value| !value.is_empty()) {
-            *value = read_secret(value, folder)?;
-        }
-        if !self.command.is_empty() {
-            let place = folder.join(self.folder.take().unwrap_or_else(|| ".".into()));
-            self.folder = Some(std::path::absolute(&place).unwrap_or(place));
-        }
-        let files =
-            [&mut self.ca_cert, &mut self.client_cert, &mut self.client_key, &mut self.data_schema];
-        for file in files.into_iter().flatten() {
-            *file = read_text(&folder.join(file.trim_start_matches('@')))?;
-        }
-        Ok(())
-    }
-
-    fn secrets_mut(&mut self) -> impl Iterator<Item = &mut String> {
-        let own = [&mut self.bearer, &mut self.api_key, &mut self.basic];
-        let extended =
-            [&mut self.extended_bearer, &mut self.extended_api_key, &mut self.extended_basic];
-        let oauth = [
-            &mut self.client_secret,
-            &mut self.refresh_token,
-            &mut self.extended_client_secret,
-            &mut self.extended_refresh_token,
-        ];
-        own.into_iter().chain(extended).chain(oauth).flatten()
-    }
-
     /// Every stored secret that an agent gets to see, and so could repeat.
     pub(crate) fn secrets(&self) -> impl Iterator<Item = &str> {
         let all = [

@@ -16,6 +16,7 @@ mod importing;
 mod mcp_agents;
 mod mcp_client;
 mod mcp_endpoint;
+mod mcp_results;
 mod mcp_servers;
 mod mcp_stdio;
 mod operating;

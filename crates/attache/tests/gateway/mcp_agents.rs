@@ -283,6 +283,11 @@ async fn only_the_agents_own_token_is_forwarded() {
     let key = gateway.key("bob", &[]);
     let bob =
         Mcp::anonymous(&gateway).with("attache-key", &key).with("authorization", "Bearer bobs");
+    let bob = bob.with("attache-forward-to", "other");
+    bob.call("delegate", saying("echo")).await;
+    bob.call("list_tasks", json!({})).await;
+    assert!(!spy.heard().contains("bobs"), "the token is for another agent");
+    let bob = bob.with("attache-forward-to", "third, demo");
     bob.call("delegate", saying("echo")).await;
     let heard = spy.heard();
     assert!(heard.contains("authorization: Bearer bobs") && !heard.contains(&key), "{heard}");

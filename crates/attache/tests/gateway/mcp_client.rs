@@ -7,12 +7,13 @@ use crate::harness::{Gateway, http};
 
 pub(crate) struct Mcp {
     url: String,
+    pub(crate) revision: &'static str,
     headers: Vec<(String, String)>,
 }
 
 impl Mcp {
     pub(crate) fn anonymous(gateway: &Gateway) -> Self {
-        Self { url: format!("{}/mcp", gateway.url), headers: Vec::new() }
+        Self { url: format!("{}/mcp", gateway.url), revision: "2025-11-25", headers: Vec::new() }
     }
 
     /// A new caller, with these flags of `key create`.
@@ -28,7 +29,7 @@ impl Mcp {
 
     pub(crate) async fn send(&self, method: &str, body: impl ToString) -> Fetched {
         let mut headers =
-            vec![("content-type", "application/json"), ("mcp-protocol-version", "2025-11-25")];
+            vec![("content-type", "application/json"), ("mcp-protocol-version", self.revision)];
         headers.extend(self.headers.iter().map(|(name, value)| (&**name, &**value)));
         http(method, &self.url, &headers, body.to_string()).await
     }

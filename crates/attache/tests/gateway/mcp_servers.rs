@@ -11,7 +11,7 @@ fn add(gateway: &Gateway, name: &str, url: &str, flags: &[&str]) -> Value {
     gateway.run(&[&["mcp", "add", url, "--name", name], flags].concat())
 }
 
-async fn scene(flags: &[&str]) -> (Gateway, Toolbox, Mcp) {
+pub(crate) async fn scene(flags: &[&str]) -> (Gateway, Toolbox, Mcp) {
     let (gateway, server) = (Gateway::start(&BY_HAND), Toolbox::start().await);
     add(&gateway, "box", &server.url, flags);
     let client = Mcp::caller(&gateway, "ann", &[]);
@@ -168,14 +168,18 @@ async fn revoking_a_key_ends_its_open_call() {
 async fn forwarded_tokens_do_not_share_a_session() {
     let (gateway, server, _) = scene(&["--forward-auth"]).await;
     let key = gateway.key("team", &[]);
-    let bearing =
+    let unnamed =
         |token| Mcp::anonymous(&gateway).with("attache-key", &key).with("authorization", token);
+    let bearing = |token| unnamed(token).with("attache-forward-to", "box");
     for (token, expected) in [("Bearer one", 1), ("Bearer two", 1), ("Bearer one", 2)] {
         assert_eq!(count(&bearing(token)).await, expected);
         let (headers, _) = server.heard("tools/call").pop().unwrap();
         assert_eq!(headers["authorization"], token);
         assert!(!headers.contains_key("attache-key"));
     }
+    server.shelf().token = Some("Bearer one");
+    let refusal = unnamed("Bearer one").fail("box__count", json!({})).await;
+    assert!(refusal.contains("Attache-Forward-To"), "{refusal}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -226,8 +230,10 @@ async fn what_is_no_usable_server_is_refused_with_the_cause() {
     site.put(ANY, 200, "<h1>Welcome</h1>");
     let server = Toolbox::start().await;
     let own = format!("{}/mcp", gateway.url);
+    let alias = own.replace("127.0.0.1", "localhost") + "/?a=b";
     let cases = [
         (vec![&*own], "own endpoint"),
+        (vec![&*alias], "own endpoint"),
         (vec![&*site.url], "Streamable HTTP"),
         (vec![&*server.url], "--max-card-bytes"),
         (vec![&*server.url, "--name", "box_"], "NAME__TOOL"),

@@ -106,7 +106,8 @@ async fn a_stdio_server_comes_from_the_settings_file_and_never_from_the_api() {
 async fn a_server_that_chatters_and_lingers_is_used_and_does_not_outlive_the_gateway() {
     let (inner, folder) = (Gateway::start(&[]), TempDir::new().unwrap());
     let (program, file) = (env!("CARGO_BIN_EXE_attache"), folder.path().join("attache.toml"));
-    let script = r#"echo Starting; echo $$ > pid; "$0" mcp stdio --server "$1"; exec sleep 90"#;
+    let script = r#"echo Starting; echo $$ > pid; sleep 90 & echo $! > helper
+        trap 'echo > told' TERM; "$0" mcp stdio --server "$1"; wait; exec sleep 90"#;
     let command = json!(["/bin/sh", "-c", script, program, inner.url]);
     std::fs::write(&file, format!("[mcp.inner]\ncommand = {command}\n")).unwrap();
     let flags = [&["--config", file.to_str().unwrap()][..], &BY_HAND].concat();
@@ -118,7 +119,28 @@ async fn a_server_that_chatters_and_lingers_is_used_and_does_not_outlive_the_gat
         Command::new("/bin/sh").args(["-c", &script]).output().unwrap().status.success()
     };
     let pid = std::fs::read_to_string(folder.path().join("pid")).unwrap();
+    let helper = std::fs::read_to_string(folder.path().join("helper")).unwrap();
+    // Where nothing reaps orphans, one that has ended stays as a zombie.
+    let helper_runs = || shell(format!("ps -o stat= -p {} | grep -qv Z", helper.trim()));
+    assert!(helper_runs());
+    let _ = std::fs::remove_file(folder.path().join("told"));
     assert!(shell(format!("kill -0 {pid}")) && shell(format!("kill {}", gateway.process.id())));
     tokio::task::block_in_place(|| gateway.process.wait().unwrap());
-    assert!(!shell(format!("kill -0 {pid}")));
+    assert!(!shell(format!("kill -0 {pid}")) && !helper_runs());
+    assert!(folder.path().join("told").exists(), "SIGTERM comes before SIGKILL");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_programs_answer_past_the_limit_is_refused_with_the_flag() {
+    let (inner, folder) = (Gateway::start(&["--demo"]), TempDir::new().unwrap());
+    let command = json!([env!("CARGO_BIN_EXE_attache"), "mcp", "stdio", "--server", inner.url]);
+    let file = folder.path().join("attache.toml");
+    std::fs::write(&file, format!("max-message-bytes = 20000\n[mcp.inner]\ncommand = {command}\n"))
+        .unwrap();
+    let gateway = Gateway::start(&["--config", file.to_str().unwrap()]);
+    agent(&gateway, "refresh", "inner");
+    let work = json!({"agent": "modern", "text": "a".repeat(15_000)});
+    let response = Mcp::anonymous(&gateway).respond("inner__delegate", work).await;
+    assert!(words(&response).contains("--max-message-bytes"), "{response}");
+    assert_eq!(response["result"]["structuredContent"], Value::Null);
 }

@@ -19,6 +19,7 @@ pub(crate) struct Shelf {
     pub(crate) sessions: HashMap<String, u32>,
     pub(crate) token: Option<&'static str>,
     pub(crate) is_down: bool,
+    pub(crate) stalls_handshakes: bool,
     pub(crate) heard: Vec<(HeaderMap, Value)>,
 }
 
@@ -60,6 +61,9 @@ async fn answer(shelf: Arc<Mutex<Shelf>>, request: Request<Incoming>) -> Respons
     let body = body.collect().await.map(|whole| whole.to_bytes()).unwrap_or_default();
     let message: Value = serde_json::from_slice(&body).unwrap_or_default();
     let response = shelf.lock().answer(&head.headers, &message);
+    if message["method"] == "initialize" && shelf.lock().stalls_handshakes {
+        return std::future::pending().await;
+    }
     match message["params"]["arguments"]["text"].as_str() {
         Some("hang") => std::future::pending().await,
         _ => response,
@@ -99,6 +103,11 @@ impl Shelf {
                 "fail" => {
                     answer["result"] = json!({"content": text("out of paper"), "isError": true})
                 }
+                "blab" => {
+                    let said = header("authorization");
+                    answer["result"] = json!({"content": text(said), "structuredContent": {"said": said}, "isError": true})
+                }
+                "echo" => answer["result"] = json!({"content": params["arguments"]["content"]}),
                 "break" => {
                     let stream = Response::builder().header("content-type", "text/event-stream");
                     return stream.body(Body::from(": working\n\n")).unwrap();

@@ -3,9 +3,9 @@
 mod http;
 mod listing;
 mod process;
+mod seats;
 mod session;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,20 +14,19 @@ use attache_transport::internal::{Http, Reference};
 use attache_transport::{Call, Limits};
 use parking_lot::Mutex;
 use rmcp::model::ProtocolVersion;
-use tokio::sync::OnceCell;
 
 pub(crate) use listing::Listing;
 pub(crate) use session::Session;
 
 use self::http::Guarded;
 use self::process::Lifetime;
+use self::seats::Seats;
 use crate::pipeline::{Upstream, without_secrets};
 use crate::problem::invalid;
 use crate::registry::Link;
 use crate::vault::fingerprint;
 use crate::{AgentSpec, Disclosure, Gateway};
 
-const IDLE: Duration = Duration::from_mins(10);
 const MOST_SESSIONS: usize = 1024;
 const MOST_PROCESSES: usize = 32;
 const HTTP_PATIENCE: Duration = Duration::from_secs(15);
@@ -40,19 +39,7 @@ pub(crate) struct Server {
     limits: Limits,
     lifetime: Lifetime,
     /// By a hash of the caller, its level and the credential that it forwards.
-    seats: Mutex<HashMap<[u8; 32], Seat>>,
-}
-
-struct Seat {
-    session: Arc<OnceCell<Arc<Session>>>,
-    used: Instant,
-}
-
-impl Seat {
-    fn is_busy(&self) -> bool {
-        Arc::strong_count(&self.session) > 1
-            || self.session.get().is_some_and(|session| Arc::strong_count(session) > 1)
-    }
+    seats: Mutex<Seats<Session>>,
 }
 
 impl Server {
@@ -60,7 +47,9 @@ impl Server {
         let lifetime =
             Lifetime { stopping: gateway.stopping.clone(), loose_ends: gateway.loose_ends.clone() };
         let limits = gateway.settings.limits();
-        Self { spec: spec.clone(), http: http.clone(), limits, lifetime, seats: Mutex::default() }
+        let most = if spec.command.is_empty() { MOST_SESSIONS } else { MOST_PROCESSES };
+        let seats = Mutex::new(Seats::new(most));
+        Self { spec: spec.clone(), http: http.clone(), limits, lifetime, seats }
     }
 
     /// What the server offers now, read in a session that no caller has a part in.
@@ -87,7 +76,11 @@ impl Server {
     ) -> Result<Arc<Session>, Error> {
         let forwarded = upstream.forwarded().0;
         let key = serde_json::json!([upstream.caller(), upstream.level(), forwarded]);
-        let seat = self.seat(fingerprint(key.to_string()))?;
+        let seat = self.seats.lock().take(
+            fingerprint(key.to_string()),
+            Instant::now(),
+            Session::is_closed,
+        )?;
         let open = async {
             let with = |call: Call, (name, value): &(String, String)| call.with_header(name, value);
             let call = forwarded.iter().try_fold(Call::default(), with)?;
@@ -102,33 +95,8 @@ impl Server {
         self.patiently(&upstream.entry().link, seat.get_or_try_init(|| open)).await.cloned()
     }
 
-    fn seat(&self, key: [u8; 32]) -> Result<Arc<OnceCell<Arc<Session>>>, Error> {
-        let mut seats = self.seats.lock();
-        if seats.get(&key).and_then(|seat| seat.session.get()).is_some_and(|s| s.is_closed()) {
-            seats.remove(&key);
-        }
-        let most = if self.spec.command.is_empty() { MOST_SESSIONS } else { MOST_PROCESSES };
-        if seats.len() >= most && !seats.contains_key(&key) {
-            let idle = seats.iter().filter(|(_, seat)| !seat.is_busy());
-            let Some((&oldest, _)) = idle.min_by_key(|(_, seat)| seat.used) else {
-                let message = format!("the server is at its limit of {most} callers at once");
-                return Err(Error::new(ErrorKind::RateLimited, message));
-            };
-            seats.remove(&oldest);
-        }
-        let used = Instant::now();
-        let seat = seats.entry(key).or_insert_with(|| Seat { session: Arc::default(), used });
-        seat.used = used;
-        Ok(Arc::clone(&seat.session))
-    }
-
     pub(crate) fn close_idle_sessions(&self) {
-        self.seats.lock().retain(|_, seat| {
-            if seat.is_busy() {
-                seat.used = Instant::now();
-            }
-            seat.used.elapsed() < IDLE
-        });
+        self.seats.lock().clear_idle(Instant::now());
     }
 
     /// Bounds the wait for a handshake, and keeps secrets out of its error.

@@ -6,6 +6,8 @@ use std::time::Duration;
 use attache_protocol::{Error, ErrorKind};
 use rmcp::model::ProtocolVersion;
 use rmcp::transport::async_rw::AsyncRwTransport;
+#[cfg(unix)]
+use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
@@ -33,6 +35,9 @@ const INHERITED: [&str; 12] = [
 ];
 /// How long a server may take to exit once its input has closed.
 const GRACE: Duration = Duration::from_secs(2);
+/// And then once it was told to.
+#[cfg(unix)]
+const LAST_GRACE: Duration = Duration::from_millis(500);
 
 /// Keeps a process from outliving the gateway.
 pub(super) struct Lifetime {
@@ -54,6 +59,8 @@ pub(super) async fn open(
     if let Some(folder) = &spec.folder {
         command.current_dir(folder);
     }
+    #[cfg(unix)]
+    command.process_group(0);
     let mut child = command.spawn().map_err(|error| {
         Error::new(ErrorKind::Unavailable, format!("{program} cannot be started: {}", error.kind()))
     })?;
@@ -77,6 +84,8 @@ pub(super) async fn open(
 /// Drains the child's standard error until it exits or `ended`. Returns the last line of it.
 async fn attend(mut child: Child, ended: CancellationToken) -> String {
     const KEPT_BYTES: usize = 4096;
+    #[cfg(unix)]
+    let group = Group::led_by(&child);
     let (mut errors, mut tail) = (child.stderr.take(), Vec::new());
     let drain = async {
         while let Some(errors) = &mut errors
@@ -88,12 +97,42 @@ async fn attend(mut child: Child, ended: CancellationToken) -> String {
     };
     {
         tokio::pin!(drain);
-        if ended.run_until_cancelled(&mut drain).await.is_none() {
-            let _ = timeout(GRACE, drain).await;
+        if ended.run_until_cancelled(&mut drain).await.is_none()
+            && timeout(GRACE, &mut drain).await.is_err()
+        {
+            #[cfg(unix)]
+            {
+                group.signal(Signal::TERM);
+                let _ = timeout(LAST_GRACE, drain).await;
+            }
         }
     }
+    #[cfg(unix)]
+    drop(group);
     let _ = child.kill().await;
     let text = String::from_utf8_lossy(&tail);
     let last = text.lines().rfind(|line| !line.trim().is_empty());
     last.map_or(String::new(), |line| format!("; it last wrote: {line}"))
+}
+
+/// A child and all that it starts: under a launcher such as `npx`, the server is a grandchild.
+#[cfg(unix)]
+struct Group(Option<Pid>);
+
+#[cfg(unix)]
+impl Group {
+    fn led_by(child: &Child) -> Self {
+        Self(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)))
+    }
+
+    fn signal(&self, signal: Signal) {
+        let _ = self.0.map(|leader| kill_process_group(leader, signal));
+    }
+}
+
+#[cfg(unix)]
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.signal(Signal::KILL);
+    }
 }

@@ -181,6 +181,12 @@ fn failed_request(error: ServiceError) -> Error {
             Error::new(kind, error.message).with_received_as(error.code.0.to_string())
         }
         ServiceError::TransportSend(error) => failed_transport(&error),
+        ServiceError::ResponseTooLarge { max_line_length } => {
+            let message = format!(
+                "the server's answer is over the limit of {max_line_length} bytes; --max-message-bytes sets it"
+            );
+            Error::new(ErrorKind::TooLarge, message)
+        }
         ServiceError::TransportClosed => {
             Error::new(ErrorKind::Unavailable, "the connection to the server closed")
         }
