@@ -81,6 +81,10 @@ fn id(field: &str, value: &str) -> Result<(), Error> {
 
 fn optional_id(field: &str, value: &str) -> Result<(), Error> {
     require(value.len() <= MAX_ID_BYTES, field, "is over the limit of 1024 bytes")?;
+    // Nearly every id is plain, which a test without branches finds in a few instructions.
+    if value.bytes().fold(true, |plain, byte| plain & matches!(byte, b'-' | b'0'..=b'z')) {
+        return Ok(());
+    }
     require(!value.contains(char::is_control), field, "must not contain control characters")?;
     // In an HTTP+JSON path these would name another resource.
     let climbs = value.split('/').any(|segment| segment == "." || segment == "..");

@@ -66,10 +66,12 @@ impl Gateway {
         self: &Arc<Self>,
         arrival: Arrival,
     ) -> impl Future<Output = Result<Reply, Error>> + use<> {
-        Detached::new(Arc::clone(self).run_and_record(arrival), self.loose_ends.clone())
+        // An `async fn` keeps each argument twice, and the size of this future shows in the CPU
+        // time of a call. Hence the boxes, here and around the rarer stages.
+        Detached::new(Arc::clone(self).run_and_record(Box::new(arrival)), self.loose_ends.clone())
     }
 
-    async fn run_and_record(self: Arc<Self>, mut arrival: Arrival) -> Result<Reply, Error> {
+    async fn run_and_record(self: Arc<Self>, mut arrival: Box<Arrival>) -> Result<Reply, Error> {
         let recorder = Recorder::begin(&self, &mut arrival);
         let mut findings = Findings::default();
         let outcome = {
@@ -80,7 +82,9 @@ impl Gateway {
             }
         };
         match outcome {
-            Ok(Outcome::Stream(subscriber)) => stream::relay(subscriber, recorder, findings).await,
+            Ok(Outcome::Stream(subscriber)) => {
+                Box::pin(stream::relay(subscriber, recorder, findings)).await
+            }
             Ok(Outcome::Whole(response)) => {
                 recorder.note_losses(&response);
                 recorder.close(findings, None).await.map(|()| Reply::One(response))
@@ -94,10 +98,10 @@ impl Gateway {
 
     async fn stages(
         self: &Arc<Self>,
-        arrival: Arrival,
+        arrival: Box<Arrival>,
         findings: &mut Findings,
     ) -> Result<Outcome, Error> {
-        let Arrival { agent, entrance, identity, call, request, .. } = arrival;
+        let Arrival { agent, entrance, identity, call, request, .. } = *arrival;
         let identity = identity?;
         // Before anything that costs more, and for broken requests too.
         findings.permit = Some((identity.caller.permit()?, Arc::clone(&identity.caller)));

@@ -9,6 +9,7 @@ use attache_store::{
 };
 use attache_transport::Call;
 use attache_transport::internal::Progress;
+use futures_util::{FutureExt, TryFutureExt};
 
 use super::Arrival;
 use super::retry::{First, Ticket};
@@ -123,19 +124,18 @@ impl Recorder {
     }
 
     /// Stores the receipt as it stands, which shows as interrupted if the gateway dies now.
-    pub(super) async fn open(&self) -> Result<(), Error> {
+    pub(super) fn open(&self) -> impl Future<Output = Result<(), Error>> + use<> {
         let receipt = Some(Receipt { open: true, ..self.complete(self.receipt.clone()) });
-        Box::pin(self.gateway.store.append(Entry { receipt, ..Entry::default() }))
-            .await
-            .map_err(store_failed)
+        self.gateway.store.append(Entry { receipt, ..Entry::default() }).map_err(store_failed)
     }
 
-    pub(super) async fn close(
+    /// The receipt takes its place in the store at once. The future only waits until it is safe.
+    pub(super) fn close(
         mut self,
         findings: Findings,
         error: Option<&Error>,
-    ) -> Result<(), Error> {
-        let Findings { mut entry, progress, .. } = findings;
+    ) -> impl Future<Output = Result<(), Error>> + use<> {
+        let Findings { mut entry, progress, first, permit, .. } = findings;
         self.note_ids(&progress);
         let mut receipt = std::mem::take(&mut self.receipt);
         receipt.delivery = findings.delivery.unwrap_or(receipt.delivery);
@@ -157,14 +157,17 @@ impl Recorder {
         }
         let receipt = entry.receipt.insert(self.complete(receipt));
         self.gateway.observe_end(receipt, Some(&mut self.observation));
-        let stored = self.gateway.store.append(entry).await;
-        if let Some((ticket, first)) = findings.first {
-            ticket.settle(first);
-        }
-        if stored.is_err() {
-            self.call.notes().receipt = None;
-        }
-        stored.map_err(store_failed)
+        let call = self.call;
+        self.gateway.store.append(entry).map(move |stored| {
+            if let Some((ticket, first)) = first {
+                ticket.settle(first);
+            }
+            if stored.is_err() {
+                call.notes().receipt = None;
+            }
+            drop(permit);
+            stored.map_err(store_failed)
+        })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Recognises a message that is sent again, so that it starts no second task.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::pin::pin;
 use std::sync::Arc;
@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use attache_protocol::{Error, ErrorKind, Message, SendMessageRequest, Timestamp};
 use attache_store::Store;
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use ring::digest::{Context, SHA256};
 use tokio::sync::Notify;

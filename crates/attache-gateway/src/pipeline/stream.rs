@@ -75,9 +75,8 @@ impl Relayed {
 
     async fn close(&mut self, error: Option<&Error>) -> Result<(), Error> {
         let Some((recorder, findings)) = self.conclusion() else { return Ok(()) };
-        let (tracker, error) = (recorder.gateway.loose_ends.clone(), error.cloned());
-        super::Detached::new(async move { recorder.close(findings, error.as_ref()).await }, tracker)
-            .await
+        let tracker = recorder.gateway.loose_ends.clone();
+        super::Detached::new(recorder.close(findings, error), tracker).await
     }
 }
 

@@ -6,6 +6,7 @@ use attache_protocol::*;
 use attache_store::TaskKey;
 use attache_transport::Call;
 use attache_transport::internal::{Origin, Relay, Reply};
+use futures_util::FutureExt;
 use http::HeaderName;
 use http::header::{AUTHORIZATION, COOKIE};
 use parking_lot::Mutex;
@@ -134,11 +135,14 @@ impl Upstream {
         if forwards && self.fills() { self.renew_watch(&key).await } else { Ok(()) }
     }
 
-    pub(crate) async fn ask_once(&self, request: Request) -> Result<Response, Error> {
-        match self.ask(request).await? {
+    pub(crate) fn ask_once(
+        &self,
+        request: Request,
+    ) -> impl Future<Output = Result<Response, Error>> {
+        self.ask(request).map(|reply| match reply? {
             Reply::One(response) => Ok(response),
             Reply::Stream(_) => Err(wrong_answer()),
-        }
+        })
     }
 
     pub(super) async fn ask_for_task(&self, request: Request) -> Result<Task, Error> {

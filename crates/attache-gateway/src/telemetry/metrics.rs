@@ -1,10 +1,9 @@
 //! Prometheus metrics. No label takes its value from a caller, so their number has a bound.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
-use std::sync::Arc;
 
 use attache_store::{Leg, Receipt};
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use prometheus_client::encoding::{EncodeLabelSet, prometheus_text};
 use prometheus_client::metrics::counter::Counter;
@@ -24,7 +23,7 @@ type Word = Cow<'static, str>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
 struct Target {
-    agent: Arc<String>,
+    agent: String,
     operation: Word,
 }
 
@@ -38,26 +37,24 @@ struct Course {
 }
 
 pub(super) struct Metrics {
-    agents: Mutex<HashSet<Named>>,
+    /// The series of each agent's label. Finding one here costs less than hashing all its labels.
+    in_use: Mutex<HashMap<String, Vec<Series>>>,
     calls: Family<(Target, Course), Counter>,
     durations: Family<Target, Histogram>,
     pub(super) open_calls: Gauge,
 }
 
-/// A label that can be looked up by its text.
-#[derive(PartialEq, Eq, Hash)]
-struct Named(Arc<String>);
-
-impl std::borrow::Borrow<str> for Named {
-    fn borrow(&self) -> &str {
-        &self.0
-    }
+struct Series {
+    operation: Word,
+    course: Course,
+    calls: Counter,
+    durations: Histogram,
 }
 
 impl Default for Metrics {
     fn default() -> Self {
         Self {
-            agents: Mutex::default(),
+            in_use: Mutex::default(),
             calls: Family::default(),
             durations: Family::new_with_constructor(|| Histogram::new(SECONDS)),
             open_calls: Gauge::default(),
@@ -66,19 +63,6 @@ impl Default for Metrics {
 }
 
 impl Metrics {
-    fn label(&self, agent: &str) -> Arc<String> {
-        let mut agents = self.agents.lock();
-        if let Some(known) = agents.get(agent) {
-            return Arc::clone(&known.0);
-        }
-        if agents.len() >= MOST_AGENTS {
-            return Arc::new("(other)".into());
-        }
-        let label = Arc::new(agent.to_owned());
-        agents.insert(Named(Arc::clone(&label)));
-        label
-    }
-
     pub(super) fn count(&self, agent: &str, receipt: &Receipt) {
         let words = |leg: &Option<Leg>| {
             leg.clone().map(|leg| (leg.binding, leg.version)).unwrap_or_default()
@@ -86,9 +70,6 @@ impl Metrics {
         let ((inbound_binding, inbound_version), (upstream_binding, upstream_version)) =
             (words(&receipt.inbound), words(&receipt.upstream));
         let outcome = receipt.error.as_ref().map_or("ok".into(), |error| error.name.clone().into());
-        let operation = receipt.operation.clone().unwrap_or_default();
-        let target = Target { agent: self.label(agent), operation };
-        self.durations.get_or_create(&target).observe(receipt.duration_ms / 1000.0);
         let course = Course {
             inbound_binding,
             inbound_version,
@@ -96,7 +77,25 @@ impl Metrics {
             upstream_version,
             outcome,
         };
-        self.calls.get_or_create(&(target, course)).inc();
+        let operation = receipt.operation.clone().unwrap_or_default();
+        let count = |series: &Series| {
+            series.calls.inc();
+            series.durations.observe(receipt.duration_ms / 1000.0);
+        };
+
+        let mut in_use = self.in_use.lock();
+        let has_label = in_use.len() < MOST_AGENTS || in_use.contains_key(agent);
+        let agent = if has_label { agent } else { "(other)" };
+        let mut known = in_use.get(agent).into_iter().flatten();
+        if let Some(series) = known.find(|it| it.operation == operation && it.course == course) {
+            return count(series);
+        }
+        let target = Target { agent: agent.into(), operation: operation.clone() };
+        let durations = self.durations.get_or_create_owned(&target);
+        let calls = self.calls.get_or_create_owned(&(target, course.clone()));
+        let series = Series { operation, course, calls, durations };
+        count(&series);
+        in_use.entry(agent.into()).or_default().push(series);
     }
 }
 
@@ -145,7 +144,7 @@ mod tests {
             metrics.count(&format!("agent{number}"), &Receipt::default());
         }
         let calls = |agent: &str| {
-            let target = Target { agent: Arc::new(agent.into()), operation: "".into() };
+            let target = Target { agent: agent.into(), operation: "".into() };
             metrics.durations.get(&target).is_some()
         };
         assert_eq!(["agent499", "agent500", "(other)"].map(calls), [true, false, true]);

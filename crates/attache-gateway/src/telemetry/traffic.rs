@@ -1,12 +1,12 @@
 //! Calls, errors, latency and the use of 0.3 over time. They are counted in memory, and added to
 //! the store every few seconds.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use attache_protocol::Timestamp;
 use attache_store::{Counts, Delivery, Leg, Receipt, Step, Subject, Tally};
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

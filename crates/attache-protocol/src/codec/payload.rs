@@ -121,7 +121,9 @@ impl<'a> Source<'a> {
     }
 
     pub(crate) fn read_json<T: Deserialize<'a>>(&self) -> Result<T, Error> {
-        serde_json::from_slice(self.payload).map_err(|error| {
+        // As text, its strings need not each be checked again.
+        let text = str::from_utf8(self.payload).map_err(serde::de::Error::custom);
+        text.and_then(serde_json::from_str).map_err(|error| {
             match serde_json::from_slice::<IgnoredAny>(self.payload) {
                 Err(syntax) => Error::new(ErrorKind::Parse, format!("invalid JSON: {syntax}")),
                 Ok(_) => {

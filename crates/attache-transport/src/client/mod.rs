@@ -128,7 +128,7 @@ impl Client {
     async fn call_first_reachable(
         &self,
         call: &Call,
-        mut request: Request,
+        mut request: Box<Request>,
     ) -> Result<Reply, Error> {
         let mut first_failure = None;
         for target in self.targets.iter() {
@@ -146,7 +146,7 @@ impl Client {
             let reading = response::Reading {
                 dialect,
                 operation,
-                call: call.clone(),
+                call: call.notes_only(),
                 limits: self.limits,
                 timeout: self.timeout,
             };
@@ -194,6 +194,8 @@ impl ClientOptions {
 
 impl Relay for Client {
     async fn relay(&self, call: &Call, request: Request) -> Result<Reply, Error> {
+        // Boxed, since each layer of futures would otherwise keep two copies of it.
+        let request = Box::new(request);
         request.validate()?;
         let answer = tokio::time::timeout(self.timeout, self.call_first_reachable(call, request));
         match answer.await.unwrap_or_else(|_| Err(response::timed_out(self.timeout)))? {

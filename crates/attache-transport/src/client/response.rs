@@ -107,8 +107,7 @@ impl Reading {
         }
     }
 
-    fn stream(mut self, source: Source) -> Reply {
-        self.call.forget_received();
+    fn stream(self, source: Source) -> Reply {
         Reply::Stream(Events::numbered(stream::try_unfold(
             (self, source),
             |(reading, mut source)| async {

@@ -101,8 +101,7 @@ pub(crate) async fn read_metered(
         if whole.is_empty() && body.is_end_stream() {
             return Ok(data);
         }
-        whole.reserve(expected.saturating_sub(whole.len()));
-        whole.extend_from_slice(&data);
+        super::gather(&mut whole, &data, expected);
     }
     Ok(whole.into())
 }

@@ -8,3 +8,17 @@ pub(crate) use body::broken;
 pub(crate) use body::read_metered;
 pub use body::{Body, media_type, read_body};
 pub use sse::{SseEvent, SseReader};
+
+/// Adds a piece of a message that will be of at least `expected` bytes.
+///
+/// A large buffer grows in few steps: room that is not written takes no memory, while each step
+/// leaves a copy behind. The margin lets the message's translation reuse the block.
+fn gather(buffer: &mut Vec<u8>, piece: &[u8], expected: usize) {
+    let needed = expected.max(buffer.len() + piece.len());
+    if needed > buffer.capacity() {
+        let is_growing_large = needed > expected && (1 << 20..16 << 20).contains(&needed);
+        let room = if is_growing_large { 16 << 20 } else { needed + needed / 16 };
+        buffer.reserve(room - buffer.len());
+    }
+    buffer.extend_from_slice(piece);
+}

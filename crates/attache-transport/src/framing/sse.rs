@@ -52,7 +52,7 @@ impl SseReader {
                 return Err(too_large(self.limit));
             }
             if end.is_none() || !self.partial.is_empty() {
-                self.partial.extend_from_slice(&piece);
+                super::gather(&mut self.partial, &piece, 0);
             }
             if end.is_some() {
                 self.after_carriage_return = self.unread.get_u8() == b'\r';

@@ -78,8 +78,7 @@ impl Connection {
                     tracing::debug!(peer = %self.peer, %error, "connection ended");
                 }
             }
-            _ = when_woken(self.newcomer.overstayed()) => {}
-            _ = when_woken(self.stopped.cancelled()) => {}
+            _ = when_woken(self.stopped.run_until_cancelled(self.newcomer.overstayed())) => {}
         }
     }
 
@@ -126,16 +125,20 @@ impl Connection {
         tokio::select! {
             biased;
             outcome = &mut connection => return outcome,
-            _ = when_woken(backlog.stalled(self.stall)) => return Err("the peer stopped reading".into()),
-            _ = when_woken(self.draining.cancelled()) => connection.as_mut().graceful_shutdown(),
+            stalled = when_woken(self.draining.run_until_cancelled(backlog.stalled(self.stall))) => {
+                if stalled.flatten().is_some() {
+                    return Err("the peer stopped reading".into());
+                }
+            }
         }
+        connection.as_mut().graceful_shutdown();
         connection.await
     }
 }
 
 /// Keeps a rare event from being polled each time that the connection has something to do.
-fn when_woken(event: impl Future) -> impl Future {
-    FuturesUnordered::from_iter([event]).into_future()
+fn when_woken<T>(event: impl Future<Output = T>) -> impl Future<Output = Option<T>> {
+    FuturesUnordered::from_iter([event]).into_future().map(|(outcome, _)| outcome)
 }
 
 /// A socket whose writes fail once the peer has read nothing for too long.
