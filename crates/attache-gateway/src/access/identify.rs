@@ -58,6 +58,10 @@ impl Gateway {
             Some(secret) => self.caller_of(secret).await?,
             None if self.site.allows_anonymous => Arc::clone(&self.access.anonymous),
             None => {
+                // Refused in the words for any other name, or a stranger could tell which agents exist.
+                if let Some(token) = bearer(headers).or_else(|| text("x-api-key")) {
+                    self.caller_of(token).await?;
+                }
                 return Err(unauthenticated(
                     "this gateway needs a key, as `Authorization: Bearer KEY` or `Attache-Key: KEY`",
                 ));

@@ -266,6 +266,7 @@ fn forward(call: &mut Call, card: Option<&Arc<AgentCard>>) -> Result<(), Error> 
     let (received, query) = call.received();
     let (mut secret_names, mut parameters) =
         (Vec::from_iter(card.map(|_| AUTHORIZATION)), Vec::new());
+    let mut cookies = Vec::new();
     for entry in card.into_iter().flat_map(|card| card.security_schemes.values()) {
         let Some(Scheme::ApiKey(key)) = &entry.scheme else { continue };
         match key.location.as_str() {
@@ -274,11 +275,22 @@ fn forward(call: &mut Call, card: Option<&Arc<AgentCard>>) -> Result<(), Error> 
                     .into_owned()
                     .filter(|(name, _)| *name == key.name),
             ),
-            "cookie" => secret_names.push(COOKIE),
+            // The caller's other cookies are for other services of the gateway's host.
+            "cookie" => cookies.extend(
+                (received.get_all(COOKIE).iter().filter_map(|all| all.to_str().ok()))
+                    .flat_map(|all| all.split(';').map(str::trim))
+                    .filter(|one| one.split_once('=').is_some_and(|(name, _)| name == key.name)),
+            ),
             _ => secret_names.extend(key.name.parse().ok().filter(is_end_to_end)),
         }
     }
     let mut headers = Vec::new();
+    if !cookies.is_empty()
+        && let Ok(mut value) = http::HeaderValue::try_from(cookies.join("; "))
+    {
+        value.set_sensitive(true);
+        headers.push((COOKIE, value));
+    }
     for (name, value) in received {
         let is_parameter = match name.as_str() {
             "a2a-version" | "a2a-extensions" => false,

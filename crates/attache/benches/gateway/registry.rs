@@ -70,6 +70,7 @@ pub(crate) async fn run() -> Result {
     println!(
         "{AGENTS} agents with cards of {card_bytes} bytes: the slowest of four searches takes {slowest:.1} ms"
     );
+    println!("A page of their list: {:.1} ms", gateway.time("/api/v1/agents?limit=50").await?.0);
     println!("Peak memory while they were added: {:.0} MB", gateway.process.memory()?.1 / MB);
     drop(gateway);
 

@@ -365,3 +365,20 @@ async fn following_with_a_forwarded_token_pauses_on_a_401_until_a_newer_one_come
     eventually("following goes on", async || heard.lock().pop()).await;
     assert!(!stored_bytes(gateway.data()).contains("hush"));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn forwarding_passes_only_the_cards_cookie_and_does_not_show_a_stranger_the_agent() {
+    let scheme = json!({"apiKeySecurityScheme": {"location": "cookie", "name": "session"}});
+    let card_of_agent = json!({"name": "a", "securitySchemes": {"cookie": scheme}});
+    let spy = Spy::with_card(serde_json::from_value(card_of_agent).unwrap()).await;
+    let gateway = Gateway::start(&["--anonymous", "deny"]);
+    gateway.add("a", &spy.url, &["--forward-auth"]);
+    let call = as_caller(&gateway.key("ci", &[]));
+    let call = call.with_header("cookie", "wiki=1; session=2; session2=3").unwrap();
+    say(&gateway, "a", &call, message("echo")).await.unwrap();
+    assert!(spy.heard().contains("cookie: session=2\n"));
+
+    for header in [("authorization", "Bearer guess"), ("x-api-key", "guess")] {
+        assert_eq!(card(&gateway, "a", &[header]).await, card(&gateway, "b", &[header]).await);
+    }
+}
