@@ -86,7 +86,7 @@ fn errors(dialect: Dialect, operation: Operation, payload: &[u8], text: &str) {
     }
 }
 
-/// Lint agrees with the reader, and a usable card stays usable in the form that holds it all.
+/// Lint agrees with the reader, and a card keeps its interfaces in the forms that can hold them all.
 fn cards(input: &[u8]) {
     let (lint, card) = (card::lint(input), Card::read(input.to_vec()));
     assert_eq!(lint.usable, card.as_ref().is_ok_and(|card| card.check_usable().is_ok()));
@@ -96,7 +96,8 @@ fn cards(input: &[u8]) {
     for form in [Form::V1_0, Form::V0_3, Form::Hybrid] {
         let again = Card::read(card::convert(&card, form).json.to_string());
         if lint.usable && form != Form::V0_3 {
-            assert_eq!(again.unwrap().interfaces().len(), card.interfaces().len(), "{form:?}");
+            let kept = again.unwrap().interfaces().to_vec();
+            assert!(card.interfaces().iter().all(|one| kept.contains(one)), "{form:?}: {kept:?}");
         }
     }
 }

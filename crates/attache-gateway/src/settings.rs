@@ -261,7 +261,7 @@ pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
         std::io::ErrorKind::InvalidData => {
             invalid(format!("{} is not UTF-8; save it as UTF-8", path.display()))
         }
-        kind => invalid(format!("{} cannot be read: {kind}", path.display())),
+        _ => unreadable(path, &error),
     })?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
@@ -279,4 +279,10 @@ pub fn read_secret(given: &str, folder: &Path) -> Result<String, Error> {
         "" => Err(invalid(format!("the secret {given:?} is empty"))),
         secret => Ok(secret.to_owned()),
     }
+}
+
+pub(crate) fn unreadable(path: &Path, error: &std::io::Error) -> Error {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+    let (path, cause) = (path.display(), error.kind());
+    invalid(format!("{path} cannot be read: {cause}; check its name and its permissions"))
 }

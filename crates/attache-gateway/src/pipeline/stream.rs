@@ -84,8 +84,12 @@ impl Drop for Relayed {
     fn drop(&mut self) {
         let Some((recorder, mut findings)) = self.conclusion() else { return };
         if !findings.progress.state.is_settled() {
-            findings.detail =
-                Some("the caller's connection closed before the stream had ended".into());
+            // An MCP tool reads a stream only for as long as it was told to wait.
+            let detail = match &recorder.receipt.inbound {
+                Some(leg) if leg.binding == "MCP" => "the caller stopped waiting; the task goes on",
+                _ => "the caller's connection closed before the stream had ended",
+            };
+            findings.detail = Some(detail.into());
         }
         let tracker = recorder.gateway.loose_ends.clone();
         drop(super::Detached::new(recorder.close(findings, None), tracker));

@@ -47,6 +47,12 @@ fn document(agent: &str) -> String {
 }
 
 impl Entry {
+    /// A run without a prompt cannot see what one with a prompt found, and must not clear it.
+    fn failed_with_prompt(&self, runs: &Runs) -> bool {
+        self.record.latest(EvidenceKind::Conformance).is_some_and(|run| !run.passed())
+            && runs.report.as_ref().is_some_and(|run| run.prompted)
+    }
+
     fn identity(&self) -> Option<&str> {
         self.record.current.as_ref().map(|seen| seen.identity.as_str())
     }
@@ -88,6 +94,13 @@ impl Gateway {
                 (runs.unscheduled, runs.scheduled_prompt) = (!is_on, prompt.cloned());
             };
             self.amend_runs(name, set).await?;
+        }
+        if order.prompt.is_none() && entry.failed_with_prompt(&self.runs(name).await?.1) {
+            let done = if order.schedule.is_some() { "the schedule is changed, but " } else { "" };
+            return Err(Problem::conflict(format!(
+                "{done}the last run had a prompt and failed, which a run without one cannot clear; \
+                 run `attache agent check {name} --prompt TEXT`"
+            )));
         }
         self.check(&entry, order.prompt).await
     }
@@ -193,12 +206,7 @@ impl Gateway {
             .claim
             .as_ref()
             .is_some_and(|(time, card)| *time > ago(interval) && card == identity);
-        // A run without a prompt cannot see what one with a prompt found, and must not clear it.
-        let has_failed =
-            entry.record.latest(EvidenceKind::Conformance).is_some_and(|run| !run.passed());
-        let would_hide = has_failed
-            && runs.scheduled_prompt.is_none()
-            && runs.report.as_ref().is_some_and(|run| run.prompted);
+        let would_hide = runs.scheduled_prompt.is_none() && entry.failed_with_prompt(&runs);
         if runs.unscheduled || is_claimed || would_hide {
             return Ok(());
         }

@@ -8,7 +8,7 @@ use url::Url;
 
 use super::AgentSpec;
 use crate::problem::invalid;
-use crate::settings::{read_secret, read_text};
+use crate::settings::{read_secret, read_text, unreadable};
 
 impl AgentSpec {
     /// Replaces the names of files and variables by what they hold, so that the gateway never
@@ -21,9 +21,7 @@ impl AgentSpec {
                 Reference::File(path) => folder.join(path),
                 Reference::Url(_) => return Ok(None),
             };
-            let text = std::fs::read(&path).map_err(|error| {
-                invalid(format!("{} cannot be read: {}", path.display(), error.kind()))
-            })?;
+            let text = std::fs::read(&path).map_err(|error| unreadable(&path, &error))?;
             let url =
                 std::path::absolute(&path).ok().and_then(|path| Url::from_file_path(path).ok());
             *reference = url.map_or_else(|| path.display().to_string(), String::from);

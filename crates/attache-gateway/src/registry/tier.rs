@@ -124,8 +124,11 @@ impl Entry {
             // An MCP server signs nothing, so it cannot be `verified`.
             Some(Tier::Probed) if self.is_server() => approve,
             Some(Tier::Probed) if !self.is_signed() => {
+                let status = self.record.current.as_ref().map(|seen| seen.signature.status);
+                let is_only_unpinned = status == Some(SignatureStatus::UntrustedKey);
+                let sign = if is_only_unpinned { "" } else { "have the card signed and " };
                 format!(
-                    "for `verified`, have the card signed and pin the key with `attache agent update {name} --jwks URL`; {approve}"
+                    "for `verified`, {sign}pin the key with `attache agent update {name} --jwks URL`; {approve}"
                 )
             }
             Some(Tier::Probed) => {

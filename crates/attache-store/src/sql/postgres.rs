@@ -87,7 +87,7 @@ impl Postgres {
         let causes = std::iter::successors(Some(error), |error| (*error).source());
         let causes: Vec<_> = causes.map(ToString::to_string).collect();
         StoreError::new(format!(
-            "cannot use PostgreSQL at {}: {}; check the server and --database-url",
+            "cannot use PostgreSQL at {}: {}; check the server and its URL",
             self.server.name,
             causes.join(": ")
         ))

@@ -72,10 +72,15 @@ impl Connector {
             self.0.tls_connector.get_or_init(make).as_ref().map_err(|error| unreachable(error))?;
         let name =
             ServerName::try_from(bare(host).to_owned()).map_err(|error| unreachable(&error))?;
-        let stream = tls
-            .connect(name, tcp)
-            .await
-            .map_err(|error| unreachable(&format!("TLS failed: {error}")))?;
+        let stream = tls.connect(name, tcp).await.map_err(|error| {
+            let advice = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+                Some(rustls::Error::InvalidCertificate(_)) => {
+                    "; if a private authority made its certificate, name that with --ca-cert"
+                }
+                _ => "",
+            };
+            unreachable(&format!("TLS failed: {:.160}{advice}", error.to_string()))
+        })?;
         Ok(Stream(TokioIo::new(Either::Right(Box::new(stream)))))
     }
 

@@ -218,7 +218,7 @@ async fn the_schedule_sends_a_message_only_while_the_operator_says_so() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_schedule_does_not_clear_what_a_prompt_found() {
+async fn no_run_without_a_prompt_clears_what_a_prompt_found() {
     let (gateway, url) =
         (Gateway::start(&["--check-interval", "1s"]), demo_agent(&[JSON_RPC]).await);
     gateway.add("crashes", &url, &[]);
@@ -227,6 +227,7 @@ async fn the_schedule_does_not_clear_what_a_prompt_found() {
         Some(1)
     );
     let failed = evidence(&gateway, "crashes");
+    assert!(text(&gateway.try_run(&["agent", "check", "crashes"])).contains("--prompt TEXT"));
     gateway.add("clock", &url, &[]);
     let mut runs = Vec::new();
     while runs.len() < 3 {

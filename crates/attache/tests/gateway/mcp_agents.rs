@@ -63,6 +63,11 @@ async fn a_task_outlives_the_wait_and_is_its_callers_alone() {
     assert!(task["next"].as_str().unwrap().contains("get_task"), "{task}");
     let later = ann.call("get_task", with(&about(&task), "waitSeconds", json!(0.3))).await;
     assert_eq!(later["state"], "TASK_STATE_WORKING");
+    let detail = async || {
+        let receipt = gateway.run(&["receipts", "show", later["receiptId"].as_str().unwrap()]);
+        receipt["detail"].as_str().map(String::from)
+    };
+    assert!(eventually("the receipt closes", detail).await.ends_with("the task goes on"));
 
     let bob = Mcp::caller(&gateway, "bob", &[]);
     let waiting = with(&about(&task), "waitSeconds", json!(1));
