@@ -21,7 +21,7 @@ class Postgres:
 
     def run(self, program: str, *arguments: str) -> None:
         """`pg_config` says where the programs are."""
-        command = [Path(output_of(["pg_config", "--bindir"]).strip(), program), *arguments]
+        command = [f"{output_of(['pg_config', '--bindir']).strip()}/{program}", *arguments]
         subprocess.run(command, cwd=self.folder, user=USER, check=True, stdout=subprocess.DEVNULL)
 
     def start(self) -> None:

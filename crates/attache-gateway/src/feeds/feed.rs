@@ -23,7 +23,7 @@ const ALL_BUFFERS: usize = 64 << 20;
 pub(super) struct Item {
     pub(super) event: StreamResponse,
     /// For a chunk, where its artifact stood before it and after it.
-    pub(super) chunk: Option<(Option<Position>, Position)>,
+    pub(super) chunk: Option<Box<(Option<Position>, Position)>>,
     /// Of all artifacts, after this event.
     pub(super) fingerprint: u64,
     pub(super) is_last: bool,

@@ -106,7 +106,7 @@ impl Pump {
             _ => None,
         };
         Ok(Item {
-            chunk: chunk.map(|position| (before, position.clone())),
+            chunk: chunk.map(|position| Box::new((before, position.clone()))),
             fingerprint: progress.fingerprint(),
             is_last: self.follower.is_done(),
             event,

@@ -172,7 +172,7 @@ impl Subscriber {
     }
 
     fn note(&mut self, item: &Item) {
-        match (&item.event.payload, &item.chunk) {
+        match (&item.event.payload, item.chunk.as_deref()) {
             // The pump has hashed it already.
             (
                 Some(Event::ArtifactUpdate(TaskArtifactUpdateEvent {
@@ -195,7 +195,7 @@ impl Subscriber {
     /// the subscriber catches up instead.
     async fn needs(&mut self, item: &Item, number: u64) -> Result<bool, Error> {
         let may_be_old = self.seat.as_ref().is_some_and(|seat| number < seat.horizon);
-        let has_gap = match (&item.event.payload, &item.chunk) {
+        let has_gap = match (&item.event.payload, item.chunk.as_deref()) {
             (Some(Event::ArtifactUpdate(update)), Some((before, after))) => {
                 let id = update.artifact.as_ref().map_or("", |artifact| &artifact.artifact_id);
                 match self.progress.position(id) {

@@ -1,5 +1,7 @@
 //! A stream on its way to its caller, and the receipt that it leaves however it ends.
 
+use std::sync::Arc;
+
 use attache_protocol::{Error, ErrorKind, Event, Response};
 use attache_store::Delivery;
 use attache_transport::Events;
@@ -7,12 +9,18 @@ use attache_transport::internal::{Numbered, Reply, Way};
 use futures_util::stream;
 
 use super::recorder::{Findings, Recorder};
+use crate::access::{Caller, Permit};
 use crate::feeds::Subscriber;
 
 struct Relayed {
     subscriber: Box<Subscriber>,
     /// `None` once the receipt is closed.
-    open: Option<(Recorder, Findings)>,
+    recorder: Option<Recorder>,
+    // Of a call's findings only these concern a stream, and thousands may be idle at once.
+    permit: Option<(Permit, Arc<Caller>)>,
+    history: Option<i32>,
+    delivery: Option<Delivery>,
+    detail: Option<String>,
 }
 
 pub(super) async fn relay(
@@ -22,7 +30,8 @@ pub(super) async fn relay(
 ) -> Result<Reply, Error> {
     recorder.note_ids(&subscriber.progress);
     recorder.open().await?;
-    let relayed = Box::new(Relayed { subscriber, open: Some((recorder, findings)) });
+    let (Findings { permit, history, delivery, detail, .. }, recorder) = (findings, Some(recorder));
+    let relayed = Box::new(Relayed { subscriber, recorder, permit, history, delivery, detail });
     let events = stream::try_unfold(relayed, |mut relayed| async {
         Ok(relayed.next().await?.map(|event| (event, relayed)))
     });
@@ -31,9 +40,11 @@ pub(super) async fn relay(
 
 impl Relayed {
     async fn next(&mut self) -> Result<Option<Numbered>, Error> {
-        let Some((recorder, findings)) = &mut self.open else { return Ok(None) };
+        if self.recorder.is_none() {
+            return Ok(None);
+        }
         let revoked = async {
-            match &findings.permit {
+            match &self.permit {
                 Some((_, caller)) => caller.revoked.cancelled().await,
                 None => std::future::pending().await,
             }
@@ -43,12 +54,20 @@ impl Relayed {
             () = revoked => Err(Error::new(ErrorKind::Unauthenticated, "the caller's key was revoked or rotated")),
             next = self.subscriber.next() => next,
         };
+        Box::pin(self.pass_on(next)).await
+    }
+
+    async fn pass_on(
+        &mut self,
+        next: Result<Option<Numbered>, Error>,
+    ) -> Result<Option<Numbered>, Error> {
+        let Some(recorder) = &mut self.recorder else { return Ok(None) };
         let Ok(Some(Numbered { mut event, id })) = next else {
             let closed = self.close(next.as_ref().err()).await;
             return next.and(closed).map(|()| None);
         };
         if let Some(Event::Task(task)) = &mut event.payload {
-            task.limit_history(findings.history);
+            task.limit_history(self.history);
         }
         let response = Response::Event(event);
         recorder.note_losses(&response);
@@ -61,15 +80,19 @@ impl Relayed {
     }
 
     fn conclusion(&mut self) -> Option<(Recorder, Findings)> {
-        let (recorder, mut findings) = self.open.take()?;
-        findings.progress = std::mem::take(&mut self.subscriber.progress);
-
-        findings.delivery = match self.subscriber.way() {
-            Way::Poll => Some(Delivery::Poll),
-            Way::Resubscribe => Some(Delivery::Resubscribe),
-            Way::Stream => findings.delivery,
+        let recorder = self.recorder.take()?;
+        let findings = Findings {
+            permit: self.permit.take(),
+            progress: std::mem::take(&mut self.subscriber.progress),
+            delivery: match self.subscriber.way() {
+                Way::Poll => Some(Delivery::Poll),
+                Way::Resubscribe => Some(Delivery::Resubscribe),
+                Way::Stream => self.delivery,
+            },
+            violations: std::mem::take(&mut self.subscriber.violations),
+            detail: self.detail.take(),
+            ..Findings::default()
         };
-        findings.violations = std::mem::take(&mut self.subscriber.violations);
         Some((recorder, findings))
     }
 

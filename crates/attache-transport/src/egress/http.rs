@@ -29,11 +29,14 @@ const IDLE_HTTP1: Duration = Duration::from_secs(4);
 #[derive(Clone)]
 pub struct Http(Arc<Pools>);
 
+/// Each connection keeps room for 32 requests. With the body boxed, that room takes a page less.
+type Pool = Client<Connector, Box<Full<Bytes>>>;
+
 struct Pools {
     egress: Egress,
     tls: Tls,
-    http1: OnceLock<Client<Connector, Full<Bytes>>>,
-    http2: OnceLock<Client<Connector, Full<Bytes>>>,
+    http1: OnceLock<Pool>,
+    http2: OnceLock<Pool>,
 }
 
 pub(crate) struct SendError {
@@ -61,7 +64,7 @@ impl Http {
         &self.0.egress
     }
 
-    fn pool(&self, http2: bool) -> &Client<Connector, Full<Bytes>> {
+    fn pool(&self, http2: bool) -> &Pool {
         let Pools { egress, tls, .. } = &*self.0;
         let builder = || {
             let mut builder = Client::builder(TokioExecutor::new());
@@ -91,7 +94,7 @@ impl Http {
     ) -> Result<Response<Incoming>, SendError> {
         request.headers_mut().entry(USER_AGENT).or_insert(PRODUCT);
         let pool = self.pool(request.version() == http::Version::HTTP_2);
-        pool.request(request).await.map_err(|failure| {
+        pool.request(request.map(Box::new)).await.map_err(|failure| {
             let from_connector = failure.source().and_then(|cause| cause.downcast_ref::<Error>());
             let error = from_connector.cloned().unwrap_or_else(|| broken(&failure));
             SendError { error, unsent: failure.is_connect() }

@@ -165,6 +165,8 @@ impl<O: Origin> Follower<O> {
             let step = match &mut self.source {
                 Source::Ended => return Ok(None),
                 Source::Live(events) => {
+                    // An idle stream keeps no room for events.
+                    self.ready = VecDeque::new();
                     let item = events.next().await;
                     self.take_live(item)
                 }

@@ -4,8 +4,8 @@ use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -31,6 +31,21 @@ const FIRST_REQUEST: Duration = Duration::from_secs(10);
 /// For each later head, and so also how long an idle HTTP/1.1 connection is kept.
 const NEXT_REQUEST: Duration = Duration::from_secs(30);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
+
+static PROTOCOLS: LazyLock<auto::Builder<TokioExecutor>> = LazyLock::new(|| {
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    builder
+        .http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(NEXT_REQUEST)
+        .max_buf_size(256 << 10);
+    builder
+        .http2()
+        .timer(TokioTimer::new())
+        .keep_alive_interval(PING_INTERVAL)
+        .max_concurrent_streams(16_384);
+    builder
+});
 
 /// A connection's standing until its first request.
 #[derive(Default)]
@@ -110,18 +125,7 @@ impl Connection {
                     .map(|response| Ok::<_, Infallible>(response.map(|body| answers.watch(body)))),
             )
         });
-        let mut builder = auto::Builder::new(TokioExecutor::new());
-        builder
-            .http1()
-            .timer(TokioTimer::new())
-            .header_read_timeout(NEXT_REQUEST)
-            .max_buf_size(256 << 10);
-        builder
-            .http2()
-            .timer(TokioTimer::new())
-            .keep_alive_interval(PING_INTERVAL)
-            .max_concurrent_streams(16_384);
-        let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+        let mut connection = pin!(PROTOCOLS.serve_connection(TokioIo::new(stream), service));
         tokio::select! {
             biased;
             outcome = &mut connection => return outcome,
