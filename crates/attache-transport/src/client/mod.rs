@@ -18,7 +18,7 @@ pub use request::Target;
 pub use select::choose_interfaces;
 
 use crate::agent::{Relay, Reply};
-use crate::egress::{Http, SendError};
+use crate::egress::{AnswerBody, Http, SendError};
 use crate::{Call, Credential, Egress, Limits, Tls};
 
 /// How a [`Client`] finds and calls its agent. Start from the default and set what differs.
@@ -163,12 +163,13 @@ impl Client {
         target: &Target,
         call: &Call,
         request: &Request,
-    ) -> Result<http::Response<hyper::body::Incoming>, SendError> {
+    ) -> Result<http::Response<AnswerBody>, SendError> {
         let build = || {
             let built = target.request(request, [&self.base, call]);
             built.map_err(|error| SendError { error, unsent: false })
         };
-        let response = self.http.start(build()?).await?;
+        let streams = request.operation().is_streaming();
+        let response = self.http.start_call(build()?, streams).await?;
         let location = response
             .headers()
             .get(LOCATION)
@@ -179,7 +180,7 @@ impl Client {
         };
         let mut redirected = build()?;
         *redirected.uri_mut() = uri;
-        self.http.start(redirected).await
+        self.http.start_call(redirected, streams).await
     }
 }
 

@@ -9,12 +9,13 @@ use futures_util::stream;
 use http::HeaderMap;
 use http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use http_body_util::BodyExt;
-use hyper::body::{Frame, Incoming};
+use hyper::body::Frame;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::agent::Reply;
 use crate::call::{RECEIPT, extension_list};
+use crate::egress::AnswerBody;
 use crate::events::Numbered;
 use crate::framing::{SseReader, broken, grpc, media_type, read_body};
 use crate::{Call, Events, Limits};
@@ -36,7 +37,7 @@ pub(super) fn timed_out(waited: Duration) -> Error {
 }
 
 impl Reading {
-    pub(super) async fn reply(self, response: http::Response<Incoming>) -> Result<Reply, Error> {
+    pub(super) async fn reply(self, response: http::Response<AnswerBody>) -> Result<Reply, Error> {
         let (head, body) = response.into_parts();
         {
             let mut notes = self.call.notes();
@@ -62,7 +63,7 @@ impl Reading {
         self,
         status: u16,
         headers: &HeaderMap,
-        mut body: Incoming,
+        mut body: AnswerBody,
     ) -> Result<Reply, Error> {
         let media_type = media_type(headers);
         if self.dialect.binding == Binding::Grpc {
@@ -199,9 +200,9 @@ impl Reading {
         }
     }
 
-    async fn frame(&self, body: &mut Incoming) -> Result<Option<Frame<Bytes>>, Error> {
+    async fn frame(&self, body: &mut AnswerBody) -> Result<Option<Frame<Bytes>>, Error> {
         let frame = tokio::time::timeout(self.timeout, body.frame()).await;
-        frame.map_err(|_| timed_out(self.timeout))?.transpose().map_err(|error| broken(&error))
+        frame.map_err(|_| timed_out(self.timeout))?.transpose().map_err(|error| broken(&*error))
     }
 }
 
@@ -221,7 +222,7 @@ fn cut_short() -> Error {
 }
 
 struct GrpcMessages {
-    body: Incoming,
+    body: AnswerBody,
     frames: grpc::Frames,
     finished: bool,
 }
@@ -252,7 +253,7 @@ impl GrpcMessages {
 }
 
 enum Source {
-    Sse(Incoming, SseReader),
+    Sse(AnswerBody, SseReader),
     Grpc(GrpcMessages),
 }
 

@@ -47,7 +47,12 @@ impl Connector {
         Self(Arc::new(Settings { egress, tls, protocol, tls_connector: OnceLock::new() }))
     }
 
-    async fn connect(&self, uri: &Uri) -> Result<Stream, Error> {
+    pub(super) async fn open(&self, uri: &Uri) -> Result<Socket, Error> {
+        let connected = timeout(CONNECT_TIMEOUT * 2, self.connect(uri)).await;
+        connected.unwrap_or_else(|_| Err(unreachable(&"connecting timed out")))
+    }
+
+    async fn connect(&self, uri: &Uri) -> Result<Socket, Error> {
         let (host, secure) = (uri.host().unwrap_or_default(), uri.scheme_str() == Some("https"));
         let port = uri.port_u16().unwrap_or(if secure { 443 } else { 80 });
         let egress = &self.0.egress;
@@ -65,7 +70,7 @@ impl Connector {
         };
         tcp.set_nodelay(true).map_err(|error| unreachable(&error))?;
         if !secure {
-            return Ok(Stream(TokioIo::new(Either::Left(tcp))));
+            return Ok(Either::Left(tcp));
         }
         let make = || self.0.tls.config(&[self.0.protocol]).map(|config| Arc::new(config).into());
         let tls =
@@ -81,7 +86,7 @@ impl Connector {
             };
             unreachable(&format!("TLS failed: {:.160}{advice}", error.to_string()))
         })?;
-        Ok(Stream(TokioIo::new(Either::Right(Box::new(stream)))))
+        Ok(Either::Right(Box::new(stream)))
     }
 
     #[allow(clippy::disallowed_methods, reason = "this is the egress guard")]
@@ -137,14 +142,13 @@ impl Service<Uri> for Connector {
 
     fn call(&mut self, uri: Uri) -> Self::Future {
         let connector = self.clone();
-        Box::pin(async move {
-            let connected = timeout(CONNECT_TIMEOUT * 2, connector.connect(&uri)).await;
-            connected.unwrap_or_else(|_| Err(unreachable(&"connecting timed out")))
-        })
+        Box::pin(async move { Ok(Stream(TokioIo::new(connector.open(&uri).await?))) })
     }
 }
 
-pub(super) struct Stream(TokioIo<Either<TcpStream, Box<TlsStream<TcpStream>>>>);
+pub(super) type Socket = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+
+pub(super) struct Stream(TokioIo<Socket>);
 
 impl Connection for Stream {
     fn connected(&self) -> Connected {

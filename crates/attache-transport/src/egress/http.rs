@@ -6,16 +6,17 @@ use std::time::Duration;
 
 use attache_protocol::{Error, ErrorKind};
 use bytes::Bytes;
+use futures_util::{FutureExt, TryFutureExt};
 use http::header::{LOCATION, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
-use http_body_util::Full;
+use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use url::Url;
 
 use super::connector::Connector;
-use super::{Egress, Tls};
+use super::{Egress, Tls, lone};
 use crate::framing::{broken, read_body};
 
 const PRODUCT: HeaderValue =
@@ -29,12 +30,13 @@ const IDLE_HTTP1: Duration = Duration::from_secs(4);
 #[derive(Clone)]
 pub struct Http(Arc<Pools>);
 
-/// Each connection keeps room for 32 requests. With the body boxed, that room takes a page less.
-type Pool = Client<Connector, Box<Full<Bytes>>>;
+type Pool = Client<Connector, Full<Bytes>>;
+pub(crate) type AnswerBody = Either<Incoming, lone::LoneBody>;
 
 struct Pools {
     egress: Egress,
     tls: Tls,
+    http1_connector: OnceLock<Connector>,
     http1: OnceLock<Pool>,
     http2: OnceLock<Pool>,
 }
@@ -57,11 +59,23 @@ pub struct Fetched {
 
 impl Http {
     pub fn new(egress: Egress, tls: Tls) -> Self {
-        Self(Arc::new(Pools { egress, tls, http1: OnceLock::new(), http2: OnceLock::new() }))
+        Self(Arc::new(Pools {
+            egress,
+            tls,
+            http1_connector: OnceLock::new(),
+            http1: OnceLock::new(),
+            http2: OnceLock::new(),
+        }))
     }
 
     pub fn egress(&self) -> &Egress {
         &self.0.egress
+    }
+
+    fn http1_connector(&self) -> &Connector {
+        self.0
+            .http1_connector
+            .get_or_init(|| Connector::new(&self.0.egress, &self.0.tls, b"http/1.1"))
     }
 
     fn pool(&self, http2: bool) -> &Pool {
@@ -72,7 +86,7 @@ impl Http {
             builder
         };
         if !http2 {
-            let connector = || Connector::new(egress, tls, b"http/1.1");
+            let connector = || self.http1_connector().clone();
             return self
                 .0
                 .http1
@@ -88,13 +102,38 @@ impl Http {
         })
     }
 
-    pub(crate) async fn start(
+    /// On HTTP/1.1 an answer that `streams` has a connection to itself, which no pool need keep.
+    pub(crate) fn start_call(
+        &self,
+        request: Request<Full<Bytes>>,
+        streams: bool,
+    ) -> impl Future<Output = Result<Response<AnswerBody>, SendError>> {
+        if streams && request.version() != http::Version::HTTP_2 {
+            return Box::pin(self.start_alone(request)).left_future();
+        }
+        self.start(request).map_ok(|response| response.map(Either::Left)).right_future()
+    }
+
+    async fn start_alone(
+        &self,
+        mut request: Request<Full<Bytes>>,
+    ) -> Result<Response<AnswerBody>, SendError> {
+        request.headers_mut().entry(USER_AGENT).or_insert(PRODUCT);
+        let socket = self.http1_connector().open(request.uri()).await;
+        let socket = socket.map_err(|error| SendError { error, unsent: true })?;
+        match lone::exchange(socket, request).await {
+            Ok(response) => Ok(response.map(Either::Right)),
+            Err(error) => Err(SendError { error, unsent: false }),
+        }
+    }
+
+    async fn start(
         &self,
         mut request: Request<Full<Bytes>>,
     ) -> Result<Response<Incoming>, SendError> {
         request.headers_mut().entry(USER_AGENT).or_insert(PRODUCT);
         let pool = self.pool(request.version() == http::Version::HTTP_2);
-        pool.request(request.map(Box::new)).await.map_err(|failure| {
+        pool.request(request).await.map_err(|failure| {
             let from_connector = failure.source().and_then(|cause| cause.downcast_ref::<Error>());
             let error = from_connector.cloned().unwrap_or_else(|| broken(&failure));
             SendError { error, unsent: failure.is_connect() }

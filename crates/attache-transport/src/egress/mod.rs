@@ -2,6 +2,7 @@
 
 mod connector;
 mod http;
+mod lone;
 mod ranges;
 mod tls;
 
@@ -14,7 +15,7 @@ use futures_util::future::BoxFuture;
 use ipnet::IpNet;
 use url::{Host, Url};
 
-pub(crate) use self::http::SendError;
+pub(crate) use self::http::{AnswerBody, SendError};
 pub use self::http::{Fetched, Http};
 pub use ranges::{Range, classify};
 pub use tls::Tls;

@@ -9,10 +9,12 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use http::HeaderMap;
 use http_body_util::BodyExt;
-use hyper::body::{Body as _, Frame, Incoming, SizeHint};
+use hyper::body::{Frame, SizeHint};
 use tokio::time::{Instant, timeout_at};
 
 use crate::limits::too_large;
+
+type AnyError = Box<dyn StdError + Send + Sync>;
 
 /// The body of a response.
 #[derive(Default)]
@@ -68,7 +70,7 @@ impl hyper::body::Body for Body {
 /// A body gets `patience`, and another second for each 16 KiB of it that arrives. So a large one
 /// may be slow, and a trickle cannot hold its memory for long.
 pub async fn read_body(
-    body: &mut Incoming,
+    body: &mut (impl hyper::body::Body<Data = Bytes, Error: Into<AnyError>> + Unpin),
     limit: usize,
     patience: Duration,
 ) -> Result<Bytes, Error> {
@@ -77,7 +79,7 @@ pub async fn read_body(
 
 /// `make_room` is told the size to which the body is about to grow.
 pub(crate) async fn read_metered(
-    body: &mut Incoming,
+    body: &mut (impl hyper::body::Body<Data = Bytes, Error: Into<AnyError>> + Unpin),
     limit: usize,
     patience: Duration,
     make_room: impl Fn(usize) -> Result<(), Error>,
@@ -93,7 +95,7 @@ pub(crate) async fn read_metered(
         let Some(frame) = timeout_at(start + allowed, body.frame()).await.map_err(late)? else {
             break;
         };
-        let Ok(data) = frame.map_err(|error| broken(&error))?.into_data() else { continue };
+        let Ok(data) = frame.map_err(|error| broken(&*error.into()))?.into_data() else { continue };
         if whole.len() + data.len() > limit {
             return Err(too_large(limit));
         }
@@ -111,12 +113,13 @@ pub(crate) fn broken(error: &(dyn StdError + 'static)) -> Error {
     let mut chain = std::iter::successors(Some(error), |error| (*error).source());
     let root = chain.clone().last().unwrap_or(error);
     if chain.any(|cause| cause.downcast_ref().is_some_and(hyper::Error::is_parse)) {
-        return Error::new(
-            ErrorKind::InvalidAgentResponse,
-            format!("the answer is not HTTP: {root}"),
-        );
+        return not_http(root);
     }
     Error::new(ErrorKind::Unavailable, format!("the connection broke: {root}"))
+}
+
+pub(crate) fn not_http(cause: &dyn StdError) -> Error {
+    Error::new(ErrorKind::InvalidAgentResponse, format!("the answer is not HTTP: {cause}"))
 }
 
 /// The `Content-Type` without its parameters, in the case in which it was sent.

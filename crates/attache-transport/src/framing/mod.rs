@@ -4,9 +4,8 @@ mod body;
 pub(crate) mod grpc;
 mod sse;
 
-pub(crate) use body::broken;
-pub(crate) use body::read_metered;
 pub use body::{Body, media_type, read_body};
+pub(crate) use body::{broken, not_http, read_metered};
 pub use sse::{SseEvent, SseReader};
 
 /// Adds a piece of a message that will be of at least `expected` bytes.

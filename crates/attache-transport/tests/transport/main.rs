@@ -6,4 +6,5 @@ mod egress;
 mod event_stream;
 mod examples;
 mod negotiation;
+mod stream_framing;
 mod support;

@@ -39,9 +39,18 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
         let data = settings.data.clone();
         let started = Gateway::start(settings).await?;
         announce(&started, &data, with_demo, out);
+        tokio::spawn(keep_returning_memory());
         // On a worker, so that accepting a connection wakes no other thread.
         tokio::spawn(started.serve(stop)).await.map_err(Failure::other)
     })
+}
+
+/// The allocator gives freed memory back only in the course of its work, which an idle gateway lacks.
+async fn keep_returning_memory() {
+    loop {
+        tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+        mimalloc::collect(true);
+    }
 }
 
 async fn start_demo_agents(settings: &mut Settings) -> Result<(), Failure> {
