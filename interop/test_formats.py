@@ -1,0 +1,35 @@
+"""What a released attache stored opens whole. Each archive in `formats` is of one version."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from calls import call, verified_receipts
+
+ARCHIVES = sorted(Path(__file__).with_name("formats").glob("*.tar.gz"))
+
+
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
+def test_a_data_folder_and_an_export_still_open(attache, archive, tmp_path):
+    """The gateway that made the folder was killed, so its last calls are only in the journal."""
+    with tarfile.open(archive) as files:
+        files.extractall(tmp_path, filter="data")
+    then = json.loads((tmp_path / "expected.json").read_text())
+    attache.json("receipts", "verify", tmp_path / "export.jsonl", "--jwks", tmp_path / "jwks.json")
+
+    with attache.gateway(data=tmp_path / "data") as gateway:
+        receipts = verified_receipts(gateway)
+        assert all(receipts[one["id"]].items() >= one.items() for one in then["receipts"])
+        contract = gateway.json("agent", "show", "demo")
+        assert (contract["cardHash"], contract["auth"]) == (then["cardHash"], then["auth"])
+        assert gateway.json("agent", "check", "demo", "--last")["summary"] == then["check"]
+        assert gateway.json("changes")[-len(then["changes"]) :] == then["changes"]
+        task = {"taskId": then["task"]}
+        owners, strangers = (
+            json.load(call(gateway.url, key, "ListTaskPushNotificationConfigs", task))
+            for key in (then["key"], "")
+        )
+        assert [one["id"] for one in owners["result"]["configs"]] == ["hook"]
+        assert strangers["error"]["code"] == -32001
