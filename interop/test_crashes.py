@@ -30,6 +30,10 @@ def receipts(gateway):
     return gateway.json("receipts", "list")
 
 
+def leave_room(gateway, size):
+    resource.prlimit(gateway.process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+
 def tasks_at_agent(gateway):
     url = gateway.json("agent", "show", "demo")["selected"]["url"].rstrip("/")
     body = {"jsonrpc": "2.0", "id": 1, "method": "ListTasks", "params": {}}
@@ -99,9 +103,6 @@ def test_a_stream_that_outlasts_the_drain_is_cut_with_a_receipt(start):
 
 
 def test_a_full_disk_stops_calls_before_the_agent_until_there_is_room(start):
-    def leave_room(gateway, size):
-        resource.prlimit(gateway.process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
-
     with start() as gateway:
         key = new_key(gateway)
         with load([gateway.url], key) as answered:
@@ -118,6 +119,17 @@ def test_a_full_disk_stops_calls_before_the_agent_until_there_is_room(start):
         assert "result" in json.load(call(gateway.url, key, "SendMessage", saying("echo")))
         assert tasks_at_agent(gateway) == before + 1
         check_nothing_is_lost(gateway, key, answered)
+
+
+def test_a_stream_whose_opening_meets_a_full_disk_does_not_stay_open(start):
+    with start() as gateway:
+        leave_room(gateway, 0)
+        refused = call(gateway.url, "", "SendStreamingMessage", saying("slow"))
+        assert "cannot use its store" in refused.read().decode()
+        leave_room(gateway, resource.RLIM_INFINITY)
+        eventually(lambda: request(gateway.url, "/readyz").status == 200)
+        (receipt,) = receipts(gateway)
+        assert (receipt.get("open"), receipt["error"]["name"]) == (None, "UnavailableError")
 
 
 def test_a_backup_made_under_load_restores(start, tmp_path_factory):

@@ -29,7 +29,11 @@ pub(super) async fn relay(
     findings: Findings,
 ) -> Result<Reply, Error> {
     recorder.note_ids(&subscriber.progress);
-    recorder.open().await?;
+    if let Err(error) = recorder.open().await {
+        // The opening record waits for the store to recover, and must not then stay open.
+        let _ = recorder.close(findings, Some(&error)).await;
+        return Err(error);
+    }
     let (Findings { permit, history, delivery, detail, .. }, recorder) = (findings, Some(recorder));
     let relayed = Box::new(Relayed { subscriber, recorder, permit, history, delivery, detail });
     let events = stream::try_unfold(relayed, |mut relayed| async {

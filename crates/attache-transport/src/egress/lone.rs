@@ -5,12 +5,12 @@
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 
 use attache_protocol::Error;
 use bytes::Bytes;
-use futures_util::stream;
-use http::header::CONTENT_LENGTH;
+use futures_util::{future, stream};
+use http::header::{CONTENT_LENGTH, EXPECT};
 use http::{Request, Response};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
@@ -36,15 +36,23 @@ pub(super) async fn exchange(
     let body = body.into_inner().unwrap_or_default();
     let (head, mut call) = write_head(head, body.len()).map_err(|error| broken(&error))?;
     let ((mut reader, mut writer), mut unread) = (tokio::io::split(socket), Vec::new());
-    // A server may refuse a request without reading it, and then its answer says more than the write.
-    let writing = async {
-        let _ = writer.write_all_buf(&mut bytes::Buf::chain(&head[..], body)).await;
-        let _ = writer.flush().await;
-        std::future::pending().await
-    };
-    let response = tokio::select! {
-        never = writing => never,
-        response = read_head(&mut call, &mut reader, &mut unread) => response?,
+    let response = {
+        // A server may refuse a request unread, and then its answer says more than a failed write.
+        let writing = async {
+            let _ = writer.write_all_buf(&mut bytes::Buf::chain(&head[..], body)).await;
+            let _ = writer.flush().await;
+        };
+        let mut writing = pin!(future::maybe_done(writing));
+        let mut reading = pin!(read_head(&mut call, &mut reader, &mut unread));
+        let response = tokio::select! {
+            () = &mut writing => reading.await?,
+            response = &mut reading => response?,
+        };
+        // Another may send its head first, and still wait for the rest of the request.
+        if response.status().is_success() {
+            writing.await;
+        }
+        response
     };
     let Some(RecvResponseResult::RecvBody(call)) = call.proceed() else {
         return Ok(response.map(|()| LoneBody::default()));
@@ -61,6 +69,7 @@ fn write_head(
     mut head: http::request::Parts,
     length: usize,
 ) -> io::Result<(Vec<u8>, Call<RecvResponse>)> {
+    head.headers.remove(EXPECT);
     if head.method == http::Method::POST {
         head.headers.insert(CONTENT_LENGTH, length.into());
     }

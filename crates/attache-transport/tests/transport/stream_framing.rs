@@ -69,3 +69,23 @@ async fn a_refusal_is_read_while_a_large_request_is_still_being_sent() {
     let outcome = read(refusal, usize::MAX, &"x".repeat(8 << 20)).await;
     assert_eq!(outcome, (0, Some(ErrorKind::Unauthenticated)));
 }
+
+#[tokio::test]
+async fn an_agent_that_sends_its_head_first_still_gets_the_whole_request() {
+    let (listener, url) = listen().await;
+    tokio::spawn(async move {
+        let (mut socket, _) = listener.accept().await.unwrap();
+        socket.write_all(format!("{HEAD}\r\n").as_bytes()).await.unwrap();
+        socket.read_exact(&mut vec![0; 16 << 20]).await.unwrap();
+        socket.write_all(EVENT.as_bytes()).await.unwrap();
+        let _ = socket.read_to_end(&mut Vec::new()).await;
+    });
+    let mut options = ClientOptions::default();
+    options.timeout = std::time::Duration::from_secs(30);
+    let client =
+        client(&[(&url, Dialect::new(Binding::HttpJson, Version::V1_0))], &options).unwrap();
+    let call = Call::default().with_header("expect", "100-continue").unwrap();
+    let message = Message::user("m", [Part::text("x".repeat(16 << 20))]);
+    let mut events = client.send_streaming_message(&call, message.into()).await.unwrap();
+    assert!(events.next().await.unwrap().is_ok());
+}

@@ -3,12 +3,14 @@
 use std::path::Path;
 use std::time::Duration;
 
-use attache_protocol::{TaskState, Timestamp};
+use attache_protocol::{Part, TaskState, Timestamp};
 use attache_store::{Entry, Options, Receipt, Store, TaskRecord};
+use attache_transport::{Agent, Call};
 use futures_util::future::try_join_all;
 use tempfile::TempDir;
 use uuid::Uuid;
 
+use crate::agent::{JSON_RPC, request};
 use crate::process::{Gateway, MB};
 use crate::proxy::{Nginx, ROUNDS};
 use crate::{Result, median};
@@ -83,9 +85,13 @@ pub(crate) async fn run() -> Result {
     {
         let gateway = Gateway::start(full_data.path(), flags).await?;
         tokio::time::sleep(Duration::from_secs(3)).await;
+        let (idle, client) = (gateway.process.memory()?.0, gateway.client("canned", JSON_RPC)?);
+        client.send_message(&Call::default(), request(Part::text("first"))).await?;
+        tokio::time::sleep(Duration::from_secs(3)).await;
         println!(
-            "Started {when}: ready in {:.3} s, {:.1} MB when idle",
+            "Started {when}: ready in {:.3} s, {:.1} MB when idle, {:.1} MB after a call",
             gateway.ready_after.as_secs_f64(),
+            idle / MB,
             gateway.process.memory()?.0 / MB
         );
     }
