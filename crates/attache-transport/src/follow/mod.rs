@@ -65,6 +65,8 @@ pub struct Follower<O> {
     pub progress: Progress,
     pub way: Way,
     ready: VecDeque<StreamResponse>,
+    /// The last parts of each artifact in a subscription's snapshot, until its first chunk has come.
+    snapshot_ends: Vec<Part>,
     /// An interruption that was there from the start does not end the stream.
     outlasts_interruption: bool,
     mends: bool,
@@ -82,6 +84,7 @@ impl<O: Origin> Follower<O> {
             source,
             progress,
             ready,
+            snapshot_ends: Vec::new(),
             way: Way::Stream,
             outlasts_interruption: false,
             mends: true,
@@ -220,6 +223,10 @@ impl<O: Origin> Follower<O> {
             {
                 return Ok(());
             }
+            Some(Ok(event)) if self.may_be_in_snapshot(&event) => {
+                self.source = Source::Polling;
+                return Ok(());
+            }
             Some(Ok(event)) => {
                 self.ready.push_back(event);
                 return Ok(());
@@ -242,6 +249,15 @@ impl<O: Origin> Follower<O> {
         self.failing = Some((Instant::now(), cause));
         self.changed_after_break = Some(Instant::now());
         Ok(())
+    }
+
+    /// The Python SDK takes its snapshot after it has begun to queue events, so a chunk can be in
+    /// both. Only the task can tell that from a chunk that happens to repeat.
+    fn may_be_in_snapshot(&mut self, event: &StreamResponse) -> bool {
+        let Some(Event::ArtifactUpdate(update)) = &event.payload else { return false };
+        let last = update.artifact.as_ref().and_then(|chunk| chunk.parts.last());
+        let ends = std::mem::take(&mut self.snapshot_ends);
+        last.is_some_and(|part| ends.contains(part))
     }
 
     async fn recover(&mut self) -> Result<(), Error> {
@@ -300,7 +316,9 @@ impl<O: Origin> Follower<O> {
             && task.id == self.progress.task_id
             && !task.artifacts.iter().any(|artifact| self.progress.is_ahead_of(artifact))
         {
-            self.source = Source::Live(events);
+            let ends =
+                task.artifacts.iter().flat_map(|artifact| artifact.parts.iter().rev().take(4));
+            (self.source, self.snapshot_ends) = (Source::Live(events), ends.cloned().collect());
             return Ok(task);
         }
         self.poll().await

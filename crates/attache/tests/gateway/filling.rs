@@ -105,3 +105,53 @@ async fn tasks_are_listed_for_agents_of_both_versions() {
         assert_eq!(forged.unwrap_err().kind(), ErrorKind::InvalidParams);
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_chunk_that_is_in_the_snapshot_and_in_the_stream_is_passed_on_once() {
+    use attache_transport::internal::Reply;
+    let artifact = |text: &str| {
+        let parts = text.chars().map(|letter| Part::text(letter.to_string()));
+        Artifact::default().with_artifact_id("a").with_parts(parts.collect::<Vec<_>>())
+    };
+    let task = move |text, state| {
+        let task = Task::default().with_id("t").with_context_id("c");
+        task.with_artifacts([artifact(text)]).with_status(TaskStatus::now(state))
+    };
+    let chunk = move |text| {
+        let update = TaskArtifactUpdateEvent::default().with_task_id("t").with_context_id("c");
+        Event::ArtifactUpdate(update.with_artifact(artifact(text)).with_append(true))
+    };
+    let (gateway, spy) = (Gateway::start(&[]), crate::spy::Spy::start().await);
+    gateway.add("a", &spy.url, &[]);
+    let has_ended = std::sync::atomic::AtomicBool::new(false);
+    spy.answer(move |_, request| {
+        use std::sync::atomic::Ordering::Relaxed;
+        let (begun, ended) = (task("a", TaskState::Working), task("abc", TaskState::Completed));
+        Some(Ok(match request {
+            Request::SendMessage(_) => Reply::One(Response::Sent(Answer::Task(begun).into())),
+            Request::GetTask(_) => {
+                Reply::One(Response::Task(if has_ended.load(Relaxed) { ended } else { begun }))
+            }
+            _ => {
+                has_ended.store(true, Relaxed);
+                let snapshot = Event::Task(task("ab", TaskState::Working));
+                let events = [snapshot, chunk("b"), chunk("c"), Event::Task(ended)];
+                Reply::Stream(events.into_iter().map(Into::into).collect())
+            }
+        }))
+    });
+    let (client, call) = (gateway.client("a", JSON_RPC), Call::default());
+    let mut send = SendMessageRequest::from(message("go"));
+    send.configuration.get_or_insert_default().return_immediately = true;
+    client.send_message(&call, send).await.unwrap();
+
+    let subscription = SubscribeToTaskRequest::default().with_id("t");
+    let (mut events, mut text) =
+        (client.subscribe_to_task(&call, subscription).await.unwrap(), String::new());
+    while let Some(event) = events.next().await {
+        if let Some(Event::ArtifactUpdate(update)) = event.unwrap().payload {
+            text.extend(update.artifact.unwrap().parts.iter().filter_map(Part::as_text));
+        }
+    }
+    assert_eq!(text, "bc");
+}
