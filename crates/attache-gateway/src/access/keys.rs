@@ -99,7 +99,7 @@ impl Gateway {
         rights: Rights,
     ) -> Result<NewSecret, Problem> {
         if name.eq_ignore_ascii_case(super::caller::ANONYMOUS) {
-            return Err(Problem::invalid(
+            return Err(Problem::conflict(
                 "`anonymous` is the caller without a key; choose another name",
             ));
         }
@@ -116,7 +116,7 @@ impl Gateway {
         role: Role,
     ) -> Result<NewSecret, Problem> {
         if name.eq_ignore_ascii_case(FIRST_OPERATOR) {
-            return Err(Problem::invalid(
+            return Err(Problem::conflict(
                 "`admin` is the token in the data folder; choose another name",
             ));
         }

@@ -3,6 +3,7 @@ use axum::Json;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::input::Object;
 use super::{Answer, Api, By, Created, Done, Input, Name, Paging, Query, Shared};
 use crate::problem::Problem;
 use crate::registry::NAME_PATTERN;
@@ -31,7 +32,7 @@ struct NewKey {
     #[schemars(regex(pattern = NAME_PATTERN), length(max = 64))]
     name: String,
     #[serde(default)]
-    rights: Rights,
+    rights: Object<Rights>,
 }
 
 async fn create_key(
@@ -39,7 +40,7 @@ async fn create_key(
     by: By,
     Input(new): Input<NewKey>,
 ) -> Result<Created<NewSecret>, Problem> {
-    Ok(Created(gateway.create_key(&by.name, &new.name, new.rights).await?))
+    Ok(Created(gateway.create_key(&by.name, &new.name, new.rights.0).await?))
 }
 
 async fn rotate_key(gateway: Shared, by: By, Name(name): Name) -> Answer<NewSecret> {

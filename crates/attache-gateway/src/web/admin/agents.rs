@@ -40,6 +40,7 @@ async fn list(gateway: Shared, Query(paging): Query<Paging>) -> Json<Page<Contra
 
 /// The fields of an [`AgentSpec`], any of which may be null. A new agent may also have a `name`.
 #[derive(Deserialize)]
+#[serde(transparent)]
 struct Fields<const IS_NEW: bool>(Map<String, Value>);
 
 impl<const IS_NEW: bool> JsonSchema for Fields<IS_NEW> {
