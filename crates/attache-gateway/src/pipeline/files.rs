@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use attache_protocol::*;
 use attache_transport::Egress;
 use parking_lot::Mutex;
-use url::Url;
+use url::{Host, Url};
 
 use crate::problem::invalid;
 use crate::registry::Entry;
@@ -182,11 +182,14 @@ impl FileGuard {
         // `localhost` is two addresses of one machine, of which an operator will have allowed one.
         let is_this_machine =
             addresses.iter().all(IpAddr::is_loopback) && verdicts.iter().any(Result::is_ok);
-        verdicts
-            .into_iter()
-            .filter(|_| !is_this_machine)
-            .collect::<Result<(), _>>()
-            .map_err(|refused| refused.message().to_owned())
+        match verdicts.into_iter().find_map(Result::err).filter(|_| !is_this_machine) {
+            None => Ok(()),
+            // Its own words would tell a caller what the gateway's name servers know.
+            Some(_) if matches!(Host::parse(host), Ok(Host::Domain(_))) => Err(format!(
+                "{host:.100} resolves to an address that is not public; `--allow-net` on the gateway, with its network, would allow it"
+            )),
+            Some(refused) => Err(refused.message().to_owned()),
+        }
     }
 }
 

@@ -90,8 +90,12 @@ async fn a_webhook_may_not_be_private_even_on_the_agents_host() {
     let (allowed, heard) = fixed("127.0.0.2", inner.clone()).await;
     let id = say(&gateway, "a", &call, message("ask")).await.unwrap().id;
     let config = |url| TaskPushNotificationConfig::default().with_task_id(&id).with_url(url);
-    let error = client.create_push_config(&call, config(inner)).await.unwrap_err();
+    let error = client.create_push_config(&call, config(inner.clone())).await.unwrap_err();
     assert!(error.message().contains("--allow-net 127.0.0.1/32"), "{error}");
+    let named = config(inner.replace("127.0.0.1", "localhost"));
+    let error = client.create_push_config(&call, named).await.unwrap_err();
+    let tells_address = ["127.0.0.1", "::1"].iter().any(|it| error.message().contains(it));
+    assert!(error.message().contains("--allow-net") && !tells_address, "{error}");
     client.create_push_config(&call, config(allowed)).await.unwrap();
     say(&gateway, "a", &call, message("this").with_task_id(&id)).await.unwrap();
     eventually("a second delivery is tried", async || (heard.lock().len() > 1).then_some(())).await;
