@@ -53,7 +53,10 @@ pub(super) async fn capabilities(probe: &Probe<'_>, task: &str, exists: bool) {
     ];
     for (is_declared, ask, undeclared, refusal, missing) in offers {
         if is_declared {
-            probe.sheet.skip(&[undeclared], "the card declares it");
+            probe.sheet.skip(
+                &[undeclared],
+                "the card declares the capability, so the agent need not refuse it",
+            );
             if !exists {
                 probe.refuses(missing, ask, &NOT_FOUND).await;
             }
