@@ -2,7 +2,6 @@
 
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::task::Poll;
 use std::thread::Thread;
 
 use attache_protocol::card::SigningKey;
@@ -105,7 +104,9 @@ impl Engine {
     /// Waits until the log up to `end` would outlast the process.
     pub(crate) async fn settle(&self, end: Position) -> Result<()> {
         if let Some(journal) = &self.journal {
-            let_others_run().await;
+            // Lets the calls that are ready add their entries, so that one write serves them all.
+            // Unlike tokio's, this yield does not wait for the runtime to poll its sockets.
+            futures_lite::future::yield_now().await;
             let written = self.log.lock().write(journal, end);
             if written.is_err() {
                 return self.report(Part::JournalWrite, written);
@@ -198,18 +199,4 @@ pub(crate) fn apply(db: &mut Db, gateway: i64, segment: i64, bytes: &[u8]) -> Re
         head.write(db)
     })?;
     Filters::refresh(db)
-}
-
-/// Lets the calls that are ready add their entries, so that one write serves them all. Unlike
-/// tokio's `yield_now`, it does not wait for the runtime to poll its sockets.
-async fn let_others_run() {
-    let mut has_yielded = false;
-    std::future::poll_fn(|context| {
-        if std::mem::replace(&mut has_yielded, true) {
-            return Poll::Ready(());
-        }
-        context.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
 }

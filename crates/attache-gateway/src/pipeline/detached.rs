@@ -11,11 +11,13 @@ pub(super) struct Detached<T: Send + 'static> {
 }
 
 impl<T: Send + 'static> Detached<T> {
-    pub(super) fn new(
-        work: impl Future<Output = T> + Send + 'static,
+    /// The box comes first, so that a large future is made in it and need not be copied there.
+    pub(super) fn new<F: Future<Output = T> + Send + 'static>(
+        start: impl FnOnce() -> F,
         tracker: TaskTracker,
     ) -> Self {
-        Self { work: Some(Box::pin(work)), tracker }
+        let work: Box<F> = Box::write(Box::new_uninit(), start());
+        Self { work: Some(Box::<F>::into_pin(work)), tracker }
     }
 }
 

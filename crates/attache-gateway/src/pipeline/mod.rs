@@ -68,7 +68,8 @@ impl Gateway {
     ) -> impl Future<Output = Result<Reply, Error>> + use<> {
         // An `async fn` keeps each argument twice, and the size of this future shows in the CPU
         // time of a call. Hence the boxes, here and around the rarer stages.
-        Detached::new(Arc::clone(self).run_and_record(Box::new(arrival)), self.loose_ends.clone())
+        let (gateway, arrival) = (Arc::clone(self), Box::new(arrival));
+        Detached::new(|| gateway.run_and_record(arrival), self.loose_ends.clone())
     }
 
     async fn run_and_record(self: Arc<Self>, mut arrival: Box<Arrival>) -> Result<Reply, Error> {

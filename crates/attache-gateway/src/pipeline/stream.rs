@@ -103,7 +103,7 @@ impl Relayed {
     async fn close(&mut self, error: Option<&Error>) -> Result<(), Error> {
         let Some((recorder, findings)) = self.conclusion() else { return Ok(()) };
         let tracker = recorder.gateway.loose_ends.clone();
-        super::Detached::new(recorder.close(findings, error), tracker).await
+        super::Detached::new(|| recorder.close(findings, error), tracker).await
     }
 }
 
@@ -119,6 +119,6 @@ impl Drop for Relayed {
             findings.detail = Some(detail.into());
         }
         let tracker = recorder.gateway.loose_ends.clone();
-        drop(super::Detached::new(recorder.close(findings, None), tracker));
+        drop(super::Detached::new(|| recorder.close(findings, None), tracker));
     }
 }

@@ -59,6 +59,22 @@ impl Reader<'_> {
         let checked = response.and_then(|r| crate::validate::check_response(&r).map(|()| r));
         checked.map_err(|error| not_an_answer(dialect, &error))
     }
+
+    /// Reads a sound 1.0 result together with its JSON-RPC envelope, which saves a pass over the
+    /// text. For anything else, cut the result out and ask [`Reader::response`].
+    pub fn rpc_success(&mut self, operation: Operation, body: &str) -> Option<Response> {
+        use Operation::{DeleteTaskPushNotificationConfig, GetExtendedAgentCard};
+        // serde would also take an array of the envelope's fields.
+        if !body.starts_with('{')
+            || self.dialect.version != Version::V1_0
+            || matches!(operation, DeleteTaskPushNotificationConfig | GetExtendedAgentCard)
+        {
+            return None;
+        }
+        let from = &mut Source::new(self, body.as_bytes()).in_envelope();
+        let response = read_response(operation, from).ok()?;
+        crate::validate::check_response(&response).ok().map(|()| response)
+    }
 }
 
 /// Blames the agent for a payload that could not be read.

@@ -71,8 +71,17 @@ impl<'a> Sink<'a> {
     }
 }
 
+#[derive(Deserialize)]
+struct Success<T> {
+    result: T,
+    /// Absent or null.
+    #[serde(default, rename = "error")]
+    _error: (),
+}
+
 pub(crate) struct Source<'a> {
     payload: &'a [u8],
+    has_envelope: bool,
     dialect: Dialect,
     max_depth: usize,
     losses: &'a mut Losses,
@@ -82,15 +91,21 @@ impl<'a> Source<'a> {
     pub(super) fn new(reader: &'a mut Reader<'_>, payload: &'a [u8]) -> Self {
         Self {
             payload,
+            has_envelope: false,
             dialect: reader.dialect,
             max_depth: reader.max_depth,
             losses: reader.losses,
         }
     }
 
+    pub(super) fn in_envelope(self) -> Self {
+        Self { has_envelope: true, ..self }
+    }
+
     pub(crate) fn with_empty_payload(&mut self) -> Source<'_> {
         Source {
             payload: &[],
+            has_envelope: false,
             dialect: self.dialect,
             max_depth: self.max_depth,
             losses: self.losses,
@@ -104,6 +119,8 @@ impl<'a> Source<'a> {
                 WireError::TooDeep => too_deep(self.max_depth),
                 _ => Error::new(ErrorKind::Parse, format!("the protobuf is malformed: {error}")),
             })?
+        } else if self.has_envelope {
+            self.read_json::<Success<In<T>>>()?.result.0
         } else if self.payload.is_empty() {
             T::default()
         } else {

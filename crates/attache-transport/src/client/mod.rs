@@ -168,8 +168,7 @@ impl Client {
             let built = target.request(request, [&self.base, call]);
             built.map_err(|error| SendError { error, unsent: false })
         };
-        let streams = request.operation().is_streaming();
-        let response = self.http.start_call(build()?, streams).await?;
+        let response = self.http.start_call(build()?).await?;
         let location = response
             .headers()
             .get(LOCATION)
@@ -180,7 +179,7 @@ impl Client {
         };
         let mut redirected = build()?;
         *redirected.uri_mut() = uri;
-        self.http.start_call(redirected, streams).await
+        self.http.start_call(redirected).await
     }
 }
 

@@ -21,7 +21,7 @@ pub struct Target {
     url: Url,
     /// The URL without user, password and fragment, which is all that JSON-RPC needs.
     uri: Uri,
-    /// Made once, since the connection pool would format it for each call.
+    /// Made once, or it would be formatted for each call.
     host: Option<HeaderValue>,
 }
 

@@ -148,6 +148,10 @@ impl Reading {
                 () => self.decode(text.as_bytes()),
             };
         }
+        if !failed && let Some(answer) = self.reader(|from| from.rpc_success(self.operation, text))
+        {
+            return Ok(answer);
+        }
         #[derive(Deserialize)]
         struct Envelope<'a> {
             #[serde(borrow)]
@@ -157,6 +161,9 @@ impl Reading {
             jsonrpc: Option<serde::de::IgnoredAny>,
         }
         match serde_json::from_str(text) {
+            Ok(_) if !failed && text.trim_start().starts_with('[') => {
+                Err(self.nonsense("it is a list"))
+            }
             Ok(Envelope { error: Some(error), .. }) => {
                 Err(codec::error_from_rpc(self.operation, status, error.get()))
             }
@@ -178,8 +185,12 @@ impl Reading {
     }
 
     fn decode(&self, payload: &[u8]) -> Result<Response, Error> {
+        self.reader(|from| from.response(self.operation, payload))
+    }
+
+    fn reader<T>(&self, read: impl FnOnce(&mut Reader<'_>) -> T) -> T {
         let (max_depth, losses) = (self.limits.max_depth(), &mut self.call.notes().losses);
-        Reader { dialect: self.dialect, max_depth, losses }.response(self.operation, payload)
+        read(&mut Reader { dialect: self.dialect, max_depth, losses })
     }
 
     fn grpc_error(&self, status: &codec::GrpcStatus) -> Error {

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use attache_protocol::{Error, ErrorKind};
 use bytes::Bytes;
-use futures_util::{FutureExt, TryFutureExt};
 use http::header::{LOCATION, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::{Either, Full};
@@ -16,22 +15,21 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use url::Url;
 
 use super::connector::Connector;
-use super::{Egress, Tls, lone};
+use super::http1::{IDLE_HTTP1, Idle};
+use super::{Egress, Tls, http1};
 use crate::framing::{broken, read_body};
 
 const PRODUCT: HeaderValue =
     HeaderValue::from_static(concat!("attache/", env!("CARGO_PKG_VERSION")));
 const MAX_REDIRECTS: usize = 5;
 const FETCH_TIMEOUT: Duration = Duration::from_secs(15);
-/// Uvicorn and Node close idle connections after 5 s. A send that met the close could not be repeated.
-const IDLE_HTTP1: Duration = Duration::from_secs(4);
 
 /// Connections under one egress policy. Clones share them.
 #[derive(Clone)]
 pub struct Http(Arc<Pools>);
 
 type Pool = Client<Connector, Full<Bytes>>;
-pub(crate) type AnswerBody = Either<Incoming, lone::LoneBody>;
+pub(crate) type AnswerBody = Either<Incoming, http1::Http1Body>;
 
 struct Pools {
     egress: Egress,
@@ -39,6 +37,7 @@ struct Pools {
     http1_connector: OnceLock<Connector>,
     http1: OnceLock<Pool>,
     http2: OnceLock<Pool>,
+    idle: Arc<Idle>,
 }
 
 pub(crate) struct SendError {
@@ -65,6 +64,7 @@ impl Http {
             http1_connector: OnceLock::new(),
             http1: OnceLock::new(),
             http2: OnceLock::new(),
+            idle: Arc::default(),
         }))
     }
 
@@ -102,26 +102,24 @@ impl Http {
         })
     }
 
-    /// On HTTP/1.1 an answer that `streams` has a connection to itself, which no pool need keep.
-    pub(crate) fn start_call(
-        &self,
-        request: Request<Full<Bytes>>,
-        streams: bool,
-    ) -> impl Future<Output = Result<Response<AnswerBody>, SendError>> {
-        if streams && request.version() != http::Version::HTTP_2 {
-            return Box::pin(self.start_alone(request)).left_future();
-        }
-        self.start(request).map_ok(|response| response.map(Either::Left)).right_future()
-    }
-
-    async fn start_alone(
+    /// [`Http::send`] for a call to an agent.
+    pub(crate) async fn start_call(
         &self,
         mut request: Request<Full<Bytes>>,
     ) -> Result<Response<AnswerBody>, SendError> {
+        if request.version() == http::Version::HTTP_2 {
+            return Ok(Box::pin(self.start(request)).await?.map(Either::Left));
+        }
         request.headers_mut().entry(USER_AGENT).or_insert(PRODUCT);
-        let socket = self.http1_connector().open(request.uri()).await;
-        let socket = socket.map_err(|error| SendError { error, unsent: true })?;
-        match lone::exchange(socket, request).await {
+        // The calls that are ready then write together, and the agent is woken once for them all.
+        futures_lite::future::yield_now().await;
+        let socket = match self.0.idle.take(request.uri()) {
+            Some(socket) => socket,
+            None => Box::pin(self.http1_connector().open(request.uri()))
+                .await
+                .map_err(|error| SendError { error, unsent: true })?,
+        };
+        match http1::exchange(socket, request, &self.0.idle).await {
             Ok(response) => Ok(response.map(Either::Right)),
             Err(error) => Err(SendError { error, unsent: false }),
         }

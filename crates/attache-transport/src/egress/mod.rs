@@ -2,7 +2,7 @@
 
 mod connector;
 mod http;
-mod lone;
+mod http1;
 mod ranges;
 mod tls;
 

@@ -40,11 +40,33 @@ async fn pages_and_nonsense_are_invalid_answers() {
         ("text/html", "<html>Sign in</html>"),
         ("application/json", r#"{"hello":"world"}"#),
         ("application/json", r#"{"jsonrpc":"2.0","id":1,"result":7}"#),
+        (
+            "application/json",
+            r#"[{"message":{"messageId":"a","role":"ROLE_AGENT","parts":[{"text":"hi"}]}}]"#,
+        ),
+        (
+            "application/json",
+            r#"[{"message":{"messageId":"a","role":"ROLE_AGENT","parts":[{"text":"hi"}]}},null,null]"#,
+        ),
         ("application/json", ""),
     ] {
         let url = answering(media_type, body).await;
         fails_in_every_dialect(&url, &ClientOptions::default(), ErrorKind::InvalidAgentResponse)
             .await;
+    }
+}
+
+#[tokio::test]
+async fn an_error_beside_a_result_is_an_error_unless_it_is_null() {
+    let result =
+        r#""result":{"message":{"messageId":"a","role":"ROLE_AGENT","parts":[{"text":"hi"}]}}"#;
+    for (error, expected) in
+        [("null", None), (r#"{"code":-32001,"message":"no"}"#, Some(ErrorKind::TaskNotFound))]
+    {
+        let body = format!(r#"{{"jsonrpc":"2.0","id":1,{result},"error":{error}}}"#);
+        let url = answering("application/json", body.leak()).await;
+        let client = client(&[(&url, Dialect::ALL[0])], &ClientOptions::default()).unwrap();
+        assert_eq!(send(&client, Part::text("hi")).await.err().map(|it| it.kind()), expected);
     }
 }
 

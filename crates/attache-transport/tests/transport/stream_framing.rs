@@ -41,17 +41,33 @@ async fn read(answer: String, piece: usize, text: &str) -> (usize, Option<ErrorK
 #[tokio::test]
 async fn every_framing_gives_its_events_and_a_cut_one_says_so() {
     let (length, broken) = (EVENT.len(), Some(ErrorKind::Unavailable));
+    let invalid = Some(ErrorKind::InvalidAgentResponse);
     let chunked = format!("{HEAD}transfer-encoding: chunked\r\n\r\n{length:x}\r\n{EVENT}\r\n");
     let cases = [
-        (format!("{chunked}{length:X};note=1\r\n{EVENT}\r\n0\r\nlater: 1\r\n\r\n"), (2, None)),
+        (
+            format!(
+                "{chunked}{length:X};note=of-more-than-a-few-bytes\r\n{EVENT}\r\n0\r\nlater: 1\r\n\r\n"
+            ),
+            (2, None),
+        ),
         (format!("{HEAD}content-length: {length}\r\n\r\n{EVENT}"), (1, None)),
         (format!("{HEAD}\r\n{EVENT}{EVENT}").replace("1.1", "1.0"), (2, None)),
         (format!("HTTP/1.1 103 Early Hints\r\n\r\n{HEAD}\r\n{EVENT}"), (1, None)),
+        (format!("{chunked}0\r\n\r\n").replace("chunked", "chunked,"), (1, None)),
         (chunked.clone(), (1, broken)),
         (format!("{HEAD}content-length: {}\r\n\r\n{EVENT}", length + 1), (1, broken)),
+        (format!("{chunked}\r\n\r\n"), (1, broken)),
+        (format!("{chunked}1\r\nxx\r\n0\r\n\r\n"), (1, broken)),
+        (format!("{chunked}fffffffffffffffff\r\n"), (1, broken)),
+        (format!("{HEAD}content-length: {length}, {length}\r\n\r\n{EVENT}"), (1, None)),
+        (
+            format!("{HEAD}content-length: {length}\r\ncontent-length: 1\r\n\r\n{EVENT}"),
+            (0, invalid),
+        ),
+        (format!("{HEAD}content-length: -1\r\n\r\n{EVENT}"), (0, invalid)),
         (HEAD.into(), (0, broken)),
         (String::new(), (0, broken)),
-        ("SSH-2.0-OpenSSH\r\n\r\n".into(), (0, Some(ErrorKind::InvalidAgentResponse))),
+        ("SSH-2.0-OpenSSH\r\n\r\n".into(), (0, invalid)),
     ];
     for (answer, expected) in cases {
         for piece in [1, usize::MAX] {
@@ -68,6 +84,12 @@ async fn a_refusal_is_read_while_a_large_request_is_still_being_sent() {
     let refusal = "HTTP/1.1 401 Unauthorized\r\ncontent-length: 0\r\n\r\n".into();
     let outcome = read(refusal, usize::MAX, &"x".repeat(8 << 20)).await;
     assert_eq!(outcome, (0, Some(ErrorKind::Unauthenticated)));
+}
+
+#[tokio::test]
+async fn a_large_answer_is_read_while_a_large_request_is_still_being_sent() {
+    let answer = format!("{HEAD}\r\n:{}\n{EVENT}", " ".repeat(16 << 20));
+    assert_eq!(read(answer, usize::MAX, &"x".repeat(16 << 20)).await, (1, None));
 }
 
 #[tokio::test]
