@@ -3,7 +3,7 @@
 use attache_protocol::card::Interface;
 use attache_protocol::{Binding, Error, ErrorKind, Operation, Request, Version, codec};
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE, HOST, TE};
+use http::header::{ACCEPT, CONTENT_TYPE, TE};
 use http::{HeaderValue, Uri};
 use http_body_util::Full;
 use url::{Position, Url, form_urlencoded};
@@ -21,15 +21,12 @@ pub struct Target {
     url: Url,
     /// The URL without user, password and fragment, which is all that JSON-RPC needs.
     uri: Uri,
-    /// Made once, or it would be formatted for each call.
-    host: Option<HeaderValue>,
 }
 
 impl Target {
     pub fn new(interface: &Interface) -> Result<Self, Error> {
         let url = interface.http_url()?;
-        let host = url[Position::BeforeHost..Position::AfterPort].parse().ok();
-        Ok(Self { interface: interface.clone(), uri: to_uri(&url)?, url, host })
+        Ok(Self { interface: interface.clone(), uri: to_uri(&url)?, url })
     }
 
     pub fn same_origin(&self, location: &str) -> Option<Uri> {
@@ -94,9 +91,6 @@ impl Target {
             headers.insert(TE, HeaderValue::from_static("trailers"));
             *built.version_mut() = http::Version::HTTP_2;
             return Ok(built);
-        }
-        if let Some(host) = &self.host {
-            headers.entry(HOST).or_insert_with(|| host.clone());
         }
         if verb == "POST" {
             headers.insert(CONTENT_TYPE, HeaderValue::from_static(JSON));
