@@ -65,8 +65,8 @@ pub struct Follower<O> {
     pub progress: Progress,
     pub way: Way,
     ready: VecDeque<StreamResponse>,
-    /// The last parts of each artifact in a subscription's snapshot, until its first chunk has come.
-    snapshot_ends: Vec<Part>,
+    /// Hashes of each artifact's last parts in a subscription's snapshot, until a chunk has come.
+    snapshot_ends: Vec<u64>,
     /// An interruption that was there from the start does not end the stream.
     outlasts_interruption: bool,
     mends: bool,
@@ -257,7 +257,7 @@ impl<O: Origin> Follower<O> {
         let Some(Event::ArtifactUpdate(update)) = &event.payload else { return false };
         let last = update.artifact.as_ref().and_then(|chunk| chunk.parts.last());
         let ends = std::mem::take(&mut self.snapshot_ends);
-        last.is_some_and(|part| ends.contains(part))
+        !ends.is_empty() && last.is_some_and(|part| ends.contains(&progress::part_hash(part)))
     }
 
     async fn recover(&mut self) -> Result<(), Error> {
@@ -318,7 +318,8 @@ impl<O: Origin> Follower<O> {
         {
             let ends =
                 task.artifacts.iter().flat_map(|artifact| artifact.parts.iter().rev().take(4));
-            (self.source, self.snapshot_ends) = (Source::Live(events), ends.cloned().collect());
+            self.snapshot_ends = ends.map(progress::part_hash).collect();
+            self.source = Source::Live(events);
             return Ok(task);
         }
         self.poll().await

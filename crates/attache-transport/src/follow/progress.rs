@@ -75,6 +75,13 @@ fn contents(part: &Part) -> Cow<'_, [u8]> {
     }
 }
 
+/// Recognises a part's contents without keeping them.
+pub(super) fn part_hash(part: &Part) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    contents(part).hash(&mut hasher);
+    hasher.finish()
+}
+
 /// A task's ids, its last status and the position in each artifact.
 #[derive(Clone, Default)]
 pub struct Progress {
