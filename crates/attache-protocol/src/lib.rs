@@ -17,6 +17,8 @@
 
 #[cfg(feature = "_schemars")]
 mod admin_schemas;
+#[doc(hidden)]
+pub mod answer;
 pub mod card;
 #[doc(hidden)]
 pub mod codec;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use attache_protocol::codec::Losses;
+use attache_protocol::codec::{Losses, Repairs};
 use attache_protocol::{AgentCard, Dialect, Error, ErrorKind, Scheme};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -33,10 +33,21 @@ pub struct Call {
 /// What the layers under a call found out. Clones of a [`Call`] share them.
 #[derive(Debug, Default)]
 pub struct Notes {
+    /// The dialect of the latest request that left. `None` if none has.
     pub upstream: Option<Dialect>,
     pub losses: Losses,
+    pub repairs: Repairs,
     pub activated: Vec<String>,
     pub receipt: Option<String>,
+}
+
+impl Notes {
+    /// Each poll of a task may name the same extension again.
+    pub(crate) fn activate(&mut self, uri: String) {
+        if !self.activated.contains(&uri) {
+            self.activated.push(uri);
+        }
+    }
 }
 
 impl Call {
@@ -57,7 +68,7 @@ impl Call {
 
     /// Tells the caller that the agent acted on an extension.
     pub fn activate_extension(&self, uri: impl Into<String>) {
-        self.notes().activated.push(uri.into());
+        self.notes().activate(uri.into());
     }
 
     /// Asks for an extension.
@@ -127,6 +138,11 @@ impl Call {
     /// JSON pointers to what a translation could not carry.
     pub fn losses(&self) -> Vec<String> {
         self.notes().losses.as_slice().to_vec()
+    }
+
+    /// The names of the faults that were corrected in the agent's answers, such as `mixed-version`.
+    pub fn repairs(&self) -> Vec<String> {
+        self.notes().repairs.names()
     }
 
     #[doc(hidden)]

@@ -5,13 +5,16 @@
 //! The `examples` folder has one of each.
 
 mod agent;
+mod backoff;
 mod call;
 mod client;
 mod egress;
 mod events;
+mod failure;
 mod follow;
 mod framing;
 mod limits;
+mod repair;
 mod server;
 
 pub use agent::Agent;
@@ -28,12 +31,16 @@ pub use server::Server;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::agent::{Relay, Reply};
+    pub use crate::backoff::Backoff;
     pub use crate::call::Notes;
-    pub use crate::client::Target;
     pub use crate::client::{Found, Miss, Reference, choose_interfaces, find_card, look_for_card};
+    pub use crate::client::{Target, in_other_version, refuses_version, task_has_ended};
     pub use crate::egress::{Fetched, Http, Range, Resolver, classify};
     pub use crate::events::Numbered;
-    pub use crate::follow::{Followed, Follower, Origin, Position, Progress, Way};
+    pub use crate::failure::Failure;
+    pub use crate::follow::{
+        Followed, Follower, Method, Poller, Position, Progress, TaskSource, get_task,
+    };
     pub use crate::framing::grpc::{Frames, read_status};
     pub use crate::framing::{Body, SseEvent, SseReader, media_type, read_body};
     pub use crate::server::{

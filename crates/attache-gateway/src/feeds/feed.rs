@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use attache_protocol::{Error, StreamResponse};
-use attache_transport::internal::{Position, Way};
+use attache_transport::internal::{Method, Position};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
@@ -59,7 +59,7 @@ struct State {
     /// `None` once the feed has ended, so that no credential outlives it.
     source: Option<Upstream>,
     failure: Option<Error>,
-    way: Way,
+    way: Method,
     violations: Vec<String>,
 }
 
@@ -86,7 +86,7 @@ impl Feed {
             unread_bytes: 0,
             source: Some(source.clone()),
             failure: None,
-            way: Way::Stream,
+            way: Method::Stream,
             violations: Vec::new(),
         };
         Arc::new(Self {
@@ -121,7 +121,7 @@ impl Feed {
     }
 
     /// How the events were obtained, and the rules that they broke.
-    pub(super) fn report(&self) -> (Way, Vec<String>) {
+    pub(super) fn report(&self) -> (Method, Vec<String>) {
         let state = self.state.lock();
         (state.way, state.violations.clone())
     }
@@ -136,7 +136,7 @@ impl Feed {
         }
     }
 
-    pub(super) fn note(&self, way: Way, violations: &[String]) {
+    pub(super) fn note(&self, way: Method, violations: &[String]) {
         let mut state = self.state.lock();
         state.way = way;
         if state.violations.len() != violations.len() {

@@ -59,12 +59,12 @@ impl Pump {
         loop {
             self.feed.has_room().await;
             let next = self.follower.next().await;
-            self.feed.note(self.follower.way, &violations);
+            self.feed.note(self.follower.method, &violations);
             let Some(followed) = next.map_err(|error| self.upstream.explain(error))? else {
                 return Ok(());
             };
             let item = Box::pin(self.examine(followed, &mut violations)).await;
-            self.feed.note(self.follower.way, &violations);
+            self.feed.note(self.follower.method, &violations);
             self.feed.publish(item?);
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use attache_protocol::*;
 use attache_store::{Entry, TaskRecord};
-use attache_transport::internal::{Follower, Numbered, Progress, Way};
+use attache_transport::internal::{Follower, Method, Numbered, Progress};
 use tokio::sync::watch;
 
 use super::feed::{Feed, Item, Taken};
@@ -45,7 +45,7 @@ pub(crate) struct Subscriber {
     /// Events that come before the feed's next, already noted in `progress`.
     ready: VecDeque<StreamResponse>,
     known: Option<TaskRecord>,
-    way: Way,
+    way: Method,
     /// Does not stop when the task needs its caller.
     outlasts_turns: bool,
     pub(crate) progress: Progress,
@@ -60,7 +60,7 @@ impl Subscriber {
             seat,
             ready,
             known,
-            way: Way::Stream,
+            way: Method::Stream,
             outlasts_turns: false,
             progress,
             violations,
@@ -132,7 +132,7 @@ impl Subscriber {
     }
 
     /// How the events were obtained. Also brings `violations` up to date.
-    pub(crate) fn way(&mut self) -> Way {
+    pub(crate) fn way(&mut self) -> Method {
         if let Some((way, violations)) = self.seat.as_ref().map(|seat| seat.feed.report()) {
             self.way = self.way.max(way);
             let new: Vec<_> =

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use attache_protocol::*;
 use attache_store::{Delivery, Entry, TaskRecord};
-use attache_transport::internal::{Follower, Origin, Reply};
+use attache_transport::internal::{Follower, Reply};
 use tokio::time::{Instant, sleep};
 
 use super::recorder::Findings;
@@ -258,7 +258,7 @@ impl Upstream {
             };
         }
         let follower = match self.fills() {
-            true => Follower::send(self.clone(), send).await,
+            true => Follower::send(self.clone(), send).await.map_err(Error::from),
             false => self.follow_passively(Request::SendStreamingMessage(send)).await,
         };
         let follower = follower.inspect_err(|error| sending.fail(self, error))?;

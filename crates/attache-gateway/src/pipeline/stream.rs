@@ -5,7 +5,7 @@ use std::sync::Arc;
 use attache_protocol::{Error, ErrorKind, Event, Response};
 use attache_store::Delivery;
 use attache_transport::Events;
-use attache_transport::internal::{Numbered, Reply, Way};
+use attache_transport::internal::{Method, Numbered, Reply};
 use futures_util::stream;
 
 use super::recorder::{Findings, Recorder};
@@ -89,9 +89,9 @@ impl Relayed {
             permit: self.permit.take(),
             progress: std::mem::take(&mut self.subscriber.progress),
             delivery: match self.subscriber.way() {
-                Way::Poll => Some(Delivery::Poll),
-                Way::Resubscribe => Some(Delivery::Resubscribe),
-                Way::Stream => self.delivery,
+                Method::Poll => Some(Delivery::Poll),
+                Method::Resubscribe => Some(Delivery::Resubscribe),
+                Method::Stream => self.delivery,
             },
             violations: std::mem::take(&mut self.subscriber.violations),
             detail: self.detail.take(),

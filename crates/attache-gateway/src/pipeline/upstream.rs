@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use attache_protocol::*;
 use attache_store::TaskKey;
 use attache_transport::Call;
-use attache_transport::internal::{Origin, Relay, Reply};
+use attache_transport::internal::{Failure, Relay, Reply, TaskSource};
 use futures_util::FutureExt;
 use http::HeaderName;
 use http::header::{AUTHORIZATION, COOKIE};
@@ -193,8 +193,8 @@ impl Upstream {
 /// Headers, and query parameters.
 pub(crate) type Forwarded = (Vec<(String, String)>, Vec<(String, String)>);
 
-impl Origin for Upstream {
-    async fn ask(&self, request: Request) -> Result<Reply, Error> {
+impl Upstream {
+    pub(crate) async fn ask(&self, request: Request) -> Result<Reply, Error> {
         let (entry, call) = (self.entry(), self.call());
         let level = if request.operation() == Operation::GetExtendedAgentCard {
             Disclosure::Extended
@@ -212,17 +212,23 @@ impl Origin for Upstream {
         }
         Ok(reply)
     }
+}
+
+impl TaskSource for Upstream {
+    async fn ask(&self, request: Request) -> Result<Reply, Failure> {
+        Self::ask(self, request).await.map_err(Failure::after_sending)
+    }
 
     fn card(&self) -> &AgentCard {
         static NONE: LazyLock<AgentCard> = LazyLock::new(AgentCard::default);
         self.entry().terms().map_or(&NONE, |terms| &terms.card)
     }
 
-    fn patience(&self) -> std::time::Duration {
+    fn timeout(&self) -> std::time::Duration {
         self.entry().timeout()
     }
 
-    async fn stirred(&self) {
+    async fn woken(&self) {
         self.0.stirred.notified().await;
     }
 }

@@ -294,6 +294,9 @@ pub fn error_from_rpc(operation: Operation, status: u16, object: &str) -> Error 
 pub fn error_from_http(operation: Operation, status: u16, body: &[u8]) -> Error {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     let Ok(outer) = serde_json::from_slice::<Received>(body) else {
+        if status == 404 {
+            return wrong_endpoint(status);
+        }
         let message =
             format!("the agent answered HTTP {status} with a body that is not an A2A error");
         let kind = kind_of_status(operation, status, false);
@@ -311,8 +314,28 @@ pub fn error_from_http(operation: Operation, status: u16, body: &[u8]) -> Error 
     let stated = code.and_then(|code| u16::try_from(code).ok()).filter(|_| status == 200);
     let status = stated.unwrap_or(status);
     let by_code = code.and_then(kind_of_rpc_code).filter(|_| !matches!(status, 401 | 403));
-    received
-        .into_error(by_code.unwrap_or(kind_of_status(operation, status, true)), status.to_string())
+    let kind = by_code.unwrap_or(kind_of_status(operation, status, true));
+    let error = received.into_error(kind, status.to_string());
+    let is_guess = by_code.is_none() && error.details().iter().find_map(kind_named_by).is_none();
+    if is_guess && kind == ErrorKind::TaskNotFound && !speaks_of_task(error.message()) {
+        return wrong_endpoint(status);
+    }
+    error
+}
+
+/// A web server's own 404 may quote the path, which has "task" in it too.
+fn speaks_of_task(message: &str) -> bool {
+    let mut words = message.split_whitespace().filter(|word| !word.contains('/'));
+    words.any(|word| ["task", "config"].iter().any(|noun| word.to_lowercase().contains(noun)))
+}
+
+/// The error for a 404 or 405 that comes from the agent's web server, and not from the agent.
+pub fn wrong_endpoint(status: u16) -> Error {
+    let message = format!(
+        "the agent's endpoint is wrong: its address answers HTTP {status}, as a web server does for \
+         a route that it lacks; correct the address in the card, or give --endpoint"
+    );
+    Error::new(ErrorKind::InvalidAgentResponse, message).with_received_as(status.to_string())
 }
 
 /// What a status means when nothing else says. Without a JSON body it may be a proxy's or a

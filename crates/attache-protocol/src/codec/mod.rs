@@ -3,23 +3,32 @@
 //! This module is for the other attache crates, and may change in any release.
 
 mod errors;
+mod mixed;
 mod payload;
+mod repairs;
 mod room;
 mod routes;
+mod surrogates;
 
 pub(crate) use errors::BAD_REQUEST;
 pub use errors::{
     GrpcStatus, error_code, error_from_grpc, error_from_http, error_from_rpc, error_losses,
-    http_status, write_grpc_error, write_rest_error, write_rpc_error,
+    http_status, write_grpc_error, write_rest_error, write_rpc_error, wrong_endpoint,
 };
 pub use payload::json_text;
 pub(crate) use payload::{Payload, Sink, Source};
+pub use repairs::{Repair, Repairs};
 pub use routes::{Route, match_route, read_rest_request, rest_route};
+pub use surrogates::replace_lone_surrogates;
 
 pub use crate::losses::Losses;
 use crate::losses::{At, Audit};
+pub use crate::v03::last_event::{is_marked_final, mark_final};
 use crate::v03::{proto_calls, rpc_calls};
-use crate::{Binding, Dialect, Error, ErrorKind, Operation, Request, Response, Version, card};
+use crate::{
+    Binding, Dialect, Error, ErrorKind, Event, Operation, Request, Response, StreamResponse,
+    Version, card,
+};
 
 /// The files in `proto/` as a `FileDescriptorSet`, for reading the wire without these codecs.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
@@ -60,6 +69,37 @@ impl Reader<'_> {
         checked.map_err(|error| not_an_answer(dialect, &error))
     }
 
+    /// [`Reader::response`], which also reads the shapes of the other version, and says so.
+    pub fn repaired_response(
+        &mut self,
+        operation: Operation,
+        payload: &[u8],
+        repairs: &mut Repairs,
+    ) -> Result<Response, Error> {
+        let (dialect, max_depth, mut losses) = (self.dialect, self.max_depth, Losses::default());
+        let strict =
+            Reader { dialect, max_depth, losses: &mut losses }.response(operation, payload);
+        let is_clean = losses.as_slice().is_empty()
+            && strict.as_ref().is_ok_and(|it| dialect.version == Version::V0_3 || !has_unknown(it));
+        if !is_clean && let Some(rewritten) = mixed::rewrite(dialect, operation, payload) {
+            let dialect = Dialect::new(dialect.binding, Version::V1_0);
+            let mut reader = Reader { dialect, max_depth, losses: self.losses };
+            let mut response = reader.response(operation, rewritten.json.as_str().as_bytes())?;
+            if let Response::Event(StreamResponse {
+                payload: Some(Event::StatusUpdate(update)),
+                ..
+            }) = &mut response
+                && rewritten.is_final
+            {
+                mark_final(update);
+            }
+            repairs.add(Repair::MixedVersion);
+            return Ok(response);
+        }
+        self.losses.extend(losses);
+        strict
+    }
+
     /// Reads a sound 1.0 result together with its JSON-RPC envelope, which saves a pass over the
     /// text. For anything else, cut the result out and ask [`Reader::response`].
     pub fn rpc_success(&mut self, operation: Operation, body: &str) -> Option<Response> {
@@ -73,8 +113,18 @@ impl Reader<'_> {
         }
         let from = &mut Source::new(self, body.as_bytes()).in_envelope();
         let response = read_response(operation, from).ok()?;
-        crate::validate::check_response(&response).ok().map(|()| response)
+        crate::validate::check_response(&response).ok()?;
+        (!has_unknown(&response)).then_some(response)
     }
+}
+
+/// Whether any object in `response` has a field that 1.0 does not define.
+fn has_unknown(response: &Response) -> bool {
+    let mut losses = Losses::default();
+    if let Some(record) = as_record(response) {
+        record.audit(&At::Root, &mut Audit { target: None, losses: &mut losses });
+    }
+    !losses.as_slice().is_empty()
 }
 
 /// Blames the agent for a payload that could not be read.

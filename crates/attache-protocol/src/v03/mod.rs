@@ -1,6 +1,7 @@
 //! Version 0.3, translated to and from the model. It has two data models: `rpc` is that of
 //! JSON-RPC, and `proto` that of HTTP+JSON and gRPC.
 
+pub(crate) mod last_event;
 pub(crate) mod proto;
 pub(crate) mod proto_calls;
 pub(crate) mod rpc;

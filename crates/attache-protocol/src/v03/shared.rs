@@ -65,8 +65,9 @@ macro_rules! shared_conversions {
                     task_id: update.task_id.clone(),
                     context_id: update.context_id.clone(),
                     status: update.status.as_ref().map(Into::into),
-                    r#final: update.status.as_ref().is_some_and(|status| status.state.is_settled()),
-                    metadata: update.metadata.clone(),
+                    r#final: update.status.as_ref().is_some_and(|status| status.state.is_settled())
+                        || super::last_event::is_marked_final(update),
+                    metadata: super::last_event::without_mark(update),
                     ..Self::blank()
                 }
             }
@@ -74,13 +75,17 @@ macro_rules! shared_conversions {
 
         impl From<$status> for v1::Event {
             fn from(old: $status) -> Self {
-                Self::StatusUpdate(v1::TaskStatusUpdateEvent {
+                let mut update = v1::TaskStatusUpdateEvent {
                     task_id: old.task_id,
                     context_id: old.context_id,
                     status: old.status.map(Into::into),
                     metadata: old.metadata,
                     ..Default::default()
-                })
+                };
+                if old.r#final {
+                    super::last_event::mark_final(&mut update);
+                }
+                Self::StatusUpdate(update)
             }
         }
 

@@ -4,22 +4,31 @@ mod discover;
 mod request;
 mod response;
 mod select;
+mod workarounds;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use attache_protocol::card::{Card, Interface};
 use attache_protocol::codec;
 use attache_protocol::{AgentCard, Binding, Error, ErrorKind, Request, Version};
 use http::header::LOCATION;
+use hyper::body::Body as _;
 
 pub use discover::{Found, Miss, Reference, find_card, look_for_card};
 pub use request::Target;
-pub use select::choose_interfaces;
+pub use select::{choose_interfaces, in_other_version};
+pub use workarounds::{refuses_version, task_has_ended};
 
 use crate::agent::{Relay, Reply};
 use crate::egress::{AnswerBody, Http, SendError};
+use crate::failure::Failure;
+use crate::repair::Purpose;
 use crate::{Call, Credential, Egress, Limits, Tls};
+
+/// An error is no larger than this, so a request is freed before a larger answer is read.
+const LARGEST_REFUSAL: u64 = 64 << 10;
 
 /// How a [`Client`] finds and calls its agent. Start from the default and set what differs.
 #[derive(Clone, Debug)]
@@ -58,16 +67,24 @@ impl Default for ClientOptions {
 /// A remote agent, called through the methods of [`crate::Agent`]. Clones share connections.
 ///
 /// A call moves on to the card's next interface only when no connection could be made, so no
-/// agent ever gets a message twice.
+/// agent ever gets a message twice. Faults in an answer that have only one reading are corrected,
+/// and [`Call::repairs`] names them.
 #[derive(Clone)]
 pub struct Client {
     card: Arc<AgentCard>,
     targets: Arc<[Target]>,
+    other_version: Option<Arc<OtherVersion>>,
     http: Http,
     /// Carries the credential.
     base: Arc<Call>,
     pub(crate) timeout: Duration,
     limits: Limits,
+}
+
+/// The card's addresses at the version that it does not name.
+struct OtherVersion {
+    targets: Vec<Target>,
+    is_in_use: AtomicBool,
 }
 
 impl Client {
@@ -82,7 +99,8 @@ impl Client {
         )
         .await?;
         let interfaces = choose_interfaces(&found.card, found.url.as_ref(), options)?;
-        Self::assemble(Arc::new(found.card.model().clone()), &interfaces, http, options)
+        Self::assemble(Arc::new(found.card.model().clone()), &interfaces, http, options)?
+            .or_other_version(options)
     }
 
     /// A client for a card that is already at hand.
@@ -93,7 +111,8 @@ impl Client {
             &choose_interfaces(card, None, options)?,
             http,
             options,
-        )
+        )?
+        .or_other_version(options)
     }
 
     /// The agent's public card, in 1.0 terms.
@@ -103,7 +122,7 @@ impl Client {
 
     /// The interfaces that calls try, in order.
     pub fn interfaces(&self) -> impl Iterator<Item = &Interface> {
-        self.targets.iter().map(|target| &target.interface)
+        self.targets().iter().map(|target| &target.interface)
     }
 
     /// A client of exactly these interfaces, over connections that may be shared.
@@ -120,41 +139,107 @@ impl Client {
             // Far enough to mean "never", near enough that a deadline cannot overflow.
             timeout: options.timeout.min(Duration::from_hours(24 * 365)),
             limits: options.limits,
+            other_version: None,
             card,
             http,
         })
     }
 
-    async fn call_first_reachable(
+    /// Lets calls move to the other version if the agent turns out to speak only that.
+    #[doc(hidden)]
+    pub fn or_other_version(mut self, options: &ClientOptions) -> Result<Self, Error> {
+        if options.version.is_none() {
+            let others = self.interfaces().map(|one| Target::new(&in_other_version(one)));
+            let targets = others.collect::<Result<_, _>>()?;
+            self.other_version = Some(Arc::new(OtherVersion { targets, is_in_use: false.into() }));
+        }
+        Ok(self)
+    }
+
+    /// Whether the agent was found to speak another version than its card names.
+    #[doc(hidden)]
+    pub fn has_switched_version(&self) -> bool {
+        self.other_version.as_ref().is_some_and(|other| other.is_in_use.load(Ordering::Relaxed))
+    }
+
+    fn targets(&self) -> &[Target] {
+        match &self.other_version {
+            Some(other) if self.has_switched_version() => &other.targets,
+            _ => &self.targets,
+        }
+    }
+
+    /// Makes a call. Its failure says whether the agent may have acted on it.
+    #[doc(hidden)]
+    pub async fn call(&self, call: &Call, request: Request) -> Result<Reply, Failure> {
+        // Boxed, since each layer of futures would otherwise keep two copies of it.
+        let request = Box::new(request);
+        request.validate().map_err(Failure::NotSent)?;
+        let mut request = Some(request);
+        match (self.exchange(self.targets(), call, &mut request).await, request) {
+            (Err(Failure::Refused(error)), Some(request)) => {
+                Box::pin(self.after_refusal(call, request, error)).await
+            }
+            (outcome, _) => outcome,
+        }
+    }
+
+    /// One request and its answer, within the time-out. `request` is left in place after a refusal.
+    async fn exchange(
         &self,
+        targets: &[Target],
         call: &Call,
-        mut request: Box<Request>,
-    ) -> Result<Reply, Error> {
-        let mut first_failure = None;
-        for target in self.targets.iter() {
+        request: &mut Option<Box<Request>>,
+    ) -> Result<Reply, Failure> {
+        let answer =
+            tokio::time::timeout(self.timeout, self.first_reachable(targets, call, request));
+        let late = |_| Err(Failure::MaybeApplied(response::timed_out(self.timeout)));
+        match answer.await.unwrap_or_else(late)? {
+            Reply::Stream(events) => {
+                events.started().await.map(Reply::Stream).map_err(Failure::after_sending)
+            }
+            whole => Ok(whole),
+        }
+    }
+
+    async fn first_reachable(
+        &self,
+        targets: &[Target],
+        call: &Call,
+        slot: &mut Option<Box<Request>>,
+    ) -> Result<Reply, Failure> {
+        let (mut first_failure, spoken_before) = (None, call.dialect_used());
+        for target in targets {
+            let Some(request) = slot else { break };
             request.set_tenant(target.interface.tenant.as_deref().unwrap_or_default());
-            let (dialect, operation) = (target.interface.dialect(), request.operation());
+            let dialect = target.interface.dialect();
             call.notes().upstream = Some(dialect);
-            let sent = self.send(target, call, &request).await;
+            let sent = self.send(target, call, request).await;
             if let Err(SendError { error, unsent: true }) = sent {
                 first_failure.get_or_insert(error);
                 continue;
             }
-            codec::request_losses(dialect, &request, &mut call.notes().losses);
-            // A large request need not be held while its answer is read.
-            drop(request);
+            codec::request_losses(dialect, request, &mut call.notes().losses);
+            let response = sent.map_err(|failure| Failure::MaybeApplied(failure.error))?;
             let reading = response::Reading {
                 dialect,
-                operation,
+                operation: request.operation(),
+                purpose: match (request.send(), request.task_id()) {
+                    (None, _) => Purpose::Subscription,
+                    (Some(_), Some(_)) => Purpose::FollowUp,
+                    (Some(_), None) => Purpose::NewMessage,
+                },
                 call: call.notes_only(),
                 limits: self.limits,
                 timeout: self.timeout,
             };
-            return reading.reply(sent.map_err(|failure| failure.error)?).await;
+            slot.take_if(|_| response.body().size_hint().lower() > LARGEST_REFUSAL);
+            return reading.reply(response).await.map_err(Failure::after_sending);
         }
-        call.notes().upstream = None;
+        call.notes().upstream = spoken_before;
         let cause = first_failure.as_ref().map_or("it has no interface", Error::message);
-        Err(Error::new(ErrorKind::Unavailable, format!("the agent could not be reached: {cause}")))
+        let message = format!("the agent could not be reached: {cause}");
+        Err(Failure::NotSent(Error::new(ErrorKind::Unavailable, message)))
     }
 
     /// Follows one 307 or 308 within the origin, with which servers mend a missing or extra slash.
@@ -194,14 +279,7 @@ impl ClientOptions {
 
 impl Relay for Client {
     async fn relay(&self, call: &Call, request: Request) -> Result<Reply, Error> {
-        // Boxed, since each layer of futures would otherwise keep two copies of it.
-        let request = Box::new(request);
-        request.validate()?;
-        let answer = tokio::time::timeout(self.timeout, self.call_first_reachable(call, request));
-        match answer.await.unwrap_or_else(|_| Err(response::timed_out(self.timeout)))? {
-            Reply::Stream(events) => events.started().await.map(Reply::Stream),
-            whole => Ok(whole),
-        }
+        Ok(self.call(call, request).await?)
     }
 }
 

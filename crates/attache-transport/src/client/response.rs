@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use attache_protocol::codec::{self, Reader};
+use attache_protocol::codec::{self, Reader, Repair};
 use attache_protocol::{Binding, Dialect, Error, ErrorKind, Operation, Response, Version};
 use bytes::Bytes;
 use futures_util::stream;
@@ -18,12 +18,14 @@ use crate::call::{RECEIPT, extension_list};
 use crate::egress::AnswerBody;
 use crate::events::Numbered;
 use crate::framing::{SseReader, broken, grpc, media_type, read_body};
+use crate::repair::{Purpose, Repairer, repaired};
 use crate::{Call, Events, Limits};
 
 /// How the response to one call is read.
 pub(super) struct Reading {
     pub(super) dialect: Dialect,
     pub(super) operation: Operation,
+    pub(super) purpose: Purpose,
     pub(super) call: Call,
     pub(super) limits: Limits,
     pub(super) timeout: Duration,
@@ -41,7 +43,7 @@ impl Reading {
         let (head, body) = response.into_parts();
         {
             let mut notes = self.call.notes();
-            notes.activated.extend(extension_list(&head.headers));
+            extension_list(&head.headers).into_iter().for_each(|uri| notes.activate(uri));
             if let Some(receipt) = head.headers.get(RECEIPT).and_then(|id| id.to_str().ok()) {
                 notes.receipt.get_or_insert_with(|| receipt.to_owned());
             }
@@ -60,7 +62,7 @@ impl Reading {
     }
 
     async fn read(
-        self,
+        mut self,
         status: u16,
         headers: &HeaderMap,
         mut body: AnswerBody,
@@ -77,29 +79,34 @@ impl Reading {
             let messages = GrpcMessages { body, frames: grpc::Frames::default(), finished };
             return self.read_grpc(messages).await;
         }
+        let is_send = self.operation == Operation::SendMessage;
         if status == 200
-            && self.operation.is_streaming()
+            && (self.operation.is_streaming() || is_send)
             && media_type.eq_ignore_ascii_case("text/event-stream")
         {
-            let reader = SseReader::new(self.limits.message_bytes);
-            return Ok(self.stream(Source::Sse(body, reader)));
+            let source = Source::Sse(body, SseReader::new(self.limits.message_bytes));
+            if !is_send {
+                return Ok(Reply::Stream(self.stream(source)));
+            }
+            // Some endpoints answer every send with a stream.
+            self.operation = Operation::SendStreamingMessage;
+            return Box::pin(super::workarounds::collect(self.stream(source))).await;
         }
         let bytes = read_body(&mut body, self.limits.message_bytes, self.timeout)
             .await
             .map_err(|e| self.blame(e))?;
         Ok(match self.read_json(status, &bytes, false)? {
-            // In a stream, an event of an unknown kind may be a newer version's. Alone, it is no answer.
             Response::Event(event) if event.payload.is_none() => {
                 return Err(self.nonsense("it is neither a stream nor an event"));
             }
-            Response::Event(event) => Reply::Stream([event].into_iter().collect()),
+            Response::Event(event) => Reply::Stream(self.repairer()([event].into_iter().collect())),
             response => Reply::One(response),
         })
     }
 
     async fn read_grpc(self, mut messages: GrpcMessages) -> Result<Reply, Error> {
         if self.operation.is_streaming() {
-            return Ok(self.stream(Source::Grpc(messages)));
+            return Ok(Reply::Stream(self.stream(Source::Grpc(messages))));
         }
         let first = messages.next(&self).await?;
         match (first, messages.next(&self).await?) {
@@ -108,8 +115,9 @@ impl Reading {
         }
     }
 
-    fn stream(self, source: Source) -> Reply {
-        Reply::Stream(Events::numbered(stream::try_unfold(
+    fn stream(self, source: Source) -> Events {
+        let repair = self.repairer();
+        repair(Events::numbered(stream::try_unfold(
             (self, source),
             |(reading, mut source)| async {
                 let event = source.next(&reading).await?;
@@ -118,8 +126,19 @@ impl Reading {
         )))
     }
 
+    fn repairer(&self) -> impl FnOnce(Events) -> Events + use<> {
+        let repairer = Repairer::new(self.purpose, self.limits.message_bytes);
+        let (call, timeout) = (self.call.notes_only(), self.timeout);
+        move |events| repaired(events, repairer, call, timeout)
+    }
+
     fn read_json(&self, status: u16, body: &[u8], is_error_event: bool) -> Result<Response, Error> {
         let failed = !(200..300).contains(&status) || is_error_event;
+        let mended = codec::replace_lone_surrogates(body);
+        if mended.is_some() {
+            self.call.notes().repairs.add(Repair::InvalidText);
+        }
+        let body = mended.as_deref().unwrap_or(body);
         let as_error = || codec::error_from_http(self.operation, status, body);
         let text = codec::json_text(body, self.limits.max_depth());
         let text = text.map_err(|error| {
@@ -148,7 +167,8 @@ impl Reading {
                 () => self.decode(text.as_bytes()),
             };
         }
-        if !failed && let Some(answer) = self.reader(|from| from.rpc_success(self.operation, text))
+        if !failed
+            && let Some(answer) = self.reader(|from, _| from.rpc_success(self.operation, text))
         {
             return Ok(answer);
         }
@@ -168,9 +188,7 @@ impl Reading {
                 Err(codec::error_from_rpc(self.operation, status, error.get()))
             }
             // JSON-RPC does not use these statuses, so they speak of the address and not of the task.
-            _ if matches!(status, 404 | 405) => Err(self
-                .nonsense(&format!("its address answers HTTP {status}"))
-                .with_received_as(status.to_string())),
+            _ if matches!(status, 404 | 405) => Err(codec::wrong_endpoint(status)),
             _ if failed => Err(as_error()),
             Ok(Envelope { result: Some(result), .. }) => self.decode(result.get().as_bytes()),
             Ok(Envelope { jsonrpc: Some(_), .. })
@@ -185,12 +203,13 @@ impl Reading {
     }
 
     fn decode(&self, payload: &[u8]) -> Result<Response, Error> {
-        self.reader(|from| from.response(self.operation, payload))
+        self.reader(|from, repairs| from.repaired_response(self.operation, payload, repairs))
     }
 
-    fn reader<T>(&self, read: impl FnOnce(&mut Reader<'_>) -> T) -> T {
-        let (max_depth, losses) = (self.limits.max_depth(), &mut self.call.notes().losses);
-        read(&mut Reader { dialect: self.dialect, max_depth, losses })
+    fn reader<T>(&self, read: impl FnOnce(&mut Reader<'_>, &mut codec::Repairs) -> T) -> T {
+        let (max_depth, notes) = (self.limits.max_depth(), &mut *self.call.notes());
+        let mut reader = Reader { dialect: self.dialect, max_depth, losses: &mut notes.losses };
+        read(&mut reader, &mut notes.repairs)
     }
 
     fn grpc_error(&self, status: &codec::GrpcStatus) -> Error {

@@ -44,6 +44,13 @@ pub fn choose_interfaces(
     }
 }
 
+/// The same address at the other version, for an agent whose card names the wrong one.
+pub fn in_other_version(interface: &Interface) -> Interface {
+    let mut other = interface.clone();
+    other.version = if interface.version == Version::V0_3 { Version::V1_0 } else { Version::V0_3 };
+    other
+}
+
 /// A bare gRPC address does not say whether it has TLS. It has, if its port also serves https.
 fn with_tls(interface: &Interface, card: &Card, source: Option<&Url>) -> Interface {
     let mut interface = interface.clone();

@@ -1,6 +1,7 @@
 //! One unbroken stream of a task's events, whatever the agent offers and however often its
 //! connection breaks: by its own stream, by subscribing again, or by polling.
 
+mod poller;
 mod progress;
 
 use std::collections::VecDeque;
@@ -10,36 +11,36 @@ use attache_protocol::*;
 use futures_util::stream;
 use tokio::time::{Instant, timeout};
 
+pub use poller::{Poller, get_task};
 use progress::status_update;
 pub use progress::{Position, Progress};
 
-use crate::agent::{Relay, Reply};
+use crate::agent::Reply;
+use crate::failure::Failure;
 use crate::{Call, Client, Events};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(25);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// A task that waits for a person changes seldom.
 const LONGEST_PAUSE_INTERRUPTED: Duration = Duration::from_secs(15);
-/// How long an agent may be unreachable before the stream fails.
-const OUTAGE: Duration = Duration::from_secs(30);
+/// A subscription's first event has normally come by the time that the call returns.
+const SNAPSHOT_WAIT: Duration = Duration::from_millis(25);
 
 /// The agent whose task is followed.
-pub trait Origin: Send + Sync + 'static {
-    fn ask(&self, request: Request) -> impl Future<Output = Result<Reply, Error>> + Send;
+pub trait TaskSource: Send + Sync {
+    fn ask(&self, request: Request) -> impl Future<Output = Result<Reply, Failure>> + Send;
     fn card(&self) -> &AgentCard;
     /// How long a task whose stream broke, and could not be had again, may stay unchanged.
-    fn patience(&self) -> Duration {
+    fn timeout(&self) -> Duration {
         Duration::MAX
     }
-    /// Completes when there is reason to think that the task has changed.
-    fn stirred(&self) -> impl Future<Output = ()> + Send {
+    /// Completes when the task may have changed, which ends the pause between two polls.
+    fn woken(&self) -> impl Future<Output = ()> + Send {
         std::future::pending()
     }
 }
 
 /// How events were obtained, from the most direct to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Way {
+pub enum Method {
     Stream,
     Resubscribe,
     Poll,
@@ -60,53 +61,51 @@ enum Source {
 }
 
 pub struct Follower<O> {
-    origin: O,
+    agent: O,
     source: Source,
     pub progress: Progress,
-    pub way: Way,
+    pub method: Method,
     ready: VecDeque<StreamResponse>,
     /// Hashes of each artifact's last parts in a subscription's snapshot, until a chunk has come.
     snapshot_ends: Vec<u64>,
     /// An interruption that was there from the start does not end the stream.
     outlasts_interruption: bool,
-    mends: bool,
-    pause: Duration,
-    failing: Option<(Instant, Error)>,
+    recovers: bool,
+    poller: Poller,
     /// Since a stream broke, when the task last changed. An agent that crashed may leave it working.
     changed_after_break: Option<Instant>,
 }
 
-impl<O: Origin> Follower<O> {
-    fn new(origin: O, source: Source) -> Self {
+impl<O: TaskSource> Follower<O> {
+    fn new(agent: O, source: Source) -> Self {
         let (progress, ready) = Default::default();
         Self {
-            origin,
+            agent,
             source,
             progress,
             ready,
             snapshot_ends: Vec::new(),
-            way: Way::Stream,
+            method: Method::Stream,
             outlasts_interruption: false,
-            mends: true,
-            pause: FIRST_PAUSE,
-            failing: None,
+            recovers: true,
+            poller: Poller::default(),
             changed_after_break: None,
         }
     }
 
     /// Sends a message, once, and follows what comes of it.
-    pub async fn send(origin: O, mut send: SendMessageRequest) -> Result<Self, Error> {
+    pub async fn send(agent: O, mut send: SendMessageRequest) -> Result<Self, Failure> {
         let continued =
             send.message.as_ref().map(|message| message.task_id.clone()).unwrap_or_default();
-        let request = if origin.card().streams() {
+        let request = if agent.card().streams() {
             Request::SendStreamingMessage(send)
         } else {
             // An immediate answer to a follow-up could still show the question that it answers.
             send.configuration.get_or_insert_default().return_immediately = continued.is_empty();
             Request::SendMessage(send)
         };
-        let reply = origin.ask(request).await?;
-        let mut follower = Self::new(origin, Source::Polling);
+        let reply = agent.ask(request).await?;
+        let mut follower = Self::new(agent, Source::Polling);
         follower.progress.task_id = continued;
         match reply {
             Reply::Stream(events) => follower.source = Source::Live(events),
@@ -114,21 +113,21 @@ impl<O: Origin> Follower<O> {
                 payload: Some(Answer::Task(task)),
                 ..
             })) => {
-                follower.way = Way::Poll;
-                follower.ready.extend(Self::retell(task));
+                follower.method = Method::Poll;
+                follower.ready.extend(Self::replay(task));
             }
             Reply::One(Response::Sent(SendMessageResponse { payload: Some(message), .. })) => {
-                follower.way = Way::Poll;
+                follower.method = Method::Poll;
                 follower.ready.push_back(message.into());
             }
-            Reply::One(_) => return Err(not_expected()),
+            Reply::One(_) => return Err(Failure::MaybeApplied(not_the_task())),
         }
         Ok(follower)
     }
 
-    /// Passes on a stream as it is, and mends nothing.
-    pub fn passive(origin: O, events: Events) -> Self {
-        Self { mends: false, ..Self::new(origin, Source::Live(events)) }
+    /// Passes on a stream as it is, and does not recover it if it breaks.
+    pub fn passive(agent: O, events: Events) -> Self {
+        Self { recovers: false, ..Self::new(agent, Source::Live(events)) }
     }
 
     /// Whether the event that was last passed on is known to be the final one.
@@ -137,11 +136,13 @@ impl<O: Origin> Follower<O> {
     }
 
     /// A task that has settled, as the stream that would have led to it; any other, as it is.
-    fn retell(task: Task) -> Vec<StreamResponse> {
+    fn replay(task: Task) -> Vec<StreamResponse> {
         if !task.state().is_settled() {
             return vec![Event::Task(task).into()];
         }
-        let updates = Progress::default().catch_up(&task);
+        let mut reader = Progress::default();
+        reader.note_history(&task);
+        let updates = reader.catch_up(&task);
         let start = task
             .with_artifacts([])
             .with_status(TaskStatus::default().with_state(TaskState::Working));
@@ -149,9 +150,9 @@ impl<O: Origin> Follower<O> {
     }
 
     /// Follows on from `task`, which the follower's reader already has.
-    pub fn after(origin: O, task: &Task) -> Self {
+    pub fn after(agent: O, task: &Task) -> Self {
         let mut follower = Self::new(
-            origin,
+            agent,
             if task.state().is_terminal() { Source::Ended } else { Source::Broken },
         );
         follower.progress.note_task(task);
@@ -162,6 +163,9 @@ impl<O: Origin> Follower<O> {
     /// The next event; `None` once the task has ended or has come to need its caller.
     pub async fn next(&mut self) -> Result<Option<Followed>, Error> {
         loop {
+            if self.ready.front().is_some_and(|event| self.ends_in_silence(event)) {
+                Box::pin(self.look_for_answer()).await;
+            }
             if let Some(event) = self.ready.pop_front() {
                 return Ok(Some(self.pass_on(event)));
             }
@@ -183,12 +187,40 @@ impl<O: Origin> Follower<O> {
         }
     }
 
+    /// Whether `event` completes a task of whose answer the reader has had nothing.
+    fn ends_in_silence(&self, event: &StreamResponse) -> bool {
+        let is_silent = match &event.payload {
+            Some(Event::Task(task)) => !answer::has_content(task),
+            _ => event.status().is_some_and(|status| status.message.is_none()),
+        };
+        is_silent
+            && self.recovers
+            && matches!(self.source, Source::Live(_))
+            && event.status().is_some_and(|status| status.state == TaskState::Completed)
+            && !self.progress.has_content()
+    }
+
+    /// Some agents store an answer that they never stream. Others cannot get a task at all.
+    async fn look_for_answer(&mut self) {
+        let Some(id) = self.ready.front().map(|ending| ending.ids().0.to_owned()) else { return };
+        self.source = Source::Polling;
+        let Ok(task) = get_task(&self.agent, &id, None).await else { return };
+        if !task.state().is_terminal() || !answer::has_content(&task) {
+            return;
+        }
+        self.ready = match self.progress.state {
+            TaskState::Unspecified => [Event::Task(task).into()].into(),
+            _ => self.progress.catch_up(&task).into(),
+        };
+    }
+
     fn pass_on(&mut self, event: StreamResponse) -> Followed {
         let is_first = self.progress.state == TaskState::Unspecified;
         let mut before = None;
         let ends = match &event.payload {
             Some(Event::Message(_)) => is_first,
             Some(Event::Task(task)) => task.state().is_terminal(),
+            Some(Event::StatusUpdate(update)) if codec::is_marked_final(update) => true,
             // An agent may keep its stream open while it waits for a credential (§7.6.1).
             Some(Event::StatusUpdate(_)) => {
                 event.status().is_some_and(|status| match status.state {
@@ -209,7 +241,7 @@ impl<O: Origin> Follower<O> {
         }
         self.progress.note(&event);
         self.outlasts_interruption &= event.status().is_none();
-        self.pause = FIRST_PAUSE;
+        self.poller.backoff.reset();
         Followed { event, before }
     }
 
@@ -231,9 +263,9 @@ impl<O: Origin> Follower<O> {
                 self.ready.push_back(event);
                 return Ok(());
             }
-            Some(Err(error)) if !is_outage(&error) || !self.mends => return Err(error),
+            Some(Err(error)) if !poller::is_outage(&error) || !self.recovers => return Err(error),
             Some(Err(error)) => error,
-            None if waits_for_caller || !self.mends => {
+            None if waits_for_caller || !self.recovers => {
                 self.source = Source::Ended;
                 return Ok(());
             }
@@ -245,8 +277,8 @@ impl<O: Origin> Follower<O> {
         if self.progress.task_id.is_empty() {
             return Err(cause);
         }
-        (self.source, self.way) = (Source::Broken, self.way.max(Way::Resubscribe));
-        self.failing = Some((Instant::now(), cause));
+        (self.source, self.method) = (Source::Broken, self.method.max(Method::Resubscribe));
+        self.poller.begin_outage(cause);
         self.changed_after_break = Some(Instant::now());
         Ok(())
     }
@@ -261,40 +293,32 @@ impl<O: Origin> Follower<O> {
     }
 
     async fn recover(&mut self) -> Result<(), Error> {
-        let read = match std::mem::replace(&mut self.source, Source::Polling) {
-            Source::Broken => self.subscribe().await,
-            _ => {
-                self.wait().await;
-                self.poll().await
-            }
-        };
-        match (read, self.failing.take()) {
-            (Ok(task), _) => self.take_task(&task),
-            (Err(error), failing) if is_outage(&error) => {
-                let (since, cause) = failing.unwrap_or((Instant::now(), error.clone()));
-                if since.elapsed() > OUTAGE || error.kind() == ErrorKind::Timeout {
-                    return Err(cause);
-                }
-                (self.source, self.failing) = (Source::Broken, Some((since, cause)));
-            }
-            // An agent that cannot say more of the task leaves the break as the thing to report.
-            (Err(error), Some((_, cause))) if !is_about_access(&error) => return Err(cause),
-            (Err(error), _) => return Err(error),
+        let slow = self.outlasts_interruption.then_some(LONGEST_PAUSE_INTERRUPTED);
+        self.poller.backoff.set_longest(slow.unwrap_or(poller::LONGEST_PAUSE));
+        let is_broken =
+            matches!(std::mem::replace(&mut self.source, Source::Polling), Source::Broken);
+        if !is_broken || self.poller.is_in_outage() {
+            self.poller.pause(&self.agent).await;
+        }
+        let read = if is_broken { self.subscribe().await } else { self.poll().await };
+        match self.poller.unless_outage(read)? {
+            Some(task) => self.take_task(&task),
+            None => self.source = Source::Broken,
         }
         self.check_for_life()
     }
 
     fn check_for_life(&mut self) -> Result<(), Error> {
         let Some(changed) = &mut self.changed_after_break else { return Ok(()) };
-        let patience = self.origin.patience();
+        let limit = self.agent.timeout();
         if !self.ready.is_empty()
             || !matches!(self.source, Source::Polling)
             || self.outlasts_interruption
         {
             *changed = Instant::now();
-        } else if changed.elapsed() > patience {
+        } else if changed.elapsed() > limit {
             let message = format!(
-                "the agent's stream broke, and the task has not changed within the time-out of {patience:?}"
+                "the agent's stream broke, and the task has not changed within the time-out of {limit:?}"
             );
             return Err(Error::new(ErrorKind::Timeout, message));
         }
@@ -302,16 +326,13 @@ impl<O: Origin> Follower<O> {
     }
 
     async fn subscribe(&mut self) -> Result<Task, Error> {
-        if self.failing.is_some() {
-            self.wait().await;
-        }
         let request = Request::SubscribeToTask(
             SubscribeToTaskRequest::default().with_id(&self.progress.task_id),
         );
         // Without the task at its head, nothing says how a stream's chunks line up with those passed on.
-        if is_safe_to_subscribe(self.origin.card())
-            && let Ok(Reply::Stream(mut events)) = self.origin.ask(request).await
-            && let Ok(Some(Ok(first))) = timeout(FIRST_PAUSE, events.next()).await
+        if is_safe_to_subscribe(self.agent.card())
+            && let Ok(Reply::Stream(mut events)) = self.agent.ask(request).await
+            && let Ok(Some(Ok(first))) = timeout(SNAPSHOT_WAIT, events.next()).await
             && let Some(Event::Task(task)) = first.payload
             && task.id == self.progress.task_id
             && !task.artifacts.iter().any(|artifact| self.progress.is_ahead_of(artifact))
@@ -326,15 +347,14 @@ impl<O: Origin> Follower<O> {
     }
 
     async fn poll(&mut self) -> Result<Task, Error> {
-        let request =
-            GetTaskRequest::default().with_id(&self.progress.task_id).with_history_length(1);
-        match self.origin.ask(Request::GetTask(request)).await? {
-            Reply::One(Response::Task(task)) if task.id == self.progress.task_id => {
-                self.way = Way::Poll;
-                Ok(task)
-            }
-            _ => Err(not_expected()),
+        let id = &self.progress.task_id;
+        let mut task = get_task(&self.agent, id, Some(1)).await?;
+        if task.state().is_settled() && task.artifacts.is_empty() && !task.history.is_empty() {
+            // The answer may be in the history, and several messages long.
+            task = get_task(&self.agent, id, None).await?;
         }
+        self.method = Method::Poll;
+        Ok(task)
     }
 
     fn take_task(&mut self, task: &Task) {
@@ -345,17 +365,10 @@ impl<O: Origin> Follower<O> {
         }
     }
 
-    fn longest_pause(&self) -> Duration {
-        if self.outlasts_interruption { LONGEST_PAUSE_INTERRUPTED } else { LONGEST_PAUSE }
-    }
-
-    async fn wait(&mut self) {
-        let stirred = timeout(self.pause, self.origin.stirred()).await.is_ok();
-        self.pause =
-            if stirred { FIRST_PAUSE } else { (self.pause * 3 / 2).min(self.longest_pause()) };
-    }
-
-    fn into_events(self) -> Events {
+    fn into_events(self) -> Events
+    where
+        O: 'static,
+    {
         Events::new(stream::try_unfold(self, |mut follower| async {
             Ok(follower.next().await?.map(|followed| (followed.event, follower)))
         }))
@@ -372,34 +385,23 @@ fn is_safe_to_subscribe(card: &AgentCard) -> bool {
             .any(|interface| !interface.protocol_version.starts_with("0."))
 }
 
-fn is_outage(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Timeout | ErrorKind::RateLimited)
-}
-
-fn is_about_access(error: &Error) -> bool {
-    matches!(
-        error.kind(),
-        ErrorKind::Unauthenticated | ErrorKind::PermissionDenied | ErrorKind::GatewayCredential
-    )
-}
-
-fn not_expected() -> Error {
+fn not_the_task() -> Error {
     Error::new(
         ErrorKind::InvalidAgentResponse,
         "the agent answered with something other than the task",
     )
 }
 
-impl Origin for (Client, Call) {
-    async fn ask(&self, request: Request) -> Result<Reply, Error> {
-        self.0.relay(&self.1, request).await
+impl TaskSource for (Client, Call) {
+    async fn ask(&self, request: Request) -> Result<Reply, Failure> {
+        self.0.call(&self.1, request).await
     }
 
     fn card(&self) -> &AgentCard {
         self.0.card()
     }
 
-    fn patience(&self) -> Duration {
+    fn timeout(&self) -> Duration {
         self.0.timeout
     }
 }

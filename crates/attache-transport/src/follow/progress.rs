@@ -90,6 +90,8 @@ pub struct Progress {
     pub state: TaskState,
     time: Option<Timestamp>,
     message_id: String,
+    /// The id of the agent's latest message that the reader has had, in a status or in the history.
+    last_said: Option<String>,
     /// With the order in which they first appeared.
     artifacts: HashMap<String, (usize, Position)>,
     fingerprint: u64,
@@ -118,6 +120,20 @@ impl Progress {
     pub fn note_task(&mut self, task: &Task) {
         self.note_heading((&task.id, &task.context_id), task.status.as_ref());
         task.artifacts.iter().for_each(|artifact| self.note_artifact(artifact, false));
+        if task.status.as_ref().is_none_or(|status| status.message.is_none()) {
+            self.note_history(task);
+        }
+    }
+
+    pub(super) fn note_history(&mut self, task: &Task) {
+        if let Some(last) = task.history.last().filter(|last| last.role != Role::User) {
+            self.last_said = Some(last.message_id.clone());
+        }
+    }
+
+    /// Whether the reader has had an artifact or a message of the agent.
+    pub(super) fn has_content(&self) -> bool {
+        !self.artifacts.is_empty() || self.last_said.is_some()
     }
 
     fn note_heading(&mut self, (task, context): (&str, &str), status: Option<&TaskStatus>) {
@@ -129,6 +145,9 @@ impl Progress {
         if let Some(status) = status {
             (self.state, self.time) = (status.state.clone(), status.timestamp);
             message_id(status).clone_into(&mut self.message_id);
+            if status.message.as_ref().is_some_and(|message| message.role != Role::User) {
+                self.last_said = Some(self.message_id.clone());
+            }
         }
     }
 
@@ -209,9 +228,23 @@ impl Progress {
             events.push(Event::ArtifactUpdate(update.with_artifact(missing)).into());
         }
         if task.status.as_ref().is_some_and(|status| self.is_news(status)) {
+            events.extend(self.unsaid(task));
             events.push(status_update(task));
         }
         events
+    }
+
+    /// The part of an answer in the history that the reader has not had, as updates of a working task.
+    fn unsaid(&self, task: &Task) -> impl Iterator<Item = StreamResponse> {
+        let said = answer::in_history(task);
+        let had = said.iter().rposition(|it| Some(&it.message_id) == self.last_said.as_ref());
+        said[had.map_or(0, |last| last + 1)..].iter().map(|message| {
+            let working = TaskStatus::default().with_state(TaskState::Working);
+            let update = TaskStatusUpdateEvent::default()
+                .with_task_id(&task.id)
+                .with_context_id(&task.context_id);
+            Event::StatusUpdate(update.with_status(working.with_message(message.clone()))).into()
+        })
     }
 
     /// An agent's store can lag behind its stream.

@@ -165,7 +165,9 @@ impl Remote {
 
     fn client(&self, card: AgentCard, interfaces: &[card::Interface]) -> Result<Client, Failure> {
         let http = self.access.http(Egress::default())?;
-        Ok(Client::assemble(Arc::new(card), interfaces, http, &self.options())?)
+        let options = self.options();
+        Ok(Client::assemble(Arc::new(card), interfaces, http, &options)?
+            .or_other_version(&options)?)
     }
 
     fn connect(&self, found: &Found) -> Result<(Client, Call), Failure> {
