@@ -2,12 +2,13 @@
 //!
 //! This module is for the other attache crates, and may change in any release.
 
+mod capacity;
 mod errors;
 mod mixed;
 mod payload;
 mod repairs;
-mod room;
 mod routes;
+mod rpc_id;
 mod surrogates;
 
 pub(crate) use errors::BAD_REQUEST;
@@ -19,6 +20,7 @@ pub use payload::json_text;
 pub(crate) use payload::{Payload, Sink, Source};
 pub use repairs::{Repair, Repairs};
 pub use routes::{Route, match_route, read_rest_request, rest_route};
+pub use rpc_id::rpc_id_matches;
 pub use surrogates::replace_lone_surrogates;
 
 pub use crate::losses::Losses;
@@ -100,9 +102,20 @@ impl Reader<'_> {
         strict
     }
 
-    /// Reads a sound 1.0 result together with its JSON-RPC envelope, which saves a pass over the
-    /// text. For anything else, cut the result out and ask [`Reader::response`].
+    /// [`Reader::rpc_success_for`], without comparing the id.
     pub fn rpc_success(&mut self, operation: Operation, body: &str) -> Option<Response> {
+        self.rpc_success_for(None, operation, body)
+    }
+
+    /// The fast path: reads a valid 1.0 result, its JSON-RPC envelope and its id in one pass.
+    /// Returns `None` for anything else, an id other than `request_id` included. The caller then
+    /// parses the envelope itself, and passes the result to [`Reader::response`].
+    pub fn rpc_success_for(
+        &mut self,
+        request_id: Option<u64>,
+        operation: Operation,
+        body: &str,
+    ) -> Option<Response> {
         use Operation::{DeleteTaskPushNotificationConfig, GetExtendedAgentCard};
         // serde would also take an array of the envelope's fields.
         if !body.starts_with('{')
@@ -111,7 +124,7 @@ impl Reader<'_> {
         {
             return None;
         }
-        let from = &mut Source::new(self, body.as_bytes()).in_envelope();
+        let from = &mut Source::new(self, body.as_bytes()).in_envelope(request_id);
         let response = read_response(operation, from).ok()?;
         crate::validate::check_response(&response).ok()?;
         (!has_unknown(&response)).then_some(response)
@@ -150,7 +163,7 @@ fn read_response(operation: Operation, from: &mut Source<'_>) -> Result<Response
 }
 
 pub fn write_request(dialect: Dialect, request: &Request, out: &mut Vec<u8>) {
-    out.reserve(room::for_request(request));
+    out.reserve(capacity::for_request(request));
     let to = Sink::new(dialect, out);
     match (dialect.version, dialect.binding) {
         (Version::V0_3, Binding::JsonRpc) => rpc_calls::write_request(request, to),
@@ -160,7 +173,7 @@ pub fn write_request(dialect: Dialect, request: &Request, out: &mut Vec<u8>) {
 }
 
 pub fn write_response(dialect: Dialect, response: &Response, out: &mut Vec<u8>) {
-    out.reserve(room::for_response(response));
+    out.reserve(capacity::for_response(response));
     let to = Sink::new(dialect, out);
     match (dialect.version, dialect.binding, response) {
         // Over HTTP+JSON, 0.3 answers with the card in its published shape.

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
-use super::{Losses, Reader};
+use super::{Losses, Reader, rpc_id_matches};
 use crate::losses::{At, Audit};
 use crate::runtime::wire::{Wire, WireError};
 use crate::runtime::{In, Out, Record, Value};
@@ -71,8 +72,11 @@ impl<'a> Sink<'a> {
     }
 }
 
+/// The envelope of a successful JSON-RPC answer.
 #[derive(Deserialize)]
-struct Success<T> {
+struct Success<'a, T> {
+    #[serde(borrow)]
+    id: Option<&'a RawValue>,
     result: T,
     /// Absent or null.
     #[serde(default, rename = "error")]
@@ -82,6 +86,8 @@ struct Success<T> {
 pub(crate) struct Source<'a> {
     payload: &'a [u8],
     has_envelope: bool,
+    /// The id that the envelope must repeat, if it is to be compared.
+    request_id: Option<u64>,
     dialect: Dialect,
     max_depth: usize,
     losses: &'a mut Losses,
@@ -92,20 +98,22 @@ impl<'a> Source<'a> {
         Self {
             payload,
             has_envelope: false,
+            request_id: None,
             dialect: reader.dialect,
             max_depth: reader.max_depth,
             losses: reader.losses,
         }
     }
 
-    pub(super) fn in_envelope(self) -> Self {
-        Self { has_envelope: true, ..self }
+    pub(super) fn in_envelope(self, request_id: Option<u64>) -> Self {
+        Self { has_envelope: true, request_id, ..self }
     }
 
     pub(crate) fn with_empty_payload(&mut self) -> Source<'_> {
         Source {
             payload: &[],
             has_envelope: false,
+            request_id: None,
             dialect: self.dialect,
             max_depth: self.max_depth,
             losses: self.losses,
@@ -120,7 +128,11 @@ impl<'a> Source<'a> {
                 _ => Error::new(ErrorKind::Parse, format!("the protobuf is malformed: {error}")),
             })?
         } else if self.has_envelope {
-            self.read_json::<Success<In<T>>>()?.result.0
+            let success = self.read_json::<Success<'_, In<T>>>()?;
+            if self.request_id.is_some_and(|sent| !rpc_id_matches(sent, success.id)) {
+                return Err(Error::new(ErrorKind::InvalidAgentResponse, "the id does not match"));
+            }
+            success.result.0
         } else if self.payload.is_empty() {
             T::default()
         } else {

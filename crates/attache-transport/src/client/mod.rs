@@ -6,6 +6,7 @@ mod response;
 mod select;
 mod workarounds;
 
+use std::future::ready;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -13,7 +14,9 @@ use std::time::Duration;
 use attache_protocol::card::{Card, Interface};
 use attache_protocol::codec;
 use attache_protocol::{AgentCard, Binding, Error, ErrorKind, Request, Version};
-use http::header::LOCATION;
+use bytes::Bytes;
+use futures_util::future::Either;
+use http_body_util::Full;
 use hyper::body::Body as _;
 
 pub use discover::{Found, Miss, Reference, find_card, look_for_card};
@@ -22,7 +25,8 @@ pub use select::{choose_interfaces, in_other_version};
 pub use workarounds::{refuses_version, task_has_ended};
 
 use crate::agent::{Relay, Reply};
-use crate::egress::{AnswerBody, Http, SendError};
+use crate::egress::redirect::{Hop, Policy};
+use crate::egress::{AnswerBody, Http, SendError, to_uri};
 use crate::failure::Failure;
 use crate::repair::Purpose;
 use crate::{Call, Credential, Egress, Limits, Tls};
@@ -213,16 +217,30 @@ impl Client {
             let Some(request) = slot else { break };
             request.set_tenant(target.interface.tenant.as_deref().unwrap_or_default());
             let dialect = target.interface.dialect();
+            let is_rpc = dialect.binding == Binding::JsonRpc;
+            let rpc_id = if is_rpc { self.http.next_rpc_id() } else { 0 };
+            let build = || target.request_with_id(rpc_id, request, [&self.base, call]);
+            let first = build().map_err(|error| {
+                call.notes().upstream = spoken_before;
+                Failure::NotSent(error)
+            })?;
             call.notes().upstream = Some(dialect);
-            let sent = self.send(target, call, request).await;
+            let sent = self.send(first, build).await;
             if let Err(SendError { error, unsent: true }) = sent {
                 first_failure.get_or_insert(error);
                 continue;
             }
             codec::request_losses(dialect, request, &mut call.notes().losses);
             let response = sent.map_err(|failure| Failure::MaybeApplied(failure.error))?;
-            let reading = response::Reading {
+            let reader = response::ResponseReader {
                 dialect,
+                rpc_id,
+                task_id: match &**request {
+                    _ if dialect.binding != Binding::HttpJson => None,
+                    Request::GetTask(get) => Some(get.id.as_str().into()),
+                    Request::CancelTask(cancel) => Some(cancel.id.as_str().into()),
+                    _ => None,
+                },
                 operation: request.operation(),
                 purpose: match (request.send(), request.task_id()) {
                     (None, _) => Purpose::Subscription,
@@ -234,7 +252,7 @@ impl Client {
                 timeout: self.timeout,
             };
             slot.take_if(|_| response.body().size_hint().lower() > LARGEST_REFUSAL);
-            return reading.reply(response).await.map_err(Failure::after_sending);
+            return reader.reply(response).await.map_err(Failure::after_sending);
         }
         call.notes().upstream = spoken_before;
         let cause = first_failure.as_ref().map_or("it has no interface", Error::message);
@@ -242,29 +260,28 @@ impl Client {
         Err(Failure::NotSent(Error::new(ErrorKind::Unavailable, message)))
     }
 
-    /// Follows one 307 or 308 within the origin, with which servers mend a missing or extra slash.
+    /// Sends the request that `build` makes, and builds it again if the agent redirects it. Keeping
+    /// a copy instead would hold a large body in memory until the answer comes.
     async fn send(
         &self,
-        target: &Target,
-        call: &Call,
-        request: &Request,
+        first: http::Request<Full<Bytes>>,
+        build: impl Fn() -> Result<http::Request<Full<Bytes>>, Error>,
     ) -> Result<http::Response<AnswerBody>, SendError> {
-        let build = || {
-            let built = target.request(request, [&self.base, call]);
-            built.map_err(|error| SendError { error, unsent: false })
+        let start = first.uri().clone();
+        let mut first = Some(first);
+        let send = |hop: Option<&Hop>| {
+            let request = first.take().map_or_else(&build, Ok).and_then(|mut request| {
+                if let Some(hop) = hop {
+                    *request.uri_mut() = to_uri(&hop.url)?;
+                }
+                Ok(request)
+            });
+            match request {
+                Ok(request) => Either::Left(self.http.start_call(request)),
+                Err(error) => Either::Right(ready(Err(SendError { error, unsent: false }))),
+            }
         };
-        let response = self.http.start_call(build()?).await?;
-        let location = response
-            .headers()
-            .get(LOCATION)
-            .filter(|_| matches!(response.status().as_u16(), 307 | 308));
-        let Some(uri) = location.and_then(|location| target.same_origin(location.to_str().ok()?))
-        else {
-            return Ok(response);
-        };
-        let mut redirected = build()?;
-        *redirected.uri_mut() = uri;
-        self.http.start_call(redirected).await
+        Policy::WithinOrigin.follow(&start, send).await
     }
 }
 

@@ -1,15 +1,18 @@
 //! A request in the form that one interface expects.
 
+use std::io::Write;
+
 use attache_protocol::card::Interface;
 use attache_protocol::{Binding, Error, ErrorKind, Operation, Request, Version, codec};
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE, TE};
 use http::{HeaderValue, Uri};
 use http_body_util::Full;
-use url::{Position, Url, form_urlencoded};
+use url::{Url, form_urlencoded};
 
 use crate::Call;
 use crate::call::{EXTENSIONS, EXTENSIONS_03, VERSION};
+use crate::egress::{redirect, to_uri};
 use crate::framing::grpc;
 
 /// The one type that every official server takes.
@@ -29,13 +32,24 @@ impl Target {
         Ok(Self { interface: interface.clone(), uri: to_uri(&url)?, url })
     }
 
+    /// Where a `Location` header leads, unless that is another origin.
     pub fn same_origin(&self, location: &str) -> Option<Uri> {
-        to_uri(&self.url.join(location).ok().filter(|url| url.origin() == self.url.origin())?).ok()
+        to_uri(&redirect::within_origin(&self.url, location)?).ok()
     }
 
-    /// Of two calls that set a header, the later wins.
+    /// Builds the HTTP request, with the JSON-RPC id 1. If both calls set a header, the later wins.
     pub fn request(
         &self,
+        request: &Request,
+        calls: [&Call; 2],
+    ) -> Result<http::Request<Full<Bytes>>, Error> {
+        self.request_with_id(1, request, calls)
+    }
+
+    /// The other bindings ignore `rpc_id`.
+    pub(super) fn request_with_id(
+        &self,
+        rpc_id: u64,
         request: &Request,
         calls: [&Call; 2],
     ) -> Result<http::Request<Full<Bytes>>, Error> {
@@ -54,7 +68,10 @@ impl Target {
             }
             _ => {
                 body.reserve(1024);
-                body.extend_from_slice(br#"{"jsonrpc":"2.0","id":1,"method":""#);
+                body.extend_from_slice(br#"{"jsonrpc":"2.0","id":"#);
+                // Writing to a vector cannot fail.
+                let _ = write!(body, "{rpc_id}");
+                body.extend_from_slice(br#","method":""#);
                 body.extend_from_slice(operation.method(dialect).as_bytes());
                 body.push(b'"');
                 if (dialect.version, operation) != (Version::V0_3, Operation::GetExtendedAgentCard)
@@ -129,11 +146,4 @@ impl Target {
         url.set_query(Some(&*joined).filter(|joined| !joined.is_empty()));
         to_uri(&url)
     }
-}
-
-fn to_uri(url: &Url) -> Result<Uri, Error> {
-    let text = format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterQuery]);
-    text.parse().map_err(|error| {
-        Error::new(ErrorKind::InvalidParams, format!("the agent's address cannot be used: {error}"))
-    })
 }

@@ -1,4 +1,5 @@
-//! An agent's HTTP response as an answer, a stream of events, or the error that it means.
+//! Turns an agent's HTTP response into an answer, a stream of events or an error, and checks that
+//! it answers the request that was sent.
 
 use std::time::Duration;
 
@@ -15,16 +16,23 @@ use serde_json::value::RawValue;
 
 use crate::agent::Reply;
 use crate::call::{RECEIPT, extension_list};
-use crate::egress::AnswerBody;
+use crate::egress::{AnswerBody, set_accepted};
 use crate::events::Numbered;
 use crate::framing::{SseReader, broken, grpc, media_type, read_body};
 use crate::repair::{Purpose, Repairer, repaired};
 use crate::{Call, Events, Limits};
 
-/// How the response to one call is read.
-pub(super) struct Reading {
+/// Names neither id, because the answer may be another caller's.
+const WRONG_ID: &str = "the agent's answer has the id of another request";
+
+/// Reads the response to one call.
+pub(super) struct ResponseReader {
     pub(super) dialect: Dialect,
     pub(super) operation: Operation,
+    /// The id of the request, if it was JSON-RPC.
+    pub(super) rpc_id: u64,
+    /// The task that the answer must be. HTTP+JSON has no request id, so this is all it can compare.
+    pub(super) task_id: Option<Box<str>>,
     pub(super) purpose: Purpose,
     pub(super) call: Call,
     pub(super) limits: Limits,
@@ -38,7 +46,7 @@ pub(super) fn timed_out(waited: Duration) -> Error {
     )
 }
 
-impl Reading {
+impl ResponseReader {
     pub(super) async fn reply(self, response: http::Response<AnswerBody>) -> Result<Reply, Error> {
         let (head, body) = response.into_parts();
         {
@@ -53,11 +61,11 @@ impl Reading {
         let reply = self.read(head.status.as_u16(), &head.headers, body).await;
         reply.map_err(|error| match error.kind() {
             ErrorKind::MethodNotFound | ErrorKind::Internal | ErrorKind::InvalidAgentResponse
-                if lacks_lists =>
+                if lacks_lists && error.message() != WRONG_ID =>
             {
                 error.restated(ErrorKind::UnsupportedOperation, "this 0.3 agent cannot list tasks")
             }
-            _ => with_advice(error, &head.headers),
+            _ => with_retry_and_challenge(error, &head.headers),
         })
     }
 
@@ -94,14 +102,23 @@ impl Reading {
         }
         let bytes = read_body(&mut body, self.limits.message_bytes, self.timeout)
             .await
-            .map_err(|e| self.blame(e))?;
-        Ok(match self.read_json(status, &bytes, false)? {
+            .map_err(|e| self.as_agent_fault(e))?;
+        let reply = self.read_json(status, &bytes, false).and_then(|response| match response {
             Response::Event(event) if event.payload.is_none() => {
-                return Err(self.nonsense("it is neither a stream nor an event"));
+                Err(self.invalid_answer("it is neither a stream nor an event"))
             }
-            Response::Event(event) => Reply::Stream(self.repairer()([event].into_iter().collect())),
-            response => Reply::One(response),
-        })
+            Response::Event(event) => {
+                Ok(Reply::Stream(self.repairer()([event].into_iter().collect())))
+            }
+            Response::Task(task) if self.task_id.as_deref().is_some_and(|id| id != task.id) => {
+                Err(self.invalid_answer("it is another task than the one that was asked for"))
+            }
+            response => Ok(Reply::One(response)),
+        });
+        // An error that the agent wrote answers the request too.
+        let is_accepted = reply.as_ref().err().is_none_or(|error| error.received_as().is_some());
+        set_accepted(&mut body, is_accepted);
+        reply
     }
 
     async fn read_grpc(self, mut messages: GrpcMessages) -> Result<Reply, Error> {
@@ -111,7 +128,7 @@ impl Reading {
         let first = messages.next(&self).await?;
         match (first, messages.next(&self).await?) {
             (Some(message), None) => self.decode(&message).map(Reply::One),
-            _ => Err(self.nonsense("it is not exactly one message")),
+            _ => Err(self.invalid_answer("it is not exactly one message")),
         }
     }
 
@@ -119,9 +136,9 @@ impl Reading {
         let repair = self.repairer();
         repair(Events::numbered(stream::try_unfold(
             (self, source),
-            |(reading, mut source)| async {
-                let event = source.next(&reading).await?;
-                Ok(event.map(|event| (event, (reading, source))))
+            |(reader, mut source)| async {
+                let event = source.next(&reader).await?;
+                Ok(event.map(|event| (event, (reader, source))))
             },
         )))
     }
@@ -134,25 +151,25 @@ impl Reading {
 
     fn read_json(&self, status: u16, body: &[u8], is_error_event: bool) -> Result<Response, Error> {
         let failed = !(200..300).contains(&status) || is_error_event;
-        let mended = codec::replace_lone_surrogates(body);
-        if mended.is_some() {
+        let replaced = codec::replace_lone_surrogates(body);
+        if replaced.is_some() {
             self.call.notes().repairs.add(Repair::InvalidText);
         }
-        let body = mended.as_deref().unwrap_or(body);
+        let body = replaced.as_deref().unwrap_or(body);
         let as_error = || codec::error_from_http(self.operation, status, body);
         let text = codec::json_text(body, self.limits.max_depth());
         let text = text.map_err(|error| {
             if failed {
                 codec::error_from_http(self.operation, status, b"")
             } else {
-                self.blame(error)
+                self.as_agent_fault(error)
             }
         })?;
         let is_page = text.trim_start().starts_with('<');
         if self.dialect.binding == Binding::HttpJson {
             return match () {
                 () if failed => Err(as_error()),
-                () if is_page => Err(self.nonsense("it is a web page")),
+                () if is_page => Err(self.invalid_answer("it is a web page")),
                 () if text
                     .strip_prefix('{')
                     .is_some_and(|rest| rest.trim_start().starts_with(r#""error""#)) =>
@@ -162,18 +179,20 @@ impl Reading {
                 () if text.is_empty()
                     && self.operation != Operation::DeleteTaskPushNotificationConfig =>
                 {
-                    Err(self.nonsense("it is empty"))
+                    Err(self.invalid_answer("it is empty"))
                 }
                 () => self.decode(text.as_bytes()),
             };
         }
         if !failed
-            && let Some(answer) = self.reader(|from, _| from.rpc_success(self.operation, text))
+            && let Some(answer) = self.with_codec(|from, _| from.rpc_success_for(Some(self.rpc_id), self.operation, text))
         {
             return Ok(answer);
         }
         #[derive(Deserialize)]
         struct Envelope<'a> {
+            #[serde(borrow)]
+            id: Option<&'a RawValue>,
             #[serde(borrow)]
             result: Option<&'a RawValue>,
             #[serde(borrow)]
@@ -182,12 +201,19 @@ impl Reading {
         }
         match serde_json::from_str(text) {
             Ok(_) if !failed && text.trim_start().starts_with('[') => {
-                Err(self.nonsense("it is a list"))
+                Err(self.invalid_answer("it is a list"))
+            }
+            // A proxy's error body may have an `id` that has nothing to do with JSON-RPC.
+            Ok(Envelope { id, jsonrpc, .. })
+                if (jsonrpc.is_some() || (200..300).contains(&status))
+                    && !codec::rpc_id_matches(self.rpc_id, id) =>
+            {
+                Err(Error::new(ErrorKind::InvalidAgentResponse, WRONG_ID))
             }
             Ok(Envelope { error: Some(error), .. }) => {
                 Err(codec::error_from_rpc(self.operation, status, error.get()))
             }
-            // JSON-RPC does not use these statuses, so they speak of the address and not of the task.
+            // JSON-RPC does not use these statuses, so they mean a wrong URL and not a missing task.
             _ if matches!(status, 404 | 405) => Err(codec::wrong_endpoint(status)),
             _ if failed => Err(as_error()),
             Ok(Envelope { result: Some(result), .. }) => self.decode(result.get().as_bytes()),
@@ -196,17 +222,17 @@ impl Reading {
             {
                 Ok(Response::Deleted)
             }
-            Ok(_) => Err(self.nonsense("it has neither a result nor an error")),
-            Err(_) if is_page => Err(self.nonsense("it is a web page")),
-            Err(error) => Err(self.nonsense(&format!("{:.200}", error.to_string()))),
+            Ok(_) => Err(self.invalid_answer("it has neither a result nor an error")),
+            Err(_) if is_page => Err(self.invalid_answer("it is a web page")),
+            Err(error) => Err(self.invalid_answer(&format!("{:.200}", error.to_string()))),
         }
     }
 
     fn decode(&self, payload: &[u8]) -> Result<Response, Error> {
-        self.reader(|from, repairs| from.repaired_response(self.operation, payload, repairs))
+        self.with_codec(|from, repairs| from.repaired_response(self.operation, payload, repairs))
     }
 
-    fn reader<T>(&self, read: impl FnOnce(&mut Reader<'_>, &mut codec::Repairs) -> T) -> T {
+    fn with_codec<T>(&self, read: impl FnOnce(&mut Reader<'_>, &mut codec::Repairs) -> T) -> T {
         let (max_depth, notes) = (self.limits.max_depth(), &mut *self.call.notes());
         let mut reader = Reader { dialect: self.dialect, max_depth, losses: &mut notes.losses };
         read(&mut reader, &mut notes.repairs)
@@ -216,12 +242,13 @@ impl Reading {
         codec::error_from_grpc(self.operation, status, &mut self.call.notes().losses)
     }
 
-    fn nonsense(&self, problem: &str) -> Error {
-        self.blame(Error::new(ErrorKind::Parse, problem))
+    fn invalid_answer(&self, problem: &str) -> Error {
+        self.as_agent_fault(Error::new(ErrorKind::Parse, problem))
     }
 
-    /// The framing reports a bad body as its sender's fault, and here the sender is the agent.
-    fn blame(&self, error: Error) -> Error {
+    /// The framing code reports a malformed body as a bad request. Here the agent sent it, so it
+    /// becomes an invalid answer.
+    fn as_agent_fault(&self, error: Error) -> Error {
         match error.kind() {
             ErrorKind::Parse | ErrorKind::InvalidRequest | ErrorKind::TooLarge => {
                 codec::not_an_answer(self.dialect, &error)
@@ -236,7 +263,7 @@ impl Reading {
     }
 }
 
-fn with_advice(mut error: Error, headers: &HeaderMap) -> Error {
+fn with_retry_and_challenge(mut error: Error, headers: &HeaderMap) -> Error {
     let text = |name| headers.get(name)?.to_str().ok();
     if let Some(challenge) = text(WWW_AUTHENTICATE) {
         error = error.with_challenge(challenge);
@@ -247,7 +274,7 @@ fn with_advice(mut error: Error, headers: &HeaderMap) -> Error {
     }
 }
 
-fn cut_short() -> Error {
+fn truncated() -> Error {
     Error::new(ErrorKind::Unavailable, "the connection broke in the middle of the agent's answer")
 }
 
@@ -258,21 +285,21 @@ struct GrpcMessages {
 }
 
 impl GrpcMessages {
-    async fn next(&mut self, reading: &Reading) -> Result<Option<Bytes>, Error> {
+    async fn next(&mut self, reader: &ResponseReader) -> Result<Option<Bytes>, Error> {
         while !self.finished {
-            let message = self.frames.next_message(reading.limits.message_bytes);
-            if let Some(message) = message.map_err(|error| reading.blame(error))? {
+            let message = self.frames.next_message(reader.limits.message_bytes);
+            if let Some(message) = message.map_err(|error| reader.as_agent_fault(error))? {
                 return Ok(Some(message));
             }
-            match reading.frame(&mut self.body).await?.ok_or_else(cut_short)?.into_data() {
+            match reader.frame(&mut self.body).await?.ok_or_else(truncated)?.into_data() {
                 Ok(data) => self.frames.unread.extend_from_slice(&data),
                 Err(trailers) => {
                     let trailers = trailers.into_trailers().unwrap_or_default();
-                    match grpc::read_status(&trailers).ok_or_else(cut_short)? {
+                    match grpc::read_status(&trailers).ok_or_else(truncated)? {
                         status if status.code != 0 => {
-                            return Err(with_advice(reading.grpc_error(&status), &trailers));
+                            return Err(with_retry_and_challenge(reader.grpc_error(&status), &trailers));
                         }
-                        _ if !self.frames.unread.is_empty() => return Err(cut_short()),
+                        _ if !self.frames.unread.is_empty() => return Err(truncated()),
                         _ => self.finished = true,
                     }
                 }
@@ -288,26 +315,25 @@ enum Source {
 }
 
 impl Source {
-    async fn next(&mut self, reading: &Reading) -> Result<Option<Numbered>, Error> {
+    async fn next(&mut self, reader: &ResponseReader) -> Result<Option<Numbered>, Error> {
         let (response, id) = match self {
-            Self::Grpc(messages) => match messages.next(reading).await? {
-                Some(message) => (reading.decode(&message)?, None),
+            Self::Grpc(messages) => match messages.next(reader).await? {
+                Some(message) => (reader.decode(&message)?, None),
                 None => return Ok(None),
             },
-            Self::Sse(body, reader) => loop {
-                match reader.next_event().map_err(|error| reading.blame(error))? {
+            Self::Sse(body, sse) => loop {
+                match sse.next_event().map_err(|error| reader.as_agent_fault(error))? {
                     // Agents keep streams alive with events as well as with comments.
                     Some(event) if matches!(&*event.name, "ping" | "heartbeat" | "keepalive") => {}
                     Some(event) if matches!(event.data.trim_ascii(), b"" | b"[DONE]") => {}
                     Some(event) => {
-                        break (
-                            reading.read_json(200, &event.data, event.name == "error")?,
-                            event.id,
-                        );
+                        let response = reader.read_json(200, &event.data, event.name == "error");
+                        set_accepted(body, response.is_ok());
+                        break (response?, event.id);
                     }
-                    None => match reading.frame(body).await? {
-                        Some(frame) => reader.feed(frame.into_data().unwrap_or_default()),
-                        None if reader.is_inside_event() => return Err(cut_short()),
+                    None => match reader.frame(body).await? {
+                        Some(frame) => sse.feed(frame.into_data().unwrap_or_default()),
+                        None if sse.is_inside_event() => return Err(truncated()),
                         None => return Ok(None),
                     },
                 }
@@ -315,7 +341,7 @@ impl Source {
         };
         match response {
             Response::Event(event) => Ok(Some(Numbered { event, id })),
-            _ => Err(reading.nonsense("it is not an event")),
+            _ => Err(reader.invalid_answer("it is not an event")),
         }
     }
 }

@@ -1,27 +1,29 @@
-//! Pooled HTTP on top of the guarded connector.
+//! The HTTP client that every outbound request uses: connection pools on top of the guarded
+//! connector. Calls to agents go through [`Http::start_call`], and all else through hyper's pools.
 
 use std::error::Error as _;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use attache_protocol::{Error, ErrorKind};
 use bytes::Bytes;
-use http::header::{LOCATION, USER_AGENT};
-use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
+use http::header::USER_AGENT;
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
 use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use url::Url;
+use url::{Position, Url};
 
 use super::connector::Connector;
-use super::http1::{IDLE_HTTP1, Idle};
+use super::http1::{IDLE_TIMEOUT, IdlePool};
+use super::redirect::{Hop, MAX_FETCH_REDIRECTS, Policy};
 use super::{Egress, Tls, http1};
 use crate::framing::{broken, read_body};
 
 const PRODUCT: HeaderValue =
     HeaderValue::from_static(concat!("attache/", env!("CARGO_PKG_VERSION")));
-const MAX_REDIRECTS: usize = 5;
 const FETCH_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Connections under one egress policy. Clones share them.
@@ -37,12 +39,28 @@ struct Pools {
     http1_connector: OnceLock<Connector>,
     http1: OnceLock<Pool>,
     http2: OnceLock<Pool>,
-    idle: Arc<Idle>,
+    idle: Arc<IdlePool>,
+    next_rpc_id: AtomicU64,
+}
+
+/// See [`http1::Http1Body::set_accepted`]. HTTP/2 ties each answer to its request by itself.
+pub(crate) fn set_accepted(body: &mut AnswerBody, is_accepted: bool) {
+    if let Either::Right(body) = body {
+        body.set_accepted(is_accepted);
+    }
+}
+
+/// `url` without its user, password and fragment, none of which belong in a request line.
+pub(crate) fn to_uri(url: &Url) -> Result<Uri, Error> {
+    let text = format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterQuery]);
+    text.parse().map_err(|error| {
+        Error::new(ErrorKind::InvalidParams, format!("the agent's address cannot be used: {error}"))
+    })
 }
 
 pub(crate) struct SendError {
     pub(crate) error: Error,
-    /// No connection was made, so the peer has seen nothing.
+    /// Nothing was written, so the peer has not seen the request.
     pub(crate) unsent: bool,
 }
 
@@ -65,11 +83,17 @@ impl Http {
             http1: OnceLock::new(),
             http2: OnceLock::new(),
             idle: Arc::default(),
+            next_rpc_id: AtomicU64::new(1),
         }))
     }
 
     pub fn egress(&self) -> &Egress {
         &self.0.egress
+    }
+
+    /// A JSON-RPC id that no other request on these connections has.
+    pub(crate) fn next_rpc_id(&self) -> u64 {
+        self.0.next_rpc_id.fetch_add(1, Ordering::Relaxed)
     }
 
     fn http1_connector(&self) -> &Connector {
@@ -90,7 +114,7 @@ impl Http {
             return self
                 .0
                 .http1
-                .get_or_init(|| builder().pool_idle_timeout(IDLE_HTTP1).build(connector()));
+                .get_or_init(|| builder().pool_idle_timeout(IDLE_TIMEOUT).build(connector()));
         }
         self.0.http2.get_or_init(|| {
             builder()
@@ -111,18 +135,11 @@ impl Http {
             return Ok(Box::pin(self.start(request)).await?.map(Either::Left));
         }
         request.headers_mut().entry(USER_AGENT).or_insert(PRODUCT);
-        // The calls that are ready then write together, and the agent is woken once for them all.
+        // Yield first, so that concurrent calls write back to back and the agent's process wakes
+        // once for all of them.
         futures_lite::future::yield_now().await;
-        let socket = match self.0.idle.take(request.uri()) {
-            Some(socket) => socket,
-            None => Box::pin(self.http1_connector().open(request.uri()))
-                .await
-                .map_err(|error| SendError { error, unsent: true })?,
-        };
-        match http1::exchange(socket, request, &self.0.idle).await {
-            Ok(response) => Ok(response.map(Either::Right)),
-            Err(error) => Err(SendError { error, unsent: false }),
-        }
+        let response = http1::send(self.http1_connector(), &self.0.idle, request).await?;
+        Ok(response.map(Either::Right))
     }
 
     async fn start(
@@ -143,6 +160,24 @@ impl Http {
         self.start(request).await.map_err(|failure| failure.error)
     }
 
+    /// [`Http::send`], which also follows one 307 or 308 within the origin. Any other redirect is
+    /// returned as it is, so the request's credential and body reach no other origin.
+    pub async fn send_within_origin(
+        &self,
+        request: Request<Full<Bytes>>,
+    ) -> Result<Response<Incoming>, Error> {
+        let send = |hop: Option<&Hop>| {
+            let (mut request, uri) = (request.clone(), hop.map(|hop| to_uri(&hop.url)));
+            async move {
+                if let Some(uri) = uri {
+                    *request.uri_mut() = uri?;
+                }
+                self.send(request).await
+            }
+        };
+        Policy::WithinOrigin.follow(request.uri(), send).await
+    }
+
     /// One request and its whole answer, within 15 s. Redirects are not followed.
     pub async fn exchange(
         &self,
@@ -154,7 +189,7 @@ impl Http {
     ) -> Result<Fetched, Error> {
         let origin = url.origin().ascii_serialization();
         let target =
-            format!("{origin}{}", &url[url::Position::BeforePath..url::Position::AfterQuery]);
+            format!("{origin}{}", &url[Position::BeforePath..Position::AfterQuery]);
         let request = Request::builder().method(method).uri(target).body(Full::new(body));
         let mut request =
             request.ok().filter(|_| matches!(url.scheme(), "http" | "https")).ok_or_else(|| {
@@ -184,25 +219,20 @@ impl Http {
         private: &HeaderMap,
         limit: usize,
     ) -> Result<Fetched, Error> {
-        let (mut next, mut at_home) = (url.clone(), true);
-        for _ in 0..=MAX_REDIRECTS {
+        let send = |hop: Option<&Hop>| {
             let mut headers = public.clone();
-            at_home &= next.origin() == url.origin();
-            if at_home {
+            if !hop.is_some_and(|hop| hop.has_left_origin) {
                 headers.extend(private.clone());
             }
-            let fetched = self.exchange(Method::GET, &next, headers, Bytes::new(), limit).await?;
-            let location =
-                fetched.headers.get(LOCATION).filter(|_| fetched.status.is_redirection());
-            match location.and_then(|location| next.join(location.to_str().ok()?).ok()) {
-                Some(target) => next = target,
-                None => return Ok(fetched),
-            }
+            let url = hop.map_or(url, |hop| &hop.url).clone();
+            async move { self.exchange(Method::GET, &url, headers, Bytes::new(), limit).await }
+        };
+        let fetched = Policy::AnyOrigin.follow(url, send).await?;
+        if Policy::AnyOrigin.target(&fetched.url, &fetched).is_none() {
+            return Ok(fetched);
         }
         let origin = url.origin().ascii_serialization();
-        Err(Error::new(
-            ErrorKind::Unavailable,
-            format!("{origin} redirects more than {MAX_REDIRECTS} times"),
-        ))
+        let message = format!("{origin} redirects more than {MAX_FETCH_REDIRECTS} times");
+        Err(Error::new(ErrorKind::Unavailable, message))
     }
 }

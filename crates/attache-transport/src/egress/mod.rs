@@ -4,6 +4,7 @@ mod connector;
 mod http;
 mod http1;
 mod ranges;
+pub(crate) mod redirect;
 mod tls;
 
 use std::net::IpAddr;
@@ -15,7 +16,7 @@ use futures_util::future::BoxFuture;
 use ipnet::IpNet;
 use url::{Host, Url};
 
-pub(crate) use self::http::{AnswerBody, SendError};
+pub(crate) use self::http::{AnswerBody, SendError, set_accepted, to_uri};
 pub use self::http::{Fetched, Http};
 pub use ranges::{Range, classify};
 pub use tls::Tls;
