@@ -26,6 +26,18 @@ pub(crate) fn generate(file: &FileDescriptor) -> Result<String, Error> {
     Ok(out)
 }
 
+/// A doc comment from the `.proto` file's comment at `path`, or `fallback` if there is none.
+fn doc(file: &FileDescriptor, path: &[i32], fallback: &str) -> String {
+    let comment = comment(file, path);
+    if comment.is_empty() { fallback.to_owned() } else { comment }
+}
+
+fn field_doc(field: &FieldDescriptor) -> String {
+    let required = if is_required(field) { " Required." } else { "" };
+    let fallback = format!("The protocol's `{}` field.", field.json_name());
+    format!("/// {}{required}", doc(&field.parent_file(), field.path(), &fallback))
+}
+
 /// The documentation, attributes and visibility of a type. Only the 1.0 model is public.
 fn heading(file: &FileDescriptor, doc: &str) -> String {
     let derive = "#[derive(Clone, Debug, PartialEq)]";
@@ -39,12 +51,13 @@ fn write_enum(out: &mut String, item: &EnumDescriptor) -> Result<(), Error> {
     let (file, name) = (item.parent_file(), item.name());
     let prefix = format!("{}_", name.to_shouty_snake_case());
     let variant = |text: &str| text.trim_start_matches(&prefix).to_upper_camel_case();
-    let heading = heading(&file, &comment(&file, item.path()));
+    let heading = heading(&file, &doc(&file, item.path(), &format!("The protocol's `{name}`.")));
     writeln!(out, "#[derive(Default, Eq, Hash)]\n{heading} enum {name} {{ #[default]")?;
     let mut table = String::new();
     for value in item.values() {
         let variant = variant(value.name());
-        writeln!(out, "{variant},")?;
+        let fallback = format!("`{}` in JSON.", value.name());
+        writeln!(out, "/// {}\n{variant},", doc(&file, value.path(), &fallback))?;
         write!(table, "{variant} = {} {:?},", value.number(), value.name())?;
     }
     writeln!(out, "/// A name or number that a later version may define.\nOther(Box<str>), }}")?;
@@ -54,12 +67,15 @@ fn write_enum(out: &mut String, item: &EnumDescriptor) -> Result<(), Error> {
 fn write_struct(out: &mut String, message: &MessageDescriptor) -> Result<(), Error> {
     let file = message.parent_file();
     let visible = if file.package_name() == MODEL_PACKAGE { "pub" } else { "pub(crate)" };
-    let struct_heading = heading(&file, &comment(&file, message.path()));
+    let fallback = format!("The protocol's `{}`.", message.name());
+    let struct_heading = heading(&file, &doc(&file, message.path(), &fallback));
     writeln!(out, "#[derive(Default)]\n{struct_heading} struct {} {{", type_name(message))?;
     for field in plain_fields(message) {
+        writeln!(out, "{}", field_doc(&field))?;
         writeln!(out, "{visible} r#{}: {},", field.name(), field_type(&field))?;
     }
     if let Some(oneof) = oneof(message) {
+        writeln!(out, "/// The alternative that is set, or `None` if none that 1.0 defines is.")?;
         writeln!(out, "{visible} r#{}: Option<{}>,", oneof.name(), oneof_name(&oneof))?;
     }
     writeln!(out, "pub(crate) unknown: crate::runtime::Unknown, }}")?;
@@ -68,6 +84,7 @@ fn write_struct(out: &mut String, message: &MessageDescriptor) -> Result<(), Err
         writeln!(out, "#[allow(clippy::large_enum_variant, clippy::enum_variant_names)]")?;
         writeln!(out, "{} enum {} {{", heading(&file, &doc), oneof_name(&oneof))?;
         for field in oneof.fields() {
+            writeln!(out, "{}", field_doc(&field))?;
             writeln!(out, "{}({}),", variant_name(&field), value_type(&field, &field.kind()))?;
         }
         writeln!(out, "}}")?;

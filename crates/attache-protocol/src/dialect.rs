@@ -1,3 +1,5 @@
+//! Bindings, versions and their six combinations. A [`Dialect`] selects the codec for a call.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -32,7 +34,9 @@ pub enum Version {
 /// A binding at a version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Dialect {
+    /// How calls travel.
     pub binding: Binding,
+    /// The version of the protocol.
     pub version: Version,
 }
 
@@ -47,6 +51,7 @@ impl Dialect {
         Self::new(Binding::Grpc, Version::V0_3),
     ];
 
+    /// `binding` at `version`.
     pub const fn new(binding: Binding, version: Version) -> Self {
         Self { binding, version }
     }

@@ -15,6 +15,8 @@
 //! # Ok::<(), serde_json::Error>(())
 //! ```
 
+#![warn(missing_docs)]
+
 #[cfg(feature = "_schemars")]
 mod admin_schemas;
 #[doc(hidden)]

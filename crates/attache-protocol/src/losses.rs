@@ -6,7 +6,7 @@ use std::fmt;
 use crate::model::*;
 use crate::{Binding, Dialect, Version};
 
-/// A receipt stays small whatever the call.
+/// The list is limited so that a receipt stays small whatever the call.
 pub(crate) const MAX_LOSSES: usize = 64;
 const MAX_POINTER_CHARS: usize = 200;
 const MORE: &str = "(and more)";
@@ -16,6 +16,7 @@ const MORE: &str = "(and more)";
 pub struct Losses(Vec<String>);
 
 impl Losses {
+    /// Adds a pointer, unless it is there already or the list is full.
     pub fn add(&mut self, pointer: impl fmt::Display) {
         if self.0.last().is_some_and(|last| last == MORE) {
             return;
@@ -31,10 +32,12 @@ impl Losses {
         }
     }
 
+    /// Adds each pointer of `other`.
     pub fn extend(&mut self, other: Self) {
         other.0.into_iter().for_each(|pointer| self.add(pointer));
     }
 
+    /// The pointers, in the order in which they were added.
     pub fn as_slice(&self) -> &[String] {
         &self.0
     }

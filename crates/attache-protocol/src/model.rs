@@ -22,14 +22,17 @@ impl TaskState {
 }
 
 impl Part {
+    /// A text part.
     pub fn text(text: impl Into<String>) -> Self {
         Self::default().with_text(text)
     }
 
+    /// A part that holds JSON.
     pub fn data(data: Json) -> Self {
         Self::default().with_data(data)
     }
 
+    /// The text, if this is a text part.
     pub fn as_text(&self) -> Option<&str> {
         if let Some(Content::Text(text)) = &self.content { Some(text) } else { None }
     }
@@ -60,6 +63,7 @@ impl TaskStatus {
 }
 
 impl Task {
+    /// The state, which is `Unspecified` if the task has no status.
     pub fn state(&self) -> &TaskState {
         self.status.as_ref().map_or(&TaskState::Unspecified, |status| &status.state)
     }
@@ -127,6 +131,7 @@ impl AgentCard {
         self.capabilities.as_ref().is_some_and(|offer| offer.extended_agent_card == Some(true))
     }
 
+    /// The extensions that the card declares.
     pub fn extensions(&self) -> &[AgentExtension] {
         self.capabilities.as_ref().map_or(&[], |offer| &offer.extensions)
     }

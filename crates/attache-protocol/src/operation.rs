@@ -25,13 +25,17 @@ macro_rules! operations {
         /// One of the things that a client can ask of an agent.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
-        pub enum Operation { $($name,)* }
+        pub enum Operation {
+            $(#[doc = concat!("`", stringify!($name), "`, which 0.3 calls `", $rpc, "`.")] $name,)*
+        }
 
         /// An operation with its parameters.
         #[derive(Clone, Debug, PartialEq, Serialize)]
         #[serde(untagged)]
         #[non_exhaustive]
-        pub enum Request { $($name($request),)* }
+        pub enum Request {
+            $(#[doc = concat!("The parameters of `", stringify!($name), "`.")] $name($request),)*
+        }
 
         pub(crate) const TABLE: &[Row] = &[$(Row {
             operation: Operation::$name,
@@ -45,6 +49,7 @@ macro_rules! operations {
         },)*];
 
         impl Request {
+            /// The operation that these are the parameters of.
             pub fn operation(&self) -> Operation {
                 match self { $(Self::$name(_) => Operation::$name,)* }
             }
@@ -183,12 +188,20 @@ impl Request {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Response {
+    /// The answer to `SendMessage`.
     Sent(SendMessageResponse),
+    /// One event of `SendStreamingMessage` or `SubscribeToTask`.
     Event(StreamResponse),
+    /// The answer to `GetTask` or `CancelTask`.
     Task(Task),
+    /// The answer to `ListTasks`.
     Tasks(ListTasksResponse),
+    /// The answer to creating or getting a push notification config.
     PushConfig(TaskPushNotificationConfig),
+    /// The answer to `ListTaskPushNotificationConfigs`.
     PushConfigs(ListTaskPushNotificationConfigsResponse),
+    /// The answer to `DeleteTaskPushNotificationConfig`, which has no content.
     Deleted,
+    /// The answer to `GetExtendedAgentCard`.
     Card(AgentCard),
 }

@@ -1,3 +1,5 @@
+//! The model's type for `google.protobuf.Timestamp`, and its JSON form.
+
 use std::fmt;
 use std::str::FromStr;
 

@@ -1,11 +1,11 @@
-//! What a request must have before an agent sees it (§3.3.2, §3.3.4), and an answer before a client.
+//! Checks a request before an agent sees it (§3.3.2, §3.3.4), and an answer before a client does.
 
 use serde_json::json;
 
 use crate::model::*;
 use crate::{Error, ErrorKind, Json, Operation, Request, Response};
 
-/// Ids end up in URLs, indexes and receipts.
+/// Ids are limited because they end up in URLs, indexes and receipts.
 const MAX_ID_BYTES: usize = 1024;
 
 impl Request {
@@ -141,7 +141,7 @@ impl AgentCard {
     }
 }
 
-/// Tells an answer from some other JSON or protobuf, which the lenient readers would let through.
+/// Refuses JSON or protobuf that is not an A2A answer, which the lenient readers would accept.
 pub(crate) fn check_response(response: &Response) -> Result<(), Error> {
     let sound_id = |value: &str| optional_id("id", value).is_ok();
     let is_task = |task: &Task| {

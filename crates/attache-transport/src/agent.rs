@@ -1,4 +1,5 @@
-//! The eleven operations, as a trait.
+//! The [`Agent`] trait, with a method for each of the eleven operations. The server calls it, and
+//! the client implements it through [`Relay`].
 
 use std::future::ready;
 
@@ -10,12 +11,15 @@ use crate::{Call, Events};
 #[derive(Debug)]
 #[allow(clippy::large_enum_variant)]
 pub enum Reply {
+    /// A whole answer.
     One(Response),
+    /// The events of a streaming operation.
     Stream(Events),
 }
 
 /// An [`Agent`] that treats all operations alike, as a client or a gateway does.
 pub trait Relay: Send + Sync + 'static {
+    /// Answers a request of any operation.
     fn relay(
         &self,
         call: &Call,

@@ -11,6 +11,7 @@ pub struct Backoff {
 }
 
 impl Backoff {
+    /// Starts at `first`, and never pauses for more than `longest`.
     pub const fn new(first: Duration, longest: Duration) -> Self {
         Self { first, longest, upcoming: first }
     }
@@ -22,6 +23,7 @@ impl Backoff {
         pause
     }
 
+    /// Waits for [`Backoff::next_pause`].
     pub async fn sleep(&mut self) {
         tokio::time::sleep(self.next_pause()).await;
     }
@@ -31,6 +33,7 @@ impl Backoff {
         self.upcoming = self.first;
     }
 
+    /// Changes the limit, from the next pause on.
     pub fn set_longest(&mut self, longest: Duration) {
         self.longest = longest;
     }

@@ -35,14 +35,18 @@ pub struct Call {
 pub struct Notes {
     /// The dialect of the latest request that left. `None` if none has.
     pub upstream: Option<Dialect>,
+    /// What a translation could not carry.
     pub losses: Losses,
+    /// What was corrected in the agent's answers.
     pub repairs: Repairs,
+    /// The URIs of the extensions that the agent acted on.
     pub activated: Vec<String>,
+    /// The id of a gateway's receipt for the call.
     pub receipt: Option<String>,
 }
 
 impl Notes {
-    /// Each poll of a task may name the same extension again.
+    /// Records an extension once, although each poll of a task may name it again.
     pub(crate) fn activate(&mut self, uri: String) {
         if !self.activated.contains(&uri) {
             self.activated.push(uri);
@@ -231,11 +235,15 @@ pub(crate) fn extension_list(headers: &HeaderMap) -> Vec<String> {
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Credential {
+    /// A token, sent as `Authorization: Bearer`.
     Bearer(String),
     /// Sent where the card's API key scheme says, or else as `X-API-Key`.
     ApiKey(String),
+    /// Sent as `Authorization: Basic`.
     Basic {
+        /// The user's name.
         user: String,
+        /// The user's password.
         password: String,
     },
 }

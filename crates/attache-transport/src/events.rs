@@ -1,3 +1,5 @@
+//! The stream of events that a streaming operation returns, on the client and on the server.
+
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -10,7 +12,9 @@ use tokio::sync::mpsc;
 /// An event with the `id` of its server-sent form, by which a client resumes.
 #[derive(Clone, Debug)]
 pub struct Numbered {
+    /// The event itself.
     pub event: StreamResponse,
+    /// `None` if the stream has no ids, as over gRPC.
     pub id: Option<String>,
 }
 
@@ -45,8 +49,8 @@ impl Events {
         self.0.next().await
     }
 
-    /// Makes an error in place of the first event an error of the call, as some agents report
-    /// refusals that way. A quiet stream is not held up for long.
+    /// Waits up to 2 s for the first event, and fails if that is an error. Some agents report a
+    /// refusal in the stream and not in the HTTP status.
     #[doc(hidden)]
     pub async fn started(mut self) -> Result<Self, Error> {
         match tokio::time::timeout(Duration::from_secs(2), self.0.next()).await {

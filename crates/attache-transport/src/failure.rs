@@ -26,12 +26,13 @@ impl Failure {
         }
     }
 
+    /// The error to show the caller.
     pub fn error(&self) -> &Error {
         let (Self::NotSent(error) | Self::Refused(error) | Self::MaybeApplied(error)) = self;
         error
     }
 
-    /// The same failure in other words.
+    /// Replaces the error, and keeps whether the request may have been applied.
     #[must_use]
     pub fn map(self, reword: impl FnOnce(Error) -> Error) -> Self {
         match self {

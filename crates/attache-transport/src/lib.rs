@@ -4,6 +4,8 @@
 //! one port, and a [`Client`] is an `Agent` that speaks whichever dialect a remote card offers.
 //! The `examples` folder has one of each.
 
+#![warn(missing_docs)]
+
 mod agent;
 mod backoff;
 mod call;
@@ -11,6 +13,7 @@ mod client;
 mod egress;
 mod events;
 mod failure;
+#[allow(missing_docs, reason = "its types are exported only through `internal`")]
 mod follow;
 mod framing;
 mod limits;

@@ -1,3 +1,5 @@
+//! Limits on the size and nesting of what a peer sends. The client and the server share them.
+
 use attache_protocol::{Error, ErrorKind};
 
 /// How much a peer may send. The same limits hold on every binding.
@@ -19,7 +21,7 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// Translation recurses, and must not run out of stack.
+    /// `depth`, capped because translation recurses and must not overflow the stack.
     pub(crate) fn max_depth(&self) -> usize {
         self.depth.min(512)
     }

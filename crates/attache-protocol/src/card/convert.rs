@@ -1,4 +1,4 @@
-//! A published card in another form, with an account of what stayed behind.
+//! Converts a published card to another version's form, and lists the fields that were lost.
 
 use serde_json::Value;
 
@@ -80,7 +80,7 @@ impl Account {
                     self.lose_if(record.get(field.0).0 != value.0, at);
                 }
                 Some(field) => self.field(record, field, written, &at),
-                // At most the names of its schemes live on.
+                // Only the names of its schemes can be kept.
                 None if is_card && key == "authentication" => self.lose_if(!is_empty(value.0), at),
                 None if is_card && key == "supportsExtendedAgentCard" => {}
                 None => match written.as_object_mut() {

@@ -1,4 +1,4 @@
-//! Where and how a card says that its agent can be called.
+//! Reads a card's interfaces: the addresses at which its agent can be called, and their dialects.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -14,17 +14,21 @@ use crate::{AgentInterface, Binding, Dialect, Error, ErrorKind, Version};
 pub struct Interface {
     /// As the card gives it. For gRPC it may be a bare `host:port`.
     pub url: String,
+    /// How calls travel to this address.
     pub binding: Binding,
+    /// The version of the protocol that is spoken there.
     pub version: Version,
     /// Goes in every request (§8.3.2).
     pub tenant: Option<String>,
 }
 
 impl Interface {
+    /// An interface without a tenant.
     pub fn new(url: impl Into<String>, dialect: Dialect) -> Self {
         Self { url: url.into(), binding: dialect.binding, version: dialect.version, tenant: None }
     }
 
+    /// The binding and the version together.
     pub fn dialect(&self) -> Dialect {
         Dialect::new(self.binding, self.version)
     }
@@ -153,7 +157,7 @@ pub(super) fn declared(card: Loose<'_>) -> impl Iterator<Item = Declared<'_>> {
         .chain(entries("additionalInterfaces", (0, 3)))
 }
 
-/// A card cannot make its reader probe addresses without end.
+/// Limited, so that a card cannot make its reader probe any number of addresses.
 const MAX_INTERFACES: usize = 32;
 
 pub(super) fn usable(card: Loose<'_>) -> Vec<Interface> {

@@ -12,7 +12,7 @@ const PUBLIC_MEMBERS: [&str; 13] =
     ["kty", "crv", "x", "y", "n", "e", "kid", "alg", "use", "key_ops", "nbf", "exp", "revoked"];
 const ALGORITHMS: [&str; 8] =
     ["ES256", "ES384", "EdDSA", "Ed25519", "RS256", "RS384", "RS512", "PS256"];
-/// A key set may come from a card's own `jku`, so one signature cannot ask for work without end.
+/// Limits the work for one signature, because the key set may come from the card's own `jku`.
 const MAX_KEYS_TRIED: usize = 8;
 const MAX_HEADER_BYTES: usize = 16 * 1024;
 

@@ -38,8 +38,10 @@ use crate::{AgentCard, Error, ErrorKind};
 #[cfg_attr(feature = "_schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub enum Generation {
+    /// 1.0, with `supportedInterfaces`.
     #[serde(rename = "1.0")]
     V1_0,
+    /// 0.3, with `url` and `preferredTransport`.
     #[serde(rename = "0.3")]
     V0_3,
     /// 0.2 or older.
@@ -66,7 +68,8 @@ pub struct Card {
 }
 
 impl Card {
-    /// Fails only on what is no card at all. See [`Card::check_usable`] for one that cannot be called.
+    /// Reads a card of any version. It fails only if the input is not a card at all; see
+    /// [`Card::check_usable`] for a card that cannot be called.
     pub fn read(bytes: impl Into<Bytes>) -> Result<Self, Error> {
         let bytes = bytes.into();
         let json = parse(&bytes)?;
@@ -80,7 +83,7 @@ impl Card {
         &self.bytes
     }
 
-    /// Every flow of the OAuth scheme `name`, where the model has room for one.
+    /// Every flow of the OAuth scheme `name`, of which the model keeps only one.
     #[doc(hidden)]
     pub fn oauth_flows(&self, name: &str) -> Vec<crate::Flow> {
         let json = serde_json::from_slice(keys::without_bom(self.bytes())).unwrap_or_default();
@@ -89,6 +92,7 @@ impl Card {
         entry.map_or(Vec::new(), |(_, entry)| security::all_flows(entry).collect())
     }
 
+    /// The version of the protocol whose shape the card has.
     pub fn generation(&self) -> Generation {
         self.generation
     }

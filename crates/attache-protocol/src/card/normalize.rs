@@ -1,4 +1,4 @@
-//! A card of any generation in the 1.0 model.
+//! Reads a card of any version into the 1.0 model, which the rest of the code works with.
 
 use serde_json::Value;
 

@@ -1,4 +1,4 @@
-//! Security schemes and requirements, in each of the spellings that are in use.
+//! Reads a card's security schemes and requirements, in each of the spellings that are in use.
 
 use std::collections::BTreeMap;
 

@@ -23,19 +23,23 @@ const FORMS: [SignedForm; 4] =
 #[serde(default)]
 #[non_exhaustive]
 pub struct Signature {
+    /// The best result among the signatures.
     pub status: SignatureStatus,
     /// The form over which a signature held, if one did.
     pub form: Option<SignedForm>,
+    /// The id of the key that the signature names.
     pub kid: Option<String>,
     /// JSON pointers to what could have been added or changed after signing. At most 64 are named.
     pub uncovered: Vec<String>,
 }
 
+/// Whether a card's signature can be trusted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "_schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum SignatureStatus {
+    /// The card has no signature.
     #[default]
     Unsigned,
     /// A pinned key signed the card.
@@ -60,7 +64,7 @@ impl Signature {
             (SignatureStatus::Verified, _) => 4,
             (SignatureStatus::Partial, _) => 3,
             (SignatureStatus::UntrustedKey, Some(_)) => 2,
-            // A signature that fails says more than one that nobody could check.
+            // Report a signature that is invalid before one whose key is unknown.
             (SignatureStatus::Invalid, _) => 1,
             _ => 0,
         };
@@ -146,7 +150,7 @@ fn check(
     })
 }
 
-/// Judges by what the reader makes of the card, so that no spelling it accepts can slip past.
+/// Compares the cards as the reader parses them, so that every spelling it accepts is checked.
 fn is_partial(card: &Value, signed: &Canonical) -> bool {
     let (card, covered) = (Loose(card), Loose(&signed.covered));
     let hides_a_scheme = card.get("securitySchemes").members().any(|(name, scheme)| {

@@ -121,6 +121,7 @@ impl SigningKey {
         &self.kid
     }
 
+    /// Replaces the key's id.
     #[must_use]
     pub fn with_kid(self, kid: impl Into<String>) -> Self {
         Self { kid: kid.into(), ..self }

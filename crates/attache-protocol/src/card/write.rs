@@ -1,4 +1,4 @@
-//! A card for 1.0 clients, for 0.3 clients, or for both.
+//! Writes the model's card as JSON for 1.0 clients, for 0.3 clients, or for both.
 
 use serde_json::{Map, Value, json};
 
@@ -10,7 +10,9 @@ pub(crate) const VERSION_03: &str = "0.3.0";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Form {
+    /// For 1.0 clients.
     V1_0,
+    /// For 0.3 clients.
     V0_3,
     /// The 1.0 card with 0.3's fields beside its own, which both generations of client read.
     Hybrid,
@@ -20,6 +22,7 @@ pub enum Form {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Written {
+    /// The card.
     pub json: Value,
     /// JSON pointers to what this form has no place for. From [`write()`], they are into the 1.0 form.
     pub lost: Vec<String>,

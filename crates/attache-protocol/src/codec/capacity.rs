@@ -1,4 +1,5 @@
-//! Room for a payload's contents, so that a large one is not copied as its buffer grows.
+//! Estimates a payload's encoded size, so that the output buffer is allocated once and a large
+//! payload is not copied as it grows.
 
 use crate::{Answer, Content, Event, Message, Part, Request, Response, Task};
 

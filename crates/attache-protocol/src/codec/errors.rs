@@ -1,4 +1,5 @@
-//! An [`Error`] in each binding's own form, and back from whatever real agents send.
+//! Writes an [`Error`] in each binding's form, and reads the many forms that real agents send.
+//! The codes come from the table in `error.rs`.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -177,29 +178,29 @@ fn encoded(record: &impl Record) -> Vec<u8> {
 }
 
 fn packed_details(error: &Error, losses: &mut Losses) -> Vec<Any> {
-    let (mut packed, mut room) = (Vec::new(), MAX_GRPC_DETAIL_BYTES);
+    let (mut packed, mut bytes_left) = (Vec::new(), MAX_GRPC_DETAIL_BYTES);
     for (index, detail) in details(error).iter().enumerate() {
         let Typed { type_url, reason, domain, value } = typed(detail);
         let whole = match type_url.as_str() {
             ERROR_INFO => detail.to::<ErrorInfo>().ok().map(|info| encoded(&info)),
             BAD_REQUEST => detail.to::<BadRequest>().ok().map(|request| encoded(&request)),
-            // An agent's error is not measured on its way in, and the encoder recurses.
+            // The depth of an agent's error was not checked when it was read, and the encoder recurses.
             PLAIN_VALUE => value
                 .filter(|value| !crate::json::nests_deeper(value.as_str(), MAX_GRPC_DETAIL_DEPTH))
                 .map(|value| crate::runtime::encode_value(&value)),
             _ => None,
         };
-        let whole = whole.filter(|bytes| bytes.len() + type_url.len() <= room);
+        let whole = whole.filter(|bytes| bytes.len() + type_url.len() <= bytes_left);
         if whole.is_none() {
             losses.add(format_args!("/error/details/{index}"));
         }
-        // The kind has to arrive even where the metadata beside it cannot.
+        // If the detail is too large, send it without its metadata: clients need the kind.
         let bare = || {
             kind_named_by(detail)
                 .map(|_| encoded(&ErrorInfo { reason, domain, ..Default::default() }))
         };
-        if let Some(bytes) = whole.or_else(|| bare().filter(|_| room > 0)) {
-            room = room.saturating_sub(bytes.len() + type_url.len());
+        if let Some(bytes) = whole.or_else(|| bare().filter(|_| bytes_left > 0)) {
+            bytes_left = bytes_left.saturating_sub(bytes.len() + type_url.len());
             packed.push(Any { type_url, value: bytes.into(), ..Any::default() });
         }
     }
@@ -338,8 +339,8 @@ pub fn wrong_endpoint(status: u16) -> Error {
     Error::new(ErrorKind::InvalidAgentResponse, message).with_received_as(status.to_string())
 }
 
-/// What a status means when nothing else says. Without a JSON body it may be a proxy's or a
-/// web site's, and says nothing of the task.
+/// The error for an HTTP status whose body names no kind. Without a JSON body the status may come
+/// from a proxy or a web server, and then says nothing about the task.
 fn kind_of_status(operation: Operation, status: u16, is_json: bool) -> ErrorKind {
     match status {
         401 => ErrorKind::Unauthenticated,

@@ -1,4 +1,5 @@
-//! The payload of each request, response and error, in each dialect.
+//! Encodes and decodes the payload of each request, response and error, in each dialect.
+//! `attache-transport` adds the HTTP around them.
 //!
 //! This module is for the other attache crates, and may change in any release.
 
@@ -140,7 +141,7 @@ fn has_unknown(response: &Response) -> bool {
     !losses.as_slice().is_empty()
 }
 
-/// Blames the agent for a payload that could not be read.
+/// The `InvalidAgentResponse` error for an agent's payload that could not be read.
 pub fn not_an_answer(dialect: Dialect, cause: &Error) -> Error {
     let message = format!("the agent's answer is not valid {dialect}: {}", cause.message());
     Error::new(ErrorKind::InvalidAgentResponse, message)

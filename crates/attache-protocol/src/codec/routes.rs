@@ -1,4 +1,4 @@
-//! HTTP+JSON: which verb, path and query stand for a request (§11.3, §11.5).
+//! Maps requests to the verbs, paths and queries of HTTP+JSON, and back (§11.3, §11.5).
 
 use std::borrow::Cow;
 
@@ -81,7 +81,7 @@ fn decode(segment: &str) -> Cow<'_, str> {
     percent_decode_str(segment).decode_utf8_lossy()
 }
 
-/// Puts a request together from its route, query and body. The path has the last word on ids.
+/// Puts a request together from its route, query and body. Ids in the path override the others.
 pub fn read_rest_request(
     reader: &mut Reader<'_>,
     route: &Route<'_>,

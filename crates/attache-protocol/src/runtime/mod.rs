@@ -1,5 +1,5 @@
-//! What the generated types stand on: how a value of each type, and a field of each shape, is read
-//! and written in JSON and in protobuf, and searched for what a dialect cannot carry.
+//! Support code for the generated types. It reads and writes each kind of value and field in JSON
+//! and in protobuf, and finds what a dialect cannot carry.
 
 mod macros;
 mod record;

@@ -218,7 +218,7 @@ impl<'de, T: Value> Visitor<'de> for ListVisitor<T> {
         let mut list = Vec::new();
         while let Some(In(item)) = items.next_element().map_err(|e| inside(&list.len(), e))? {
             match list.len() {
-                // Most lists hold one item, and `push` alone would make room for four.
+                // Most lists hold one item, and `push` alone would allocate for four.
                 0 => list.reserve_exact(1),
                 MAX_ITEMS => return Err(A::Error::custom(WireError::TooMany)),
                 _ => {}

@@ -159,7 +159,7 @@ pub(crate) fn put_double(number: u32, value: f64, out: &mut Vec<u8>) {
 pub(crate) fn put_bytes(number: u32, bytes: &[u8], out: &mut Vec<u8>) {
     put_varint(u64::from(number) << 3 | 2, out);
     put_varint(bytes.len() as u64, out);
-    // The spare room lets the fields after a large one be written without doubling the buffer.
+    // The spare capacity lets the fields after a large one be written without doubling the buffer.
     out.reserve(bytes.len() + 1024.min(bytes.len()));
     out.extend_from_slice(bytes);
 }

@@ -56,7 +56,7 @@ fn each<A, B: From<A>>(items: impl IntoIterator<Item = A>) -> Vec<B> {
     items.into_iter().map(B::from).collect()
 }
 
-/// Names what 0.3 can say and the model cannot.
+/// Records as losses the 0.3 fields that the model has no place for.
 pub(crate) fn inspect_incoming(record: &dyn Any, at: &At<'_>, audit: &mut Audit<'_>) {
     let rpc_schemes = record.downcast_ref::<rpc::Authentication>().map(|info| &info.schemes);
     let proto_schemes =

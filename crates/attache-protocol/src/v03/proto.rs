@@ -1,4 +1,4 @@
-//! The objects of 0.3 over HTTP+JSON and gRPC.
+//! Converts the model's objects to and from those of 0.3 over HTTP+JSON and gRPC.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;

@@ -1,4 +1,5 @@
-//! The requests and responses of 0.3 over HTTP+JSON and gRPC.
+//! Reads and writes the requests and responses of 0.3 over HTTP+JSON and gRPC, with the objects
+//! of `proto`.
 
 use super::each;
 use super::proto::{self as old, config_name, split_name, task_name};

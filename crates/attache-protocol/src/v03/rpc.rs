@@ -1,4 +1,4 @@
-//! The objects of 0.3 over JSON-RPC.
+//! Converts the model's objects to and from those of 0.3 over JSON-RPC.
 
 use super::shared::{Blank, shared_conversions};
 use super::{each, unless_default, unwrap_data, wrap_data};

@@ -1,4 +1,4 @@
-//! The requests and responses of 0.3 over JSON-RPC.
+//! Reads and writes the requests and responses of 0.3 over JSON-RPC, with the objects of `rpc`.
 
 use std::borrow::Cow;
 

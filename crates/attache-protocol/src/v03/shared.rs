@@ -1,4 +1,4 @@
-//! What the two data models have in common.
+//! The conversions that 0.3's two data models, `rpc` and `proto`, have in common.
 
 /// The conversions that read the same in both data models, given each model's names for the types.
 macro_rules! shared_conversions {

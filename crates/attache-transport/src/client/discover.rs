@@ -1,4 +1,5 @@
-//! From what a person types to a card.
+//! Finds an agent's card from a host name, a URL or a file name. It is the first step of
+//! [`crate::Client::connect`].
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
@@ -21,6 +22,7 @@ const WELL_KNOWN: [&str; 2] = [".well-known/agent-card.json", ".well-known/agent
 /// Where to look for a card.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reference {
+    /// A card on disk.
     File(PathBuf),
     /// A base URL or a card's own.
     Url(Url),
@@ -63,19 +65,23 @@ impl FromStr for Reference {
     }
 }
 
+/// A card, and where it came from.
 #[derive(Debug)]
 pub struct Found {
+    /// The card as it was published.
     pub card: Card,
     /// The URL that was asked, or `None` for a file.
     pub url: Option<Url>,
+    /// The headers of the answer, which say how long the card may be cached.
     pub headers: HeaderMap,
 }
 
 /// Why no card was found.
 #[derive(Debug)]
 pub struct Miss {
+    /// The reason, for a person to read.
     pub error: Error,
-    /// What stood in the card's place, if anything did.
+    /// The document that was found instead of a card, if there was one.
     pub document: Option<Bytes>,
 }
 
@@ -95,7 +101,7 @@ pub async fn find_card(
     look_for_card(http, reference, call, limits).await.map_err(|miss| miss.error)
 }
 
-/// [`find_card`], for those who want to see what was there instead.
+/// [`find_card`], whose error also has the document that was found instead of a card.
 pub async fn look_for_card(
     http: &Http,
     reference: &Reference,
@@ -109,7 +115,7 @@ pub async fn look_for_card(
     let mut public = HeaderMap::new();
     public.insert(VERSION, HeaderValue::from_static("1.0"));
     public.insert(ACCEPT, HeaderValue::from_static("application/json, application/a2a+json"));
-    let (mut tried, mut telling) = (Vec::new(), None);
+    let (mut tried, mut first_failure) = (Vec::new(), None);
     for url in candidates(base) {
         let fetched = http.get(&url, &public, &call.outgoing, limits.card_bytes).await?;
         let (shown, status) = (without_secrets(&url), fetched.status);
@@ -138,9 +144,9 @@ pub async fn look_for_card(
                 continue;
             }
         };
-        telling.get_or_insert(failure);
+        first_failure.get_or_insert(failure);
     }
-    Err(telling.unwrap_or_else(|| {
+    Err(first_failure.unwrap_or_else(|| {
         Error::new(ErrorKind::AgentNotFound, format!("no Agent Card at {}", tried.join(" or ")))
             .into()
     }))

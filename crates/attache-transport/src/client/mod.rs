@@ -1,4 +1,8 @@
 //! Calls a remote agent in whichever dialect its card offers.
+//!
+//! `discover` finds the card and `select` orders its interfaces. For each call, `request` builds
+//! the HTTP request, `crate::egress` sends it, and `response` reads the answer. `workarounds` tries
+//! again after the refusals that known agents give by mistake.
 
 mod discover;
 mod request;
@@ -31,8 +35,9 @@ use crate::failure::Failure;
 use crate::repair::Purpose;
 use crate::{Call, Credential, Egress, Limits, Tls};
 
-/// An error is no larger than this, so a request is freed before a larger answer is read.
-const LARGEST_REFUSAL: u64 = 64 << 10;
+/// A request is kept in case it is refused and must be sent another way. An answer larger than
+/// this is not an error, so the request is freed before it is read.
+const MAX_ERROR_BYTES: u64 = 64 << 10;
 
 /// How a [`Client`] finds and calls its agent. Start from the default and set what differs.
 #[derive(Clone, Debug)]
@@ -48,8 +53,11 @@ pub struct ClientOptions {
     pub endpoint: Option<String>,
     /// The longest wait for an answer, or for a stream's next sign of life: 15 minutes unless changed.
     pub timeout: Duration,
+    /// The largest and most deeply nested answers to accept.
     pub limits: Limits,
+    /// Which addresses may be connected to, and through which proxy.
     pub egress: Egress,
+    /// Which certificate authorities to trust, and the client's own certificate.
     pub tls: Tls,
 }
 
@@ -140,7 +148,7 @@ impl Client {
         Ok(Self {
             targets: interfaces.iter().map(Target::new).collect::<Result<_, _>>()?,
             base: Arc::new(options.base_call(&card)?),
-            // Far enough to mean "never", near enough that a deadline cannot overflow.
+            // Capped at a year, so that adding it to the present time cannot overflow.
             timeout: options.timeout.min(Duration::from_hours(24 * 365)),
             limits: options.limits,
             other_version: None,
@@ -212,7 +220,7 @@ impl Client {
         call: &Call,
         slot: &mut Option<Box<Request>>,
     ) -> Result<Reply, Failure> {
-        let (mut first_failure, spoken_before) = (None, call.dialect_used());
+        let (mut first_failure, previous_dialect) = (None, call.dialect_used());
         for target in targets {
             let Some(request) = slot else { break };
             request.set_tenant(target.interface.tenant.as_deref().unwrap_or_default());
@@ -221,7 +229,7 @@ impl Client {
             let rpc_id = if is_rpc { self.http.next_rpc_id() } else { 0 };
             let build = || target.request_with_id(rpc_id, request, [&self.base, call]);
             let first = build().map_err(|error| {
-                call.notes().upstream = spoken_before;
+                call.notes().upstream = previous_dialect;
                 Failure::NotSent(error)
             })?;
             call.notes().upstream = Some(dialect);
@@ -251,10 +259,10 @@ impl Client {
                 limits: self.limits,
                 timeout: self.timeout,
             };
-            slot.take_if(|_| response.body().size_hint().lower() > LARGEST_REFUSAL);
+            slot.take_if(|_| response.body().size_hint().lower() > MAX_ERROR_BYTES);
             return reader.reply(response).await.map_err(Failure::after_sending);
         }
-        call.notes().upstream = spoken_before;
+        call.notes().upstream = previous_dialect;
         let cause = first_failure.as_ref().map_or("it has no interface", Error::message);
         let message = format!("the agent could not be reached: {cause}");
         Err(Failure::NotSent(Error::new(ErrorKind::Unavailable, message)))

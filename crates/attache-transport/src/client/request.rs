@@ -1,4 +1,4 @@
-//! A request in the form that one interface expects.
+//! Builds the HTTP request for a call, in the dialect of one interface.
 
 use std::io::Write;
 
@@ -27,6 +27,7 @@ pub struct Target {
 }
 
 impl Target {
+    /// Fails if the interface's address is not a usable URL.
     pub fn new(interface: &Interface) -> Result<Self, Error> {
         let url = interface.http_url()?;
         Ok(Self { interface: interface.clone(), uri: to_uri(&url)?, url })

@@ -134,13 +134,10 @@ impl ResponseReader {
 
     fn stream(self, source: Source) -> Events {
         let repair = self.repairer();
-        repair(Events::numbered(stream::try_unfold(
-            (self, source),
-            |(reader, mut source)| async {
-                let event = source.next(&reader).await?;
-                Ok(event.map(|event| (event, (reader, source))))
-            },
-        )))
+        repair(Events::numbered(stream::try_unfold((self, source), |(reader, mut source)| async {
+            let event = source.next(&reader).await?;
+            Ok(event.map(|event| (event, (reader, source))))
+        })))
     }
 
     fn repairer(&self) -> impl FnOnce(Events) -> Events + use<> {
@@ -185,7 +182,8 @@ impl ResponseReader {
             };
         }
         if !failed
-            && let Some(answer) = self.with_codec(|from, _| from.rpc_success_for(Some(self.rpc_id), self.operation, text))
+            && let Some(answer) = self
+                .with_codec(|from, _| from.rpc_success_for(Some(self.rpc_id), self.operation, text))
         {
             return Ok(answer);
         }
@@ -297,7 +295,10 @@ impl GrpcMessages {
                     let trailers = trailers.into_trailers().unwrap_or_default();
                     match grpc::read_status(&trailers).ok_or_else(truncated)? {
                         status if status.code != 0 => {
-                            return Err(with_retry_and_challenge(reader.grpc_error(&status), &trailers));
+                            return Err(with_retry_and_challenge(
+                                reader.grpc_error(&status),
+                                &trailers,
+                            ));
                         }
                         _ if !self.frames.unread.is_empty() => return Err(truncated()),
                         _ => self.finished = true,

@@ -39,7 +39,7 @@ pub fn choose_interfaces(
     };
     interfaces.sort_by_key(|interface| (rank(interface.binding), Reverse(interface.version)));
     match &options.endpoint {
-        Some(endpoint) => redirect(interfaces, endpoint),
+        Some(endpoint) => override_endpoint(interfaces, endpoint),
         None => reachable_from(interfaces, source),
     }
 }
@@ -77,7 +77,10 @@ fn declared_dialect(card: &Card, options: &ClientOptions) -> Dialect {
 
 /// `endpoint` stands for the preferred interface's address. Others at the same address move with
 /// it; and if it has no path, so do those at the same origin, with the paths that they have.
-fn redirect(mut interfaces: Vec<Interface>, endpoint: &str) -> Result<Vec<Interface>, Error> {
+fn override_endpoint(
+    mut interfaces: Vec<Interface>,
+    endpoint: &str,
+) -> Result<Vec<Interface>, Error> {
     let Some(first) = interfaces.first().cloned() else { return Ok(interfaces) };
     let bare_http = first.binding != Binding::Grpc && !endpoint.contains("://");
     let endpoint = if bare_http { format!("http://{endpoint}") } else { endpoint.to_owned() };

@@ -1,4 +1,5 @@
-//! Resolves, checks and connects, so that the address that was checked is the one that is used.
+//! Opens every outbound connection. It resolves the host, checks the address and connects to that
+//! same address, so a second DNS answer cannot bypass the check.
 
 use std::io;
 use std::net::IpAddr;
@@ -97,14 +98,14 @@ impl Connector {
         addresses: &[IpAddr],
     ) -> Result<TcpStream, Error> {
         let (mut refusal, mut failure) = (None, None);
-        // One dead address must leave time for the next.
-        let share = CONNECT_TIMEOUT / addresses.len().clamp(1, 4) as u32;
+        // Split the time-out, so that an address that does not answer leaves time for the next.
+        let per_address = CONNECT_TIMEOUT / addresses.len().clamp(1, 4) as u32;
         for &address in addresses {
             if let Err(refused) = self.0.egress.check(host, address) {
                 refusal = Some(refused);
                 continue;
             }
-            match timeout(share, TcpStream::connect((address, port))).await {
+            match timeout(per_address, TcpStream::connect((address, port))).await {
                 Ok(Ok(stream)) => return Ok(stream),
                 Ok(Err(error)) => failure = Some(unreachable(&error)),
                 Err(_) => failure = Some(unreachable(&"connecting timed out")),

@@ -69,12 +69,16 @@ pub(crate) struct SendError {
 pub struct Fetched {
     /// Where it came from, after any redirects.
     pub url: Url,
+    /// The status code, which need not be a success.
     pub status: StatusCode,
+    /// The answer's headers.
     pub headers: HeaderMap,
+    /// The whole body.
     pub body: Bytes,
 }
 
 impl Http {
+    /// Empty pools. Nothing is loaded or connected before the first request.
     pub fn new(egress: Egress, tls: Tls) -> Self {
         Self(Arc::new(Pools {
             egress,
@@ -87,6 +91,7 @@ impl Http {
         }))
     }
 
+    /// The policy that every connection is checked against.
     pub fn egress(&self) -> &Egress {
         &self.0.egress
     }
@@ -188,8 +193,7 @@ impl Http {
         limit: usize,
     ) -> Result<Fetched, Error> {
         let origin = url.origin().ascii_serialization();
-        let target =
-            format!("{origin}{}", &url[Position::BeforePath..Position::AfterQuery]);
+        let target = format!("{origin}{}", &url[Position::BeforePath..Position::AfterQuery]);
         let request = Request::builder().method(method).uri(target).body(Full::new(body));
         let mut request =
             request.ok().filter(|_| matches!(url.scheme(), "http" | "https")).ok_or_else(|| {

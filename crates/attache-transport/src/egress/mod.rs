@@ -1,4 +1,7 @@
-//! The one way out: every connection is decided on its resolved address, as it is made.
+//! Outbound HTTP, and the egress guard that protects against server-side request forgery.
+//!
+//! Every connection is made by `connector`, which checks the resolved address against an [`Egress`]
+//! policy. `http` pools the connections.
 
 mod connector;
 mod http;

@@ -1,10 +1,12 @@
-//! What kind of place an IP address is, by IANA's registries of special-purpose addresses.
+//! Classifies IP addresses for the egress guard, by IANA's registries of special-purpose addresses.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+/// A class of addresses. A later one is more dangerous to connect to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Range {
+    /// Routed on the internet.
     Public,
     /// Also the shared, benchmarking, documentation, multicast and reserved ranges.
     Private,
@@ -25,6 +27,7 @@ impl fmt::Display for Range {
     }
 }
 
+/// The class of `address`, or of the IPv4 address that it embeds.
 pub fn classify(address: IpAddr) -> Range {
     match address {
         IpAddr::V4(address) => classify_v4(address),

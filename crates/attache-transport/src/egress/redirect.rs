@@ -63,7 +63,8 @@ impl Policy {
                 return Ok(answer);
             }
             // Parsed only now, because most calls are not redirected.
-            let first = || Some(Hop { url: start.to_string().parse().ok()?, has_left_origin: false });
+            let first =
+                || Some(Hop { url: start.to_string().parse().ok()?, has_left_origin: false });
             let from = hop.map(|hop| *hop).or_else(first);
             hop = from.and_then(|from| {
                 let url = self.target(&from.url, &answer)?;

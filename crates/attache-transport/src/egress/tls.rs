@@ -1,4 +1,4 @@
-//! Whom a client trusts, and how it proves itself.
+//! A client's TLS settings, and the PEM readers that the server also uses.
 
 use std::fmt;
 use std::sync::{Arc, LazyLock};
@@ -88,7 +88,7 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
 }
 
 pub(crate) fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, Error> {
-    match CertificateDer::pem_slice_iter(without_mark(pem)).collect::<Result<Vec<_>, _>>() {
+    match CertificateDer::pem_slice_iter(without_bom(pem)).collect::<Result<Vec<_>, _>>() {
         Ok(chain) if chain.is_empty() => {
             Err(invalid("certificate", &"it has no BEGIN CERTIFICATE block"))
         }
@@ -97,11 +97,11 @@ pub(crate) fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, E
 }
 
 pub(crate) fn private_key(pem: &[u8]) -> Result<PrivateKeyDer<'static>, Error> {
-    PrivateKeyDer::from_pem_slice(without_mark(pem))
+    PrivateKeyDer::from_pem_slice(without_bom(pem))
         .map_err(|_| invalid("private key", &"it has no unencrypted BEGIN PRIVATE KEY block"))
 }
 
-fn without_mark(pem: &[u8]) -> &[u8] {
+fn without_bom(pem: &[u8]) -> &[u8] {
     pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem)
 }
 

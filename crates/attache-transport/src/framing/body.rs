@@ -1,3 +1,5 @@
+//! The body type of the server's responses, and reading a whole body within a size and a time limit.
+
 use std::convert::Infallible;
 use std::error::Error as StdError;
 use std::pin::Pin;
@@ -25,6 +27,7 @@ pub struct Body {
 }
 
 impl Body {
+    /// A body that sends each frame as `frames` yields it.
     pub fn stream(frames: impl Stream<Item = Frame<Bytes>> + Send + 'static) -> Self {
         Self { frames: Some(Box::pin(frames)), ..Self::default() }
     }
@@ -67,22 +70,22 @@ impl hyper::body::Body for Body {
     }
 }
 
-/// A body gets `patience`, and another second for each 16 KiB of it that arrives. So a large one
-/// may be slow, and a trickle cannot hold its memory for long.
+/// Reads a whole body of at most `limit` bytes. `timeout` grows by a second for each 16 KiB that
+/// arrives, so a large body may take long, but a very slow one cannot hold its memory for long.
 pub async fn read_body(
     body: &mut (impl hyper::body::Body<Data = Bytes, Error: Into<AnyError>> + Unpin),
     limit: usize,
-    patience: Duration,
+    timeout: Duration,
 ) -> Result<Bytes, Error> {
-    read_metered(body, limit, patience, |_| Ok(())).await
+    read_metered(body, limit, timeout, |_| Ok(())).await
 }
 
-/// `make_room` is told the size to which the body is about to grow.
+/// [`read_body`], which calls `on_growth` with the size that the body is about to reach.
 pub(crate) async fn read_metered(
     body: &mut (impl hyper::body::Body<Data = Bytes, Error: Into<AnyError>> + Unpin),
     limit: usize,
-    patience: Duration,
-    make_room: impl Fn(usize) -> Result<(), Error>,
+    timeout: Duration,
+    on_growth: impl Fn(usize) -> Result<(), Error>,
 ) -> Result<Bytes, Error> {
     let expected = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
     if expected > limit {
@@ -90,7 +93,7 @@ pub(crate) async fn read_metered(
     }
     let (start, mut whole) = (Instant::now(), Vec::new());
     while !body.is_end_stream() {
-        let allowed = patience + Duration::from_millis(whole.len() as u64 / 16);
+        let allowed = timeout + Duration::from_millis(whole.len() as u64 / 16);
         let late = |_| Error::new(ErrorKind::Timeout, "the body arrived too slowly");
         let Some(frame) = timeout_at(start + allowed, body.frame()).await.map_err(late)? else {
             break;
@@ -99,16 +102,16 @@ pub(crate) async fn read_metered(
         if whole.len() + data.len() > limit {
             return Err(too_large(limit));
         }
-        make_room(whole.len() + data.len())?;
+        on_growth(whole.len() + data.len())?;
         if whole.is_empty() && body.is_end_stream() {
             return Ok(data);
         }
-        super::gather(&mut whole, &data, expected);
+        super::append_piece(&mut whole, &data, expected);
     }
     Ok(whole.into())
 }
 
-/// A connection that failed after the request may have been sent.
+/// The error for a connection that failed after the request may have been sent.
 pub(crate) fn broken(error: &(dyn StdError + 'static)) -> Error {
     let mut chain = std::iter::successors(Some(error), |error| (*error).source());
     let root = chain.clone().last().unwrap_or(error);

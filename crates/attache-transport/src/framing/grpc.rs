@@ -57,10 +57,12 @@ pub(crate) fn only_message(body: &[u8], limit: usize) -> Result<&[u8], Error> {
 /// Cuts a body into messages.
 #[derive(Default)]
 pub struct Frames {
+    /// Received bytes that are not yet a whole message. Append to it.
     pub unread: BytesMut,
 }
 
 impl Frames {
+    /// The next whole message, or `None` if more bytes are needed.
     pub fn next_message(&mut self, limit: usize) -> Result<Option<Bytes>, Error> {
         let Some(length) = announced(&self.unread, limit)? else { return Ok(None) };
         if self.unread.len() < PREFIX_BYTES + length {
@@ -86,6 +88,7 @@ pub(crate) fn write_status(status: &GrpcStatus, trailers: &mut HeaderMap) {
     }
 }
 
+/// The status in gRPC trailers, if they have one.
 pub fn read_status(trailers: &HeaderMap) -> Option<GrpcStatus> {
     let bytes = |name| trailers.get(name).map_or(&[][..], HeaderValue::as_bytes);
     Some(GrpcStatus {

@@ -6,18 +6,21 @@ use bytes::{Buf, Bytes};
 use crate::limits::too_large;
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
-/// Room for a field's name, beside a value as large as the limit.
+/// Allows for a field's name beside a value as large as the limit.
 const FIELD_NAME_BYTES: usize = 16;
 
+/// One server-sent event.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct SseEvent {
     /// Empty for the default type.
     pub name: String,
+    /// The `data` lines, joined by line feeds.
     pub data: Vec<u8>,
     /// The stream's latest `id`.
     pub id: Option<String>,
 }
 
+/// An incremental parser of server-sent events.
 #[derive(Debug, Default)]
 pub struct SseReader {
     limit: usize,
@@ -30,6 +33,7 @@ pub struct SseReader {
 }
 
 impl SseReader {
+    /// A reader that refuses an event of more than `limit` bytes.
     pub fn new(limit: usize) -> Self {
         Self { limit, ..Self::default() }
     }
@@ -39,6 +43,7 @@ impl SseReader {
         self.unread = piece;
     }
 
+    /// The next whole event, or `None` if more of the body is needed.
     pub fn next_event(&mut self) -> Result<Option<SseEvent>, Error> {
         while let Some(first) = self.unread.first() {
             if std::mem::take(&mut self.after_carriage_return) && *first == b'\n' {
@@ -52,7 +57,7 @@ impl SseReader {
                 return Err(too_large(self.limit));
             }
             if end.is_none() || !self.partial.is_empty() {
-                super::gather(&mut self.partial, &piece, 0);
+                super::append_piece(&mut self.partial, &piece, 0);
             }
             if end.is_some() {
                 self.after_carriage_return = self.unread.get_u8() == b'\r';

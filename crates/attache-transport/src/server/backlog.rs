@@ -1,5 +1,6 @@
-//! Notices a peer that takes none of its answers. In HTTP/2 the socket does not show that: the
-//! peer can withhold flow-control credit and still answer pings.
+//! Detects a peer that has stopped reading its responses, so that `connection` can close it. In
+//! HTTP/2 the socket does not show that: the peer can withhold flow-control credit and still
+//! answer pings.
 
 use std::convert::Infallible;
 use std::pin::Pin;
@@ -13,55 +14,56 @@ use hyper::body::{Frame, SizeHint};
 
 use crate::framing::Body;
 
-/// What waits for the peer of one connection.
+/// Counts the response data of one connection that its peer has not yet read.
 #[derive(Default)]
 pub(super) struct Backlog {
     waiting: AtomicUsize,
-    moved: AtomicBool,
+    has_progressed: AtomicBool,
 }
 
 impl Backlog {
-    pub(super) fn watch(self: Arc<Self>, body: Body) -> Watched {
-        Watched { body, ready: Some(Waiting::on(&self)), backlog: self }
+    pub(super) fn track(self: Arc<Self>, body: Body) -> TrackedBody {
+        TrackedBody { body, ready: Some(PendingWrite::on(&self)), backlog: self }
     }
 
     /// Completes once answers have waited for one to two periods, and no byte of any was taken.
     pub(super) async fn stalled(&self, period: Duration) {
         loop {
             tokio::time::sleep(period).await;
-            if self.waiting.load(Relaxed) > 0 && !self.moved.swap(false, Relaxed) {
+            if self.waiting.load(Relaxed) > 0 && !self.has_progressed.swap(false, Relaxed) {
                 return;
             }
         }
     }
 }
 
-struct Waiting(Arc<Backlog>);
+/// Counts in the backlog for as long as it lives.
+struct PendingWrite(Arc<Backlog>);
 
-impl Waiting {
+impl PendingWrite {
     fn on(backlog: &Arc<Backlog>) -> Self {
         if backlog.waiting.load(Relaxed) == 0 {
-            backlog.moved.store(true, Relaxed);
+            backlog.has_progressed.store(true, Relaxed);
         }
         backlog.waiting.fetch_add(1, Relaxed);
         Self(Arc::clone(backlog))
     }
 }
 
-impl Drop for Waiting {
+impl Drop for PendingWrite {
     fn drop(&mut self) {
         self.0.waiting.fetch_sub(1, Relaxed);
     }
 }
 
-pub(super) struct Watched {
+pub(super) struct TrackedBody {
     body: Body,
     backlog: Arc<Backlog>,
-    /// Unset while it is the body that has nothing to give.
-    ready: Option<Waiting>,
+    /// Unset while the body has no data ready, because that wait is not the peer's fault.
+    ready: Option<PendingWrite>,
 }
 
-impl hyper::body::Body for Watched {
+impl hyper::body::Body for TrackedBody {
     type Data = Chunk;
     type Error = Infallible;
 
@@ -70,8 +72,9 @@ impl hyper::body::Body for Watched {
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Chunk>, Infallible>>> {
         let polled = Pin::new(&mut self.body).poll_frame(context);
-        self.ready = matches!(polled, Poll::Ready(Some(_))).then(|| Waiting::on(&self.backlog));
-        polled.map_ok(|frame| frame.map_data(|bytes| Chunk(bytes, Waiting::on(&self.backlog))))
+        self.ready =
+            matches!(polled, Poll::Ready(Some(_))).then(|| PendingWrite::on(&self.backlog));
+        polled.map_ok(|frame| frame.map_data(|bytes| Chunk(bytes, PendingWrite::on(&self.backlog))))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -83,7 +86,7 @@ impl hyper::body::Body for Watched {
     }
 }
 
-pub(super) struct Chunk(Bytes, Waiting);
+pub(super) struct Chunk(Bytes, PendingWrite);
 
 impl Buf for Chunk {
     fn remaining(&self) -> usize {
@@ -95,7 +98,7 @@ impl Buf for Chunk {
     }
 
     fn advance(&mut self, count: usize) {
-        self.1.0.moved.store(true, Relaxed);
+        self.1.0.has_progressed.store(true, Relaxed);
         self.0.advance(count);
     }
 }

@@ -1,4 +1,5 @@
-//! The memory that large request bodies may take together, in the whole process.
+//! Limits the memory that large request bodies take together, in the whole process. `receive`
+//! counts each body as it arrives.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -10,23 +11,25 @@ use hyper::body::Incoming;
 use crate::framing::read_metered;
 
 /// The budget, in bodies of the largest size allowed.
-const LARGEST_BODIES: usize = 16;
-/// So much of each body is not counted, so that large ones cannot shut out ordinary calls.
-const FREE_BYTES: usize = 64 << 10;
+const BUDGET_IN_BODIES: usize = 16;
+/// The start of each body is not counted, so that small calls still work when the budget is full.
+const UNCOUNTED_BYTES: usize = 64 << 10;
 
-static TAKEN: AtomicUsize = AtomicUsize::new(0);
+static BYTES_IN_USE: AtomicUsize = AtomicUsize::new(0);
 
-/// One request's part of the budget.
+/// One request's part of the budget. Dropping it gives that back.
 #[derive(Default)]
 pub struct Share(AtomicUsize);
 
 impl Share {
-    /// Counts bytes as they arrive, since announcing a length costs a peer nothing.
+    /// Counts bytes as they arrive. Trusting `Content-Length` would let a peer use up the budget
+    /// without sending anything.
     pub(super) fn grow_to(&self, size: usize, largest: usize) -> Result<(), Error> {
-        let counted = size.saturating_sub(FREE_BYTES);
+        let counted = size.saturating_sub(UNCOUNTED_BYTES);
         let more = counted.saturating_sub(self.0.fetch_max(counted, Relaxed));
         if more == 0
-            || TAKEN.fetch_add(more, Relaxed) + more <= largest.saturating_mul(LARGEST_BODIES)
+            || BYTES_IN_USE.fetch_add(more, Relaxed) + more
+                <= largest.saturating_mul(BUDGET_IN_BODIES)
         {
             return Ok(());
         }
@@ -41,7 +44,7 @@ impl Share {
 
     pub(super) fn release(&self) {
         if let held @ 1.. = self.0.swap(0, Relaxed) {
-            TAKEN.fetch_sub(held, Relaxed);
+            BYTES_IN_USE.fetch_sub(held, Relaxed);
         }
     }
 }

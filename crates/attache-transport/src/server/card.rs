@@ -1,4 +1,4 @@
-//! A card over HTTP, in the form that the asking client reads, with caching (§8.6).
+//! Serves a card in the form that the client's version reads, with an ETag for caching (§8.6).
 
 use attache_protocol::card::{self, Form, Interface};
 use attache_protocol::{AgentCard, Binding, Dialect, Error, Version};
@@ -32,6 +32,7 @@ pub fn interfaces_at(base: &Url, dialects: &[Dialect]) -> Vec<Interface> {
     dialects.iter().map(|dialect| Interface::new(address(dialect), *dialect)).collect()
 }
 
+/// Whether this is a request for the card, at the current or the older well-known path.
 pub fn is_card_path(method: &Method, path: &str) -> bool {
     matches!(*method, Method::GET | Method::HEAD)
         && matches!(path, "/.well-known/agent-card.json" | "/.well-known/agent.json")
@@ -83,6 +84,7 @@ impl ServedCard {
         Ok(Self { current: write(current)?, compatible: write(compatible)? })
     }
 
+    /// Answers with the form that the request's version reads, or with 304 if it has that one.
     pub fn respond<B>(&self, request: &Request<B>, cache_control: &'static str) -> Response<Body> {
         let chosen = if asks_for_10(request) { &self.current } else { &self.compatible };
         let opaque = |tag: &str| tag.trim().trim_start_matches("W/").to_owned();

@@ -1,4 +1,4 @@
-//! One connection, with a time limit on each way in which a peer can stall it.
+//! Serves one accepted connection, with a time limit for each way in which a peer can stall it.
 
 use std::convert::Infallible;
 use std::io;
@@ -27,9 +27,9 @@ use super::backlog::Backlog;
 use crate::framing::Body;
 
 /// For the TLS handshake and the first request's head together.
-const FIRST_REQUEST: Duration = Duration::from_secs(10);
+const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// For each later head, and so also how long an idle HTTP/1.1 connection is kept.
-const NEXT_REQUEST: Duration = Duration::from_secs(30);
+const NEXT_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 
 static PROTOCOLS: LazyLock<auto::Builder<TokioExecutor>> = LazyLock::new(|| {
@@ -37,7 +37,7 @@ static PROTOCOLS: LazyLock<auto::Builder<TokioExecutor>> = LazyLock::new(|| {
     builder
         .http1()
         .timer(TokioTimer::new())
-        .header_read_timeout(NEXT_REQUEST)
+        .header_read_timeout(NEXT_REQUEST_TIMEOUT)
         .max_buf_size(256 << 10);
     builder
         .http2()
@@ -47,16 +47,16 @@ static PROTOCOLS: LazyLock<auto::Builder<TokioExecutor>> = LazyLock::new(|| {
     builder
 });
 
-/// A connection's standing until its first request.
+/// Tracks whether a connection has sent its first request. Until then the listener may evict it.
 #[derive(Default)]
-pub(super) struct Newcomer {
-    spoken: AtomicBool,
+pub(super) struct FirstRequest {
+    arrived: AtomicBool,
     evicted: Notify,
 }
 
-impl Newcomer {
-    pub(super) fn has_spoken(&self) -> bool {
-        self.spoken.load(Ordering::Relaxed)
+impl FirstRequest {
+    pub(super) fn has_arrived(&self) -> bool {
+        self.arrived.load(Ordering::Relaxed)
     }
 
     /// Has no effect on a connection that has sent a request.
@@ -64,9 +64,9 @@ impl Newcomer {
         self.evicted.notify_one();
     }
 
-    async fn overstayed(&self) {
-        let _ = timeout(FIRST_REQUEST, self.evicted.notified()).await;
-        if self.has_spoken() {
+    async fn timed_out_or_evicted(&self) {
+        let _ = timeout(FIRST_REQUEST_TIMEOUT, self.evicted.notified()).await;
+        if self.has_arrived() {
             std::future::pending::<()>().await;
         }
     }
@@ -74,7 +74,7 @@ impl Newcomer {
 
 pub(super) struct Connection {
     pub(super) peer: SocketAddr,
-    pub(super) newcomer: Arc<Newcomer>,
+    pub(super) first_request: Arc<FirstRequest>,
     pub(super) stall: Duration,
     pub(super) draining: CancellationToken,
     pub(super) stopped: CancellationToken,
@@ -88,16 +88,16 @@ impl Connection {
     {
         tokio::select! {
             biased;
-            outcome = self.speak(tcp, tls, handler) => {
+            outcome = self.serve_http(tcp, tls, handler) => {
                 if let Err(error) = outcome {
                     tracing::debug!(peer = %self.peer, %error, "connection ended");
                 }
             }
-            _ = when_woken(self.stopped.run_until_cancelled(self.newcomer.overstayed())) => {}
+            _ = poll_only_when_woken(self.stopped.run_until_cancelled(self.first_request.timed_out_or_evicted())) => {}
         }
     }
 
-    async fn speak<H, F>(
+    async fn serve_http<H, F>(
         &self,
         tcp: TcpStream,
         tls: Option<TlsAcceptor>,
@@ -108,28 +108,28 @@ impl Connection {
         F: Future<Output = http::Response<Body>> + Send + 'static,
     {
         tcp.set_nodelay(true)?;
-        let tcp = Impatient { tcp, patience: self.stall, stalled: None };
+        let tcp = WriteTimeout { tcp, limit: self.stall, stalled: None };
         let stream = match tls {
             Some(tls) => Either::Right(Box::new(Box::pin(tls.accept(tcp)).await?)),
             None => Either::Left(tcp),
         };
-        let (newcomer, peer) = (Arc::clone(&self.newcomer), self.peer);
+        let (first_request, peer) = (Arc::clone(&self.first_request), self.peer);
         let backlog = Arc::new(Backlog::default());
         let answers = Arc::clone(&backlog);
         let service = service_fn(move |request| {
             let answers = Arc::clone(&answers);
-            newcomer.spoken.store(true, Ordering::Relaxed);
-            // Boxed, or every idle connection would keep room for a call.
+            first_request.arrived.store(true, Ordering::Relaxed);
+            // Boxed, or every idle connection would hold memory for the handler's future.
             Box::pin(
                 handler(request, peer)
-                    .map(|response| Ok::<_, Infallible>(response.map(|body| answers.watch(body)))),
+                    .map(|response| Ok::<_, Infallible>(response.map(|body| answers.track(body)))),
             )
         });
         let mut connection = pin!(PROTOCOLS.serve_connection(TokioIo::new(stream), service));
         tokio::select! {
             biased;
             outcome = &mut connection => return outcome,
-            stalled = when_woken(self.draining.run_until_cancelled(backlog.stalled(self.stall))) => {
+            stalled = poll_only_when_woken(self.draining.run_until_cancelled(backlog.stalled(self.stall))) => {
                 if stalled.flatten().is_some() {
                     return Err("the peer stopped reading".into());
                 }
@@ -140,20 +140,21 @@ impl Connection {
     }
 }
 
-/// Keeps a rare event from being polled each time that the connection has something to do.
-fn when_woken<T>(event: impl Future<Output = T>) -> impl Future<Output = Option<T>> {
+/// Gives `event` a waker of its own, so that it is not polled on every read and write of the
+/// connection.
+fn poll_only_when_woken<T>(event: impl Future<Output = T>) -> impl Future<Output = Option<T>> {
     FuturesUnordered::from_iter([event]).into_future().map(|(outcome, _)| outcome)
 }
 
 /// A socket whose writes fail once the peer has read nothing for too long.
-struct Impatient {
+struct WriteTimeout {
     tcp: TcpStream,
-    patience: Duration,
+    limit: Duration,
     stalled: Option<Pin<Box<Sleep>>>,
 }
 
-impl Impatient {
-    fn watch(
+impl WriteTimeout {
+    fn check_deadline(
         &mut self,
         cx: &mut Context<'_>,
         written: Poll<io::Result<usize>>,
@@ -162,12 +163,12 @@ impl Impatient {
             self.stalled = None;
             return written;
         }
-        let deadline = self.stalled.get_or_insert_with(|| Box::pin(sleep(self.patience)));
+        let deadline = self.stalled.get_or_insert_with(|| Box::pin(sleep(self.limit)));
         deadline.poll_unpin(cx).map(|()| Err(io::ErrorKind::TimedOut.into()))
     }
 }
 
-impl AsyncRead for Impatient {
+impl AsyncRead for WriteTimeout {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -177,14 +178,14 @@ impl AsyncRead for Impatient {
     }
 }
 
-impl AsyncWrite for Impatient {
+impl AsyncWrite for WriteTimeout {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.tcp).poll_write(cx, bytes);
-        self.watch(cx, written)
+        self.check_deadline(cx, written)
     }
 
     fn poll_write_vectored(
@@ -193,7 +194,7 @@ impl AsyncWrite for Impatient {
         slices: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.tcp).poll_write_vectored(cx, slices);
-        self.watch(cx, written)
+        self.check_deadline(cx, written)
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -1,4 +1,5 @@
-//! Accepts connections, and keeps those that do nothing from crowding out those that do.
+//! Accepts connections. When it runs out of them it closes those that have sent no request, so
+//! that silent peers cannot lock out real callers.
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -15,19 +16,20 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use super::connection::{Connection, Newcomer};
+use super::connection::{Connection, FirstRequest};
 use crate::egress::{certificates, private_key, provider};
 use crate::framing::Body;
 
 const MAX_CONNECTIONS: u32 = 60_000;
-/// Connections that have not yet sent a request. Past this, the oldest makes room.
-const MAX_NEWCOMERS: usize = 4096;
+/// Connections that have not yet sent a request. Past this, the oldest is closed.
+const MAX_AWAITING_REQUEST: usize = 4096;
 
 /// A server's certificate and key.
 #[derive(Clone)]
 pub struct ServerTls(TlsAcceptor);
 
 impl ServerTls {
+    /// Reads a certificate chain and its private key, and offers HTTP/2 and HTTP/1.1.
     pub fn from_pem(certificate: &[u8], key: &[u8]) -> Result<Self, Error> {
         let invalid = |error| {
             Error::new(
@@ -46,9 +48,16 @@ impl ServerTls {
     }
 }
 
+impl std::fmt::Debug for ServerTls {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("ServerTls")
+    }
+}
+
 /// HTTP/1.1 and HTTP/2 on one socket.
 pub struct Listener {
     socket: TcpListener,
+    /// If set, every connection must use TLS.
     pub tls: Option<ServerTls>,
     /// How long open calls may go on after the signal to stop.
     pub drain: Duration,
@@ -57,10 +66,12 @@ pub struct Listener {
 }
 
 impl Listener {
+    /// A listener without TLS.
     pub fn new(socket: TcpListener) -> Self {
         Self { socket, tls: None, drain: Duration::from_secs(5), stall: Duration::from_mins(1) }
     }
 
+    /// Calls `handler` for each request until `shutdown` completes, and then drains.
     pub async fn serve<H, F>(self, handler: H, shutdown: impl Future<Output = ()>)
     where
         H: Fn(http::Request<Incoming>, SocketAddr) -> F + Clone + Send + Sync + 'static,
@@ -70,7 +81,7 @@ impl Listener {
         let (draining, stopped) = (CancellationToken::new(), CancellationToken::new());
         // Also ends the connections when this future is dropped.
         let _stop_on_exit = stopped.clone().drop_guard();
-        let mut newcomers = VecDeque::<Arc<Newcomer>>::new();
+        let mut awaiting_request = VecDeque::<Arc<FirstRequest>>::new();
         let mut shutdown = pin!(shutdown);
         loop {
             let accepted = tokio::select! {
@@ -78,23 +89,24 @@ impl Listener {
                 () = &mut shutdown => break,
             };
             let admitted = accepted.ok().zip(Arc::clone(&slots).try_acquire_owned().ok());
-            let room = if admitted.is_some() { MAX_NEWCOMERS } else { newcomers.len() / 2 };
-            while newcomers.len() > room
-                || newcomers.front().is_some_and(|oldest| oldest.has_spoken())
+            let keep =
+                if admitted.is_some() { MAX_AWAITING_REQUEST } else { awaiting_request.len() / 2 };
+            while awaiting_request.len() > keep
+                || awaiting_request.front().is_some_and(|oldest| oldest.has_arrived())
             {
-                newcomers.pop_front().inspect(|oldest| oldest.evict());
+                awaiting_request.pop_front().inspect(|oldest| oldest.evict());
             }
             let Some(((tcp, peer), slot)) = admitted else {
                 // Out of slots or file descriptors, some of which the evictions free.
                 sleep(Duration::from_millis(10)).await;
                 continue;
             };
-            let newcomer = Arc::new(Newcomer::default());
-            newcomers.push_back(Arc::clone(&newcomer));
+            let first_request = Arc::new(FirstRequest::default());
+            awaiting_request.push_back(Arc::clone(&first_request));
             let tls = self.tls.as_ref().map(|tls| tls.0.clone());
             let connection = Connection {
                 peer,
-                newcomer,
+                first_request,
                 stall: self.stall,
                 draining: draining.child_token(),
                 stopped: stopped.child_token(),
@@ -106,7 +118,7 @@ impl Listener {
             });
         }
         drop(self.socket);
-        newcomers.iter().for_each(|newcomer| newcomer.evict());
+        awaiting_request.iter().for_each(|first_request| first_request.evict());
         draining.cancel();
         let _ = timeout(self.drain, slots.acquire_many(MAX_CONNECTIONS)).await;
     }

@@ -1,4 +1,7 @@
 //! Serves an agent in every dialect on one port.
+//!
+//! `listener` accepts connections and `connection` runs each. For a request, `receive` decodes it,
+//! the [`Agent`] answers, and `respond` encodes the answer. The gateway uses the same parts.
 
 mod backlog;
 mod budget;
@@ -34,6 +37,7 @@ pub struct Server<A> {
     dialects: Vec<Dialect>,
     public_url: Option<String>,
     limits: Limits,
+    tls: Option<ServerTls>,
 }
 
 impl<A: Agent> Server<A> {
@@ -45,6 +49,7 @@ impl<A: Agent> Server<A> {
             dialects: Dialect::ALL.to_vec(),
             public_url: None,
             limits: Limits::default(),
+            tls: None,
         }
     }
 
@@ -62,10 +67,20 @@ impl<A: Agent> Server<A> {
         self
     }
 
+    /// Changes the largest and most deeply nested requests to accept.
     #[must_use]
     pub fn limits(mut self, limits: Limits) -> Self {
         self.limits = limits;
         self
+    }
+
+    /// Serves every binding over TLS only, with a certificate chain and its private key in PEM.
+    ///
+    /// The card then has `https` addresses. Set [`Server::public_url`] too if the certificate is
+    /// for a host name, because the default is the listener's IP address.
+    pub fn tls(mut self, certificate_pem: &[u8], key_pem: &[u8]) -> Result<Self, Error> {
+        self.tls = Some(ServerTls::from_pem(certificate_pem, key_pem)?);
+        Ok(self)
     }
 
     /// Serves until `shutdown` completes, and then gives open calls a few seconds to end.
@@ -74,7 +89,11 @@ impl<A: Agent> Server<A> {
         listener: TcpListener,
         shutdown: impl Future<Output = ()>,
     ) -> io::Result<()> {
-        let base = self.public_url.clone().unwrap_or(format!("http://{}", listener.local_addr()?));
+        let scheme = if self.tls.is_some() { "https" } else { "http" };
+        let base =
+            self.public_url.clone().unwrap_or(format!("{scheme}://{}", listener.local_addr()?));
+        let mut listener = Listener::new(listener);
+        listener.tls = self.tls.take();
         if self.card.supported_interfaces.is_empty() {
             let base = base.parse().map_err(|error| {
                 io::Error::other(format!("the public URL is not valid: {error}"))
@@ -95,7 +114,7 @@ impl<A: Agent> Server<A> {
                 }
             }
         };
-        Listener::new(listener).serve(handler, shutdown).await;
+        listener.serve(handler, shutdown).await;
         Ok(())
     }
 

@@ -1,4 +1,5 @@
-//! From an HTTP request to a call: its binding, its version (§3.6), and its parameters.
+//! Decodes an HTTP request into a call: finds its binding and its version (§3.6), and reads its
+//! parameters.
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -21,12 +22,15 @@ use crate::framing::{grpc, media_type, read_metered};
 use crate::limits::too_large;
 use crate::{Call, Limits};
 
-const BODY_PATIENCE: Duration = Duration::from_secs(15);
+const BODY_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A call as far as it could be read. Even a broken one can be answered in its own dialect.
 pub struct Inbound {
+    /// Writes the answer in the caller's dialect.
     pub responder: Responder,
+    /// The headers and extensions that came with the request.
     pub call: Call,
+    /// The request, or why it is not valid.
     pub request: Result<Request, Error>,
     /// To be kept until the call is answered.
     pub share: Share,
@@ -64,12 +68,12 @@ pub async fn receive(request: http::Request<Incoming>, mount: usize, limits: &Li
     let version = stated.clone().map_or(Version::V0_3, |stated| stated.unwrap_or(Version::V1_0));
     let mut responder = Responder::new(Dialect::new(binding, version));
     let share = Share::default();
-    let mut reception =
-        Reception { call: &call, responder: &mut responder, stated, limits, share: &share };
+    let mut reader =
+        RequestReader { call: &call, responder: &mut responder, stated, limits, share: &share };
     let request = match binding {
-        Binding::Grpc => reception.grpc(path, body).await,
-        Binding::HttpJson => reception.rest(&head.method, path, body).await,
-        _ => reception.json_rpc(&head.method, body).await,
+        Binding::Grpc => reader.grpc(path, body).await,
+        Binding::HttpJson => reader.rest(&head.method, path, body).await,
+        _ => reader.json_rpc(&head.method, body).await,
     };
     call.dialect = Some(responder.dialect());
     Inbound {
@@ -91,7 +95,7 @@ pub(super) fn stated_version<'a>(headers: &'a HeaderMap, query: &'a str) -> Opti
     in_header.filter(is_set).or_else(|| in_query().map(|(_, value)| value).filter(is_set))
 }
 
-struct Reception<'a> {
+struct RequestReader<'a> {
     call: &'a Call,
     responder: &'a mut Responder,
     stated: Option<Result<Version, Error>>,
@@ -99,7 +103,7 @@ struct Reception<'a> {
     share: &'a Share,
 }
 
-impl Reception<'_> {
+impl RequestReader<'_> {
     async fn grpc(&mut self, path: &str, body: Incoming) -> Result<Request, Error> {
         let unknown = || {
             Error::new(
@@ -123,7 +127,7 @@ impl Reception<'_> {
         let request =
             message.and_then(|message| self.read(|reader| reader.request(operation, message)));
         self.responder.tenant = request.as_ref().map_or("", Request::tenant).to_owned();
-        self.agree_on(version, operation).and(request)
+        self.check_version(version, operation).and(request)
     }
 
     async fn rest(
@@ -141,7 +145,7 @@ impl Reception<'_> {
         (self.responder.operation, self.responder.dialect.version) =
             (Some(route.operation), route.version);
         let bytes = self.json_body(body).await?;
-        self.agree_on(route.version, route.operation)?;
+        self.check_version(route.version, route.operation)?;
         let text = codec::json_text(&bytes, self.limits.max_depth())?;
         self.read(|reader| {
             codec::read_rest_request(reader, &route, &self.call.received_query, text)
@@ -201,13 +205,13 @@ impl Reception<'_> {
                 format!("{:?} is not an A2A method", format!("{name:.100}")),
             ));
         };
-        self.agree_on(version, operation)?;
+        self.check_version(version, operation)?;
         let params = envelope.params.map_or("", RawValue::get);
         self.read(|reader| reader.request(operation, params.as_bytes()))
     }
 
     /// The method or route belongs to one version, and the caller must have asked for that one.
-    fn agree_on(&mut self, implied: Version, operation: Operation) -> Result<(), Error> {
+    fn check_version(&mut self, implied: Version, operation: Operation) -> Result<(), Error> {
         let binding = self.responder.dialect.binding;
         self.responder.dialect.version = implied;
         let refuse = |kind, message: String| Err(Error::new(kind, message));
@@ -271,7 +275,7 @@ impl Reception<'_> {
             )),
             _ => {
                 let most = limit.saturating_add(framing_bytes);
-                read_metered(&mut body, most, BODY_PATIENCE, |size| self.share.grow_to(size, most))
+                read_metered(&mut body, most, BODY_TIMEOUT, |size| self.share.grow_to(size, most))
                     .await
             }
         };
@@ -298,7 +302,8 @@ fn find_rpc_method(name: &str) -> Option<(Operation, Version)> {
     })
 }
 
-/// A client that is still writing would lose the refusal if the connection closed on it.
+/// Reads and drops the rest of a refused body. If the connection closed while the client was still
+/// writing, the client would not see the error.
 async fn discard(mut body: Incoming) {
     let until_end = async { while let Some(Ok(_)) = body.frame().await {} };
     let _ = tokio::time::timeout(Duration::from_secs(5), until_end).await;

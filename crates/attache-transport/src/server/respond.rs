@@ -1,4 +1,5 @@
-//! An answer, a stream or an error in the caller's dialect, framed as its official clients need.
+//! Encodes an answer, a stream or an error in the caller's dialect, framed as the official clients
+//! of that dialect need.
 
 use std::time::Duration;
 
@@ -20,7 +21,7 @@ use crate::{Call, Events};
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 const EVENT_STREAM: &str = "text/event-stream";
 
-/// What must be remembered of a request in order to answer it.
+/// Encodes the answer to one request, and holds what it needs of that request.
 #[derive(Debug)]
 pub struct Responder {
     pub(super) dialect: Dialect,
@@ -44,6 +45,7 @@ impl Responder {
         }
     }
 
+    /// The caller's dialect, as far as the request showed it.
     pub fn dialect(&self) -> Dialect {
         self.dialect
     }
@@ -58,6 +60,7 @@ impl Responder {
         self.operation
     }
 
+    /// Encodes `reply`, and adds the receipt and the activated extensions of `call` as headers.
     pub fn respond(self, call: &Call, reply: Result<Reply, Error>) -> http::Response<Body> {
         let old = self.dialect.version == Version::V0_3;
         let mut response = match reply {
@@ -129,7 +132,7 @@ impl Responder {
         } else {
             let mut out = Vec::new();
             let explained =
-                (binding == Binding::JsonRpc && status == 401).then(|| naming_401(error));
+                (binding == Binding::JsonRpc && status == 401).then(|| with_401_in_message(error));
             self.write_json(Err(explained.as_ref().unwrap_or(error)), &mut out);
             *response.body_mut() = out.into();
         }
@@ -213,7 +216,7 @@ impl Responder {
         if let Some(id) = id {
             out.extend_from_slice(format!("id: {id}\n").as_bytes());
         }
-        // The JavaScript client passes over an HTTP+JSON error that is not named so.
+        // The JavaScript client ignores an HTTP+JSON error without this event name.
         if item.is_err() && self.dialect != Dialect::new(Binding::JsonRpc, Version::V0_3) {
             out.extend_from_slice(b"event: error\n");
         }
@@ -259,9 +262,9 @@ impl Responder {
     }
 }
 
-/// JSON-RPC has no code for this, and the JavaScript client drops the HTTP status of an answer that
-/// holds a JSON-RPC error. Its user is left with the message alone.
-fn naming_401(error: &Error) -> Error {
+/// JSON-RPC has no code for a missing credential, and the JavaScript client drops the HTTP status of an answer that
+/// holds a JSON-RPC error. So the message has to name the status.
+fn with_401_in_message(error: &Error) -> Error {
     const MARK: &str = " (HTTP 401)";
     let named =
         Error::new(error.kind(), format!("{}{MARK}", error.message().trim_end_matches(MARK)));

@@ -7,7 +7,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use crate::support::{client, listen};
 
 const HEAD: &str = "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n";
-const EVENT: &str = "data: {\"message\":{\"messageId\":\"a\",\"role\":\"ROLE_AGENT\",\"parts\":[{\"text\":\"hi\"}]}}\n\n";
+/// A working task, because the client joins messages and holds them until their stream ends.
+const EVENT: &str = "data: {\"task\":{\"id\":\"t\",\"contextId\":\"c\",\"status\":{\"state\":\"TASK_STATE_WORKING\"}}}\n\n";
 
 /// The number of events, and the error that ended them.
 async fn read(answer: String, piece: usize, text: &str) -> (usize, Option<ErrorKind>) {

@@ -22,7 +22,7 @@ pub(crate) fn closed_port() -> (TcpSocket, String) {
 }
 
 /// Answers with the dialect in which it was called.
-struct Mirror;
+pub(crate) struct Mirror;
 
 impl Agent for Mirror {
     async fn send_message(

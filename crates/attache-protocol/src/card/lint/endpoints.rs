@@ -1,4 +1,4 @@
-//! The addresses and bindings that a card declares.
+//! Lints the addresses and bindings that a card declares.
 
 use std::fmt::Display;
 

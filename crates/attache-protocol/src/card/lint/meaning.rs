@@ -1,4 +1,5 @@
-//! Values that have the right type and still mislead: versions, modes, security and signatures.
+//! Lints values that have the right type but are still wrong: versions, modes, security and
+//! signatures.
 
 use std::collections::HashSet;
 

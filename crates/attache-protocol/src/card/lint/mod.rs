@@ -1,4 +1,5 @@
-//! What is wrong with a card, and how to mend it.
+//! Lints a card: finds what is wrong with it, and says how to fix that. `rules` lists the rules,
+//! and the other modules apply them.
 
 mod endpoints;
 mod meaning;
@@ -13,7 +14,7 @@ use super::{Generation, Interface, Loose, duplicates, generation, interfaces, pa
 use crate::losses::At;
 use rules::Rule;
 
-/// A report stays readable, and one noisy rule cannot crowd out another.
+/// Limits the findings of each rule, so that a report stays readable and shows every rule.
 const MAX_FINDINGS_PER_RULE: usize = 25;
 
 /// The result of [`lint`].
@@ -21,30 +22,36 @@ const MAX_FINDINGS_PER_RULE: usize = 25;
 #[cfg_attr(feature = "_schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Lint {
-    /// `None` for what is not a card.
+    /// The version whose shape the card has, or `None` if the input is not a card.
     pub generation: Option<Generation>,
+    /// Whether the card has an interface that can be called.
     pub usable: bool,
-    /// The usable ones, in the card's order.
+    /// The interfaces that can be called, in the card's order.
     pub interfaces: Vec<Interface>,
-    /// The gravest first.
+    /// The most serious first.
     pub findings: Vec<Finding>,
 }
 
-/// One thing to mend.
+/// One problem in a card.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(feature = "_schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Finding {
+    /// The id of the rule that the card breaks.
     pub rule: &'static str,
+    /// How serious that is.
     pub level: Level,
     /// A JSON pointer to the field, or to where it is missing.
     pub pointer: String,
-    /// Of the 1.0 specification.
+    /// The section of the 1.0 specification that the rule comes from.
     pub section: &'static str,
+    /// What is wrong.
     pub message: String,
+    /// What to change.
     pub fix: String,
 }
 
+/// How serious a [`Finding`] is. The most serious sorts first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[cfg_attr(feature = "_schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
@@ -54,6 +61,7 @@ pub enum Level {
     Error,
     /// Some clients will misread it.
     Warning,
+    /// Advice that no client depends on.
     Info,
 }
 
@@ -95,6 +103,7 @@ pub fn lint(bytes: &[u8]) -> Lint {
 }
 
 impl Lint {
+    /// Whether any finding is at [`Level::Error`].
     pub fn has_errors(&self) -> bool {
         self.findings.iter().any(|finding| finding.level == Level::Error)
     }

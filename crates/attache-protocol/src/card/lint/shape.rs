@@ -1,4 +1,4 @@
-//! Names, types and presence of fields, by the tables of both versions.
+//! Lints the names, types and presence of fields, against the tables in `card::fields`.
 
 use serde_json::Value;
 

@@ -44,7 +44,8 @@ impl Body for Http1Body {
         context: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         let Self { incoming, connection, .. } = self.get_mut();
-        let mut next = || poll_without_waker(|context| Pin::new(&mut *incoming).poll_frame(context));
+        let mut next =
+            || poll_without_waker(|context| Pin::new(&mut *incoming).poll_frame(context));
         match (next(), connection) {
             (Poll::Pending, Some(connection)) => {
                 connection.drive(context);

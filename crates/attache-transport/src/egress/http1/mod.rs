@@ -137,7 +137,6 @@ struct Connection {
 
 impl Connection {
     async fn open(connector: &Connector, uri: &Uri) -> Result<Box<Self>, Error> {
-        
         let socket = SharedSocket::new(connector.open(uri).await?);
         let (sender, driver) = http1::Builder::new()
             // Writes a large body from where it is, without copying it into a buffer.
