@@ -2,6 +2,8 @@
 //!
 //! `fuzz/run` searches for such inputs, and the tests replay the files in `fuzz/inputs`.
 
+mod http1;
+
 use attache_protocol::card::{self, Card, Form, KeySet};
 use attache_protocol::codec::{self, GrpcStatus, Losses, Reader};
 use attache_protocol::{Binding, Dialect, Operation, Request, Response};
@@ -9,7 +11,8 @@ use attache_transport::internal::{SseEvent, SseReader};
 
 pub type Target = fn(&[u8]);
 
-pub const TARGETS: [(&str, Target); 3] = [("codecs", codecs), ("cards", cards), ("events", events)];
+pub const TARGETS: [(&str, Target); 4] =
+    [("codecs", codecs), ("cards", cards), ("events", events), ("http1", http1::agrees_with_hyper)];
 
 /// Shallow enough that 0.3's wrappers leave what was read within the limit for reading it again.
 const DEPTH: usize = 24;

@@ -38,7 +38,7 @@ pub mod internal {
     pub use crate::call::Notes;
     pub use crate::client::{Found, Miss, Reference, choose_interfaces, find_card, look_for_card};
     pub use crate::client::{Target, in_other_version, refuses_version, task_has_ended};
-    pub use crate::egress::{Fetched, Http, Range, Resolver, classify};
+    pub use crate::egress::{Fetched, Http, Http1Body, Range, Resolver, classify, http1_exchange};
     pub use crate::events::Numbered;
     pub use crate::failure::Failure;
     pub use crate::follow::{

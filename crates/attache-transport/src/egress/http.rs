@@ -17,9 +17,9 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use url::{Position, Url};
 
 use super::connector::Connector;
-use super::http1::{IDLE_TIMEOUT, IdlePool};
+use super::http1::{IDLE_TIMEOUT, IdlePool, PooledBody, http1_exchange};
 use super::redirect::{Hop, MAX_FETCH_REDIRECTS, Policy};
-use super::{Egress, Tls, http1};
+use super::{Egress, Tls};
 use crate::framing::{broken, read_body};
 
 const PRODUCT: HeaderValue =
@@ -31,7 +31,7 @@ const FETCH_TIMEOUT: Duration = Duration::from_secs(15);
 pub struct Http(Arc<Pools>);
 
 type Pool = Client<Connector, Full<Bytes>>;
-pub(crate) type AnswerBody = Either<Incoming, http1::Http1Body>;
+pub(crate) type AnswerBody = Either<Incoming, PooledBody>;
 
 struct Pools {
     egress: Egress,
@@ -43,7 +43,7 @@ struct Pools {
     next_rpc_id: AtomicU64,
 }
 
-/// See [`http1::Http1Body::set_accepted`]. HTTP/2 ties each answer to its request by itself.
+/// See [`PooledBody::set_accepted`]. HTTP/2 ties each answer to its request by itself.
 pub(crate) fn set_accepted(body: &mut AnswerBody, is_accepted: bool) {
     if let Either::Right(body) = body {
         body.set_accepted(is_accepted);
@@ -60,7 +60,7 @@ pub(crate) fn to_uri(url: &Url) -> Result<Uri, Error> {
 
 pub(crate) struct SendError {
     pub(crate) error: Error,
-    /// Nothing was written, so the peer has not seen the request.
+    /// No connection was made, so the peer has not seen the request.
     pub(crate) unsent: bool,
 }
 
@@ -143,8 +143,16 @@ impl Http {
         // Yield first, so that concurrent calls write back to back and the agent's process wakes
         // once for all of them.
         futures_lite::future::yield_now().await;
-        let response = http1::send(self.http1_connector(), &self.0.idle, request).await?;
-        Ok(response.map(Either::Right))
+        let uri = request.uri().clone();
+        let socket = match self.0.idle.take(&uri) {
+            Some(socket) => socket,
+            None => Box::pin(self.http1_connector().open(&uri))
+                .await
+                .map_err(|error| SendError { error, unsent: true })?,
+        };
+        let response = http1_exchange(socket, request).await;
+        let response = response.map_err(|error| SendError { error, unsent: false })?;
+        Ok(response.map(|body| Either::Right(PooledBody::new(body, &self.0.idle, uri))))
     }
 
     async fn start(

@@ -21,6 +21,7 @@ use url::{Host, Url};
 
 pub(crate) use self::http::{AnswerBody, SendError, set_accepted, to_uri};
 pub use self::http::{Fetched, Http};
+pub use http1::{Http1Body, http1_exchange};
 pub use ranges::{Range, classify};
 pub use tls::Tls;
 pub(crate) use tls::{certificates, private_key, provider};

@@ -121,7 +121,7 @@ pub(crate) fn broken(error: &(dyn StdError + 'static)) -> Error {
     Error::new(ErrorKind::Unavailable, format!("the connection broke: {root}"))
 }
 
-fn not_http(cause: &dyn StdError) -> Error {
+pub(crate) fn not_http(cause: &dyn StdError) -> Error {
     Error::new(ErrorKind::InvalidAgentResponse, format!("the answer is not HTTP: {cause}"))
 }
 

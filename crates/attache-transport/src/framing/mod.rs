@@ -6,7 +6,7 @@ pub(crate) mod grpc;
 mod sse;
 
 pub use body::{Body, media_type, read_body};
-pub(crate) use body::{broken, read_metered};
+pub(crate) use body::{broken, not_http, read_metered};
 pub use sse::{SseEvent, SseReader};
 
 /// Adds a piece of a message that will be of at least `expected` bytes.
