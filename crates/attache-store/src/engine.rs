@@ -166,7 +166,7 @@ impl Engine {
             let taken = self.log.lock().take(self.journal.as_ref());
             let Some(segment) = taken? else { return Ok(()) };
             let number = segment.number;
-            let applied = apply(db, self.gateway, number, &segment.bytes);
+            let applied = apply(db, self.gateway, number, segment.stored, &segment.bytes);
             drop(segment);
             if applied.is_ok() {
                 self.log.lock().applied();
@@ -183,7 +183,13 @@ impl Engine {
 }
 
 /// Stores a segment, unless a commit whose answer was lost has stored it.
-pub(crate) fn apply(db: &mut Db, gateway: i64, segment: i64, bytes: &[u8]) -> Result<()> {
+pub(crate) fn apply(
+    db: &mut Db,
+    gateway: i64,
+    segment: i64,
+    stored: i64,
+    bytes: &[u8],
+) -> Result<()> {
     let frames: Vec<_> = Frame::all(bytes).collect();
     Filters::refresh(db)?;
     db.transaction(Access::Write, |db| {
@@ -194,7 +200,7 @@ pub(crate) fn apply(db: &mut Db, gateway: i64, segment: i64, bytes: &[u8]) -> Re
         }
         let mut head = Head::read(db)?;
         head.apply(db, gateway, &frames)?;
-        holdings::apply(db, &frames, &mut head.holdings)?;
+        holdings::apply(db, &frames, stored, &mut head.holdings)?;
         owners::add_sends(db, &frames)?;
         head.write(db)
     })?;

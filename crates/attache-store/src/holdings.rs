@@ -39,7 +39,7 @@ pub(crate) struct Holding<'a> {
 }
 
 pub(crate) fn load(db: &mut Db, number: i64) -> Result<Option<Row>> {
-    db.first("SELECT body FROM holdings WHERE number = ?1", params![number])
+    db.first("SELECT body, stored FROM holdings WHERE number = ?1", params![number])
 }
 
 impl<'a> Holding<'a> {
@@ -55,7 +55,8 @@ impl<'a> Holding<'a> {
         })
     }
 
-    fn save(&mut self, db: &mut Db, number: i64) -> Result<()> {
+    /// `stored` is the time of a new row. A row that exists keeps its own.
+    fn save(&mut self, db: &mut Db, number: i64, stored: i64) -> Result<()> {
         self.items.retain(|item| item.task.is_some() || !item.context.is_empty());
         if self.items.is_empty() {
             return db.send("DELETE FROM holdings WHERE number = ?1", params![number]);
@@ -63,7 +64,7 @@ impl<'a> Holding<'a> {
         let times = || self.tasks().map(|task| task.updated);
         let tasks = times().count() as i64;
         let sql =
-            "INSERT INTO holdings VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT (number)
+            "INSERT INTO holdings VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT (number)
             DO UPDATE SET tasks = ?4, listed = ?5, oldest = ?6, newest = ?7, body = ?8";
         let body = Vec::with_capacity(self.items.len() * 96);
         db.send(
@@ -77,6 +78,7 @@ impl<'a> Holding<'a> {
                 times().min().unwrap_or(0),
                 times().max().unwrap_or(0),
                 &postcard::to_io(self, body)?,
+                stored,
             ],
         )?;
         Ok(())
@@ -157,12 +159,13 @@ fn take_out(db: &mut Db, new: &Task<'_>) -> Result<Option<String>> {
             *item = Item { task: None, context };
         }
     }
-    holding.save(db, number)?;
+    holding.save(db, number, row.int(1))?;
     Ok(Some(old.caller))
 }
 
-/// Stores the tasks and claims of a batch. `last` is the last row number given out.
-pub(crate) fn apply(db: &mut Db, frames: &[Frame<'_>], last: &mut i64) -> Result<()> {
+/// Stores the tasks and claims of a batch in new rows. `stored` is the batch's time by the
+/// gateway's clock, and `last` is the last row number given out.
+pub(crate) fn apply(db: &mut Db, frames: &[Frame<'_>], stored: i64, last: &mut i64) -> Result<()> {
     let tasks = latest(frames);
     let known = index::known_tasks(db, tasks.iter().map(|task| task.key).collect())?;
     let mut owners = Vec::with_capacity(tasks.len());
@@ -194,22 +197,22 @@ pub(crate) fn apply(db: &mut Db, frames: &[Frame<'_>], last: &mut i64) -> Result
             }
         }
         let items = row.iter().map(|(_, item, _)| *item).collect();
-        Holding { group: row[0].0, items }.save(db, *last)?;
+        Holding { group: row[0].0, items }.save(db, *last, stored)?;
     }
     index::add(db, Space::Tasks, by_task)?;
     index::add(db, Space::Contexts, by_context)
 }
 
-/// Forgets some tasks that last changed before `before`. Returns whether there were any.
+/// Removes some of the tasks last stored before `before`, and returns whether there were any.
 pub(crate) fn prune(db: &mut Db, before: i64) -> Result<bool> {
-    let sql = "SELECT body, number FROM holdings WHERE tasks > 0 AND oldest < ?1 LIMIT 128";
+    let sql = "SELECT body, number, stored FROM holdings WHERE tasks > 0 AND stored < ?1 LIMIT 128";
     let rows = db.query(sql, params![before])?;
     for row in &rows {
         let mut holding = Holding::read(row)?;
         for item in &mut holding.items {
-            item.task.take_if(|(_, updated)| *updated < before);
+            item.task = None;
         }
-        holding.save(db, row.int(1))?;
+        holding.save(db, row.int(1), row.int(2))?;
     }
     Ok(!rows.is_empty())
 }

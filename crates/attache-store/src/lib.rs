@@ -8,26 +8,28 @@
 //! the formats.
 
 mod chain;
+mod counters;
 mod documents;
 mod engine;
 mod error;
 mod holdings;
 mod index;
 mod log;
+mod named_tasks;
 mod owners;
 mod push;
 mod receipt;
 mod records;
 mod sql;
 mod store;
-mod tallies;
+
 mod task_list;
 mod transfer;
 mod upkeep;
 
 pub use chain::verify::{Verified, VerifyError, verify_export};
+pub use counters::{Counter, Counts, Step, Subject};
 pub use error::StoreError;
 pub use receipt::*;
 pub use records::*;
 pub use store::{Options, Store};
-pub use tallies::{Counts, Step, Subject, Tally};

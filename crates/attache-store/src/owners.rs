@@ -146,7 +146,8 @@ fn claim_in_database(db: &mut Db, claim: Claim<'_>) -> Result<bool> {
         return Ok(owns);
     }
     let mut head = chain::Head::read(db)?;
-    holdings::apply(db, &[Frame { claim: Some(claim), ..Frame::default() }], &mut head.holdings)?;
+    let frame = Frame { claim: Some(claim), ..Frame::default() };
+    holdings::apply(db, &[frame], Timestamp::now().unix_millis(), &mut head.holdings)?;
     head.write(db).map(|()| true)
 }
 

@@ -9,10 +9,6 @@ use crate::{Notification, Store, TaskKey, Watch};
 
 const LEASE_MILLIS: i64 = 5000;
 
-fn task_digest(key: &TaskKey) -> Vec<u8> {
-    digest(&key.agent, &key.task)
-}
-
 fn watch(row: &Row) -> Watch {
     Watch {
         key: TaskKey { agent: row.text(0), task: row.text(1) },
@@ -23,7 +19,7 @@ fn watch(row: &Row) -> Watch {
 
 impl Store {
     pub async fn put_push_config(&self, key: &TaskKey, id: &str, sealed: &str) -> Result<()> {
-        let (task, id, sealed) = (task_digest(key), id.to_owned(), sealed.to_owned());
+        let (task, id, sealed) = (key.digest(), id.to_owned(), sealed.to_owned());
         let sql = "INSERT INTO push_configs VALUES (?1, ?2, ?3, ?4, ?5)
             ON CONFLICT (task, config) DO UPDATE SET stored = ?3, sealed = ?5";
         let (config, now) = (digest(&id, ""), Timestamp::now().unix_millis());
@@ -32,7 +28,7 @@ impl Store {
 
     /// The id and the sealed text of each, by id.
     pub async fn push_configs(&self, key: &TaskKey) -> Result<Vec<(String, String)>> {
-        let task = task_digest(key);
+        let task = key.digest();
         let sql = "SELECT id, sealed FROM push_configs WHERE task = ?1 ORDER BY id";
         let rows = self.read(move |db| db.query(sql, params![&task])).await?;
         Ok(rows.iter().map(|row| (row.text(0), row.text(1))).collect())
@@ -40,7 +36,7 @@ impl Store {
 
     /// Removes its queued notifications too.
     pub async fn remove_push_config(&self, key: &TaskKey, id: &str) -> Result<()> {
-        let (task, config) = (task_digest(key), digest(id, ""));
+        let (task, config) = (key.digest(), digest(id, ""));
         self.write(move |db| {
             let both = params![&task, &config];
             db.send("DELETE FROM notifications WHERE task = ?1 AND config = ?2", both)?;
@@ -55,21 +51,21 @@ impl Store {
         let sql = "INSERT INTO watches VALUES (?1, 0, ?2, ?3, ?4, ?5)
             ON CONFLICT (task) DO UPDATE SET sealed = ?5";
         self.write(move |db| {
-            let task = task_digest(&key);
+            let task = key.digest();
             db.send(sql, params![&task, now, &key.agent, &key.task, &sealed])
         })
         .await
     }
 
     pub async fn watch(&self, key: &TaskKey) -> Result<Option<Watch>> {
-        let task = task_digest(key);
+        let task = key.digest();
         let sql = "SELECT agent, id, since, sealed FROM watches WHERE task = ?1";
         Ok(self.read(move |db| db.first(sql, params![&task])).await?.as_ref().map(watch))
     }
 
     /// Removes the watch and its task's notifications, unless it has changed from `sealed`.
     pub async fn remove_watch(&self, key: &TaskKey, sealed: &str) -> Result<bool> {
-        let (task, sealed) = (task_digest(key), sealed.to_owned());
+        let (task, sealed) = (key.digest(), sealed.to_owned());
         self.write(move |db| {
             let sql = "DELETE FROM watches WHERE task = ?1 AND sealed = ?2";
             let removed = db.execute(sql, params![&task, &sealed])? > 0;
@@ -95,7 +91,7 @@ impl Store {
 
     /// Does nothing if the configuration is gone.
     pub async fn enqueue(&self, key: &TaskKey, config: &str, sealed: &str) -> Result<()> {
-        let (task, config, sealed) = (task_digest(key), digest(config, ""), sealed.to_owned());
+        let (task, config, sealed) = (key.digest(), digest(config, ""), sealed.to_owned());
         let sql = "INSERT INTO notifications
             SELECT ?1, task, config, ?2, ?3 FROM push_configs WHERE task = ?4 AND config = ?5";
         self.write(move |db| {
@@ -111,7 +107,7 @@ impl Store {
         key: &TaskKey,
         config: &str,
     ) -> Result<Option<Notification>> {
-        let (task, config) = (task_digest(key), digest(config, ""));
+        let (task, config) = (key.digest(), digest(config, ""));
         let sql = "SELECT number, queued, sealed FROM notifications
             WHERE task = ?1 AND config = ?2 ORDER BY number LIMIT 1";
         let row = self.read(move |db| db.first(sql, params![&task, &config])).await?;

@@ -29,6 +29,9 @@ pub struct Receipt {
     pub extensions: Vec<String>,
     pub losses: Vec<String>,
     pub task_id: Option<String>,
+    /// The agent's id of a task that the gateway named.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upstream_task_id: Option<String>,
     pub context_id: Option<String>,
     pub state: Option<String>,
     pub artifacts: Vec<ArtifactDigest>,
@@ -41,6 +44,9 @@ pub struct Receipt {
     /// The rules that the agent's answer broke.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub violations: Vec<String>,
+    /// What the gateway corrected in the agent's answer.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub repairs: Vec<String>,
     /// The call has not ended.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub open: bool,

@@ -54,6 +54,7 @@ pub struct TaskRecord {
     /// May be empty.
     pub context_id: String,
     pub state: TaskState,
+    /// The agent's own timestamp. It orders lists, and has no effect on retention.
     pub updated: Timestamp,
     /// The agent no longer knows the task, so lists leave it out.
     pub gone: bool,
@@ -92,6 +93,13 @@ pub struct TaskQuery {
 pub struct TaskKey {
     pub agent: String,
     pub task: String,
+}
+
+impl TaskKey {
+    /// The key in the database. An id may be longer than a database index allows.
+    pub(crate) fn digest(&self) -> Vec<u8> {
+        crate::index::digest(&self.agent, &self.task)
+    }
 }
 
 /// A task that is followed, and whose notifications are delivered, by the gateway that leases it.

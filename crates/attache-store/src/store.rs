@@ -14,7 +14,7 @@ use crate::log::frame::Frame;
 use crate::sql::postgres_url::Server;
 use crate::sql::sqlite::private_file;
 use crate::sql::{Access, Db, Location, Pool, params};
-use crate::{Entry, Page, Receipt, ReceiptFilter, chain, holdings, push, upkeep};
+use crate::{Entry, Page, Receipt, ReceiptFilter, chain, holdings, named_tasks, push, upkeep};
 
 /// Bounds how much of PostgreSQL's index one transaction prunes.
 const RECEIPTS_PER_SLICE: i64 = 16_384;
@@ -186,6 +186,7 @@ impl Store {
             (SELECT number FROM sends WHERE newest < ?1 LIMIT 256)";
         while self.write(move |db| db.execute(sql, params![millis])).await? > 0 {}
         self.write(move |db| push::prune(db, millis)).await?;
+        named_tasks::prune(self, millis).await?;
         Ok(receipts)
     }
 

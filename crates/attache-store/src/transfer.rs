@@ -8,7 +8,8 @@ use crate::index::{self, Space, runs};
 use crate::sql::sqlite::private_file;
 use crate::sql::{Access, Cell, Db, Param, params};
 
-/// All but the index, which each database keeps in its own way, and `gateways`.
+/// The tables that are copied many rows at a time. `gateways` is not copied, and the index is
+/// rebuilt, because each database keeps it in its own way.
 const TABLES: [&str; 12] = [
     "documents",
     "cards",
@@ -72,7 +73,8 @@ fn backup(db: &mut Db, to: &Path) -> Result<()> {
 
 fn copy(source: &mut Db, target: &mut Db) -> Result<()> {
     let used = "SELECT blocks + holdings + serial + (SELECT COUNT(*) FROM open_receipts)
-        + (SELECT COUNT(*) FROM push_configs) + (SELECT COUNT(*) FROM watches) FROM head";
+        + (SELECT COUNT(*) FROM push_configs) + (SELECT COUNT(*) FROM watches)
+        + (SELECT COUNT(*) FROM named_tasks) FROM head";
     if target.one(used, &[])?.int(0) > 0 {
         return Err(StoreError::bad_input(
             "the PostgreSQL database already holds a store; give one that no gateway has used",
@@ -80,8 +82,10 @@ fn copy(source: &mut Db, target: &mut Db) -> Result<()> {
     }
     target.execute("DELETE FROM head", &[])?;
     for table in TABLES.into_iter().chain(["head"]) {
-        copy_table(source, target, table)?;
+        copy_table(source, target, table, ROWS_PER_INSERT)?;
     }
+    // One at a time, because a row can hold a whole answer of many megabytes.
+    copy_table(source, target, "named_tasks", 1)?;
     crate::chain::interrupt(target, 0)?;
     for space in Space::ALL {
         let all = runs::list(source, space)?;
@@ -90,11 +94,11 @@ fn copy(source: &mut Db, target: &mut Db) -> Result<()> {
     Ok(())
 }
 
-fn copy_table(source: &mut Db, target: &mut Db, table: &str) -> Result<()> {
+fn copy_table(source: &mut Db, target: &mut Db, table: &str, batch: i64) -> Result<()> {
     let select = format!("SELECT rowid, * FROM {table} WHERE rowid > ?1 ORDER BY rowid LIMIT ?2");
     let mut after = i64::MIN;
     loop {
-        let rows = source.query(&select, params![after, ROWS_PER_INSERT])?;
+        let rows = source.query(&select, params![after, batch])?;
         let Some(last) = rows.last() else { return Ok(()) };
         after = last.int(0);
         let (mut values, mut tuples) = (Vec::new(), Vec::new());

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use attache_protocol::Timestamp;
 use parking_lot::Mutex;
 
 use crate::chain;
@@ -27,7 +28,9 @@ pub(crate) fn start(engine: &Arc<Engine>, db: &mut Db) -> Result<()> {
         for segment in [applied + 1, applied + 2] {
             let bytes = journal.read(segment)?;
             if !bytes.is_empty() {
-                engine::apply(db, engine.gateway, segment, &bytes)?;
+                // The journal does not say when its tasks were stored, so they count from now.
+                let now = Timestamp::now().unix_millis();
+                engine::apply(db, engine.gateway, segment, now, &bytes)?;
                 applied = segment;
             }
         }

@@ -8,6 +8,7 @@ use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasherDefault, Hasher};
 use std::sync::Arc;
 
+use attache_protocol::Timestamp;
 use frame::Frame;
 pub(crate) use journal::Journal;
 
@@ -45,6 +46,8 @@ pub(crate) type ByHash<T> = HashMap<u64, T, BuildHasherDefault<Unchanged>>;
 pub(crate) struct Segment {
     pub(crate) number: i64,
     pub(crate) bytes: Vec<u8>,
+    /// The gateway's time when the last task was added. Retention of all its tasks counts from it.
+    pub(crate) stored: i64,
     /// The offsets of each task's first frame, which names its caller, and of its last.
     tasks: ByHash<(u32, u32)>,
     /// The offset of the last frame that gives each context to someone.
@@ -97,7 +100,7 @@ impl Log {
         if self.closed {
             return Err(StoreError::closed());
         }
-        let Segment { number, bytes, tasks, contexts } = &mut self.filling;
+        let Segment { number, bytes, stored, tasks, contexts } = &mut self.filling;
         let start = bytes.len();
         if start > MAX_BYTES {
             return Err(StoreError::new(
@@ -114,6 +117,7 @@ impl Log {
         frame.write(receipt, *number, bytes).inspect_err(|_| bytes.truncate(start))?;
         let offset = start as u32;
         if let Some(task) = frame.task {
+            *stored = Timestamp::now().unix_millis();
             match tasks.entry(hash(task.agent, task.id)) {
                 Slot::Occupied(mut slot) => slot.get_mut().1 = offset,
                 Slot::Vacant(slot) => drop(slot.insert((offset, offset))),

@@ -1,5 +1,7 @@
 //! Versioned migrations. A released one is never edited: add another.
 
+use attache_protocol::Timestamp;
+
 use super::{Access, Db, params};
 use crate::error::{Result, StoreError};
 
@@ -10,16 +12,19 @@ struct Migration {
     postgres: &'static str,
 }
 
-const MIGRATIONS: &[Migration] = &[Migration {
-    both: include_str!("0001.sql"),
-    sqlite: "
+const MIGRATIONS: &[Migration] = &[
+    Migration {
+        both: include_str!("0001.sql"),
+        sqlite: "
         CREATE TABLE runs (number INTEGER PRIMARY KEY AUTOINCREMENT, space INTEGER, size INTEGER,
             newest INTEGER);
         CREATE TABLE run_pages (number INTEGER PRIMARY KEY, postings BLOB);
         CREATE TABLE run_filters (run INTEGER PRIMARY KEY, bits BLOB);",
-    postgres: "
+        postgres: "
         CREATE TABLE postings (key BIGINT, target BIGINT, PRIMARY KEY (key, target));",
-}];
+    },
+    Migration { both: include_str!("0002.sql"), sqlite: "", postgres: "" },
+];
 
 pub(crate) fn migrate(db: &mut Db) -> Result<()> {
     if db.transaction(Access::Read, version)? == MIGRATIONS.len() {
@@ -27,13 +32,15 @@ pub(crate) fn migrate(db: &mut Db) -> Result<()> {
     }
     use_write_ahead_log(db)?;
     db.transaction(Access::Write, |db| {
+        let now = Timestamp::now().unix_millis().to_string();
         // Another gateway may have got here first.
         for migration in &MIGRATIONS[version(db)?..] {
+            let both = migration.both.replace("{now}", &now);
             if db.is_shared() {
-                db.script(&migration.both.replace("INTEGER", "BIGINT").replace("BLOB", "BYTEA"))?;
+                db.script(&both.replace("INTEGER", "BIGINT").replace("BLOB", "BYTEA"))?;
                 db.script(migration.postgres)?;
             } else {
-                db.script(migration.both)?;
+                db.script(&both)?;
                 db.script(migration.sqlite)?;
             }
         }

@@ -100,6 +100,7 @@ async fn a_backup_is_a_whole_store() {
     let (place, restored) = (Place::sqlite(), Place::sqlite());
     let store = place.open().await;
     append_all(&store, (0..300).map(call)).await;
+    store.swap_named_task(&task_key("t"), None, "sealed").await.unwrap();
     let file = restored.folder.path().join("attache.db");
     store.backup(&file).await.unwrap();
     store.append(call(300)).await.unwrap();
@@ -109,6 +110,7 @@ async fn a_backup_is_a_whole_store() {
     copy.append(call(301)).await.unwrap();
     assert_eq!(verified_receipts(&copy).await, 301);
     assert_eq!(copy.task("echo", "t7").await.unwrap(), Some(task(7)));
+    assert_eq!(copy.named_task(&task_key("t")).await.unwrap().unwrap(), "sealed");
 }
 
 #[tokio::test]

@@ -26,6 +26,7 @@ mod crashes;
 mod documents;
 mod export;
 mod files;
+mod named_tasks;
 mod push;
 mod receipts;
 #[cfg(feature = "postgres-tests")]

@@ -106,3 +106,15 @@ async fn refuses_work_once_closed(place: Place) {
         assert!(error.unwrap().to_string().contains("closed"));
     }
 }
+
+#[test]
+fn repairs_and_the_agents_task_id_are_absent_unless_set() {
+    let plain = serde_json::to_value(receipt(1)).unwrap();
+    assert_eq!((plain.get("repairs"), plain.get("upstreamTaskId")), (None, None));
+    assert_eq!(serde_json::from_value::<Receipt>(plain).unwrap(), receipt(1));
+
+    let (repairs, upstream_task_id) = (vec!["missing-task".into()], Some("theirs".into()));
+    let full = serde_json::to_value(Receipt { repairs, upstream_task_id, ..receipt(1) }).unwrap();
+    assert_eq!(full["repairs"], serde_json::json!(["missing-task"]));
+    assert_eq!(full["upstreamTaskId"], "theirs");
+}

@@ -119,6 +119,9 @@ async fn moves_from_sqlite_and_through_pg_dump_with_its_chain() {
     old.put_push_config(&task_key("t"), "a", "sealed").await.unwrap();
     old.put_watch(&task_key("t"), "sealed").await.unwrap();
     old.enqueue(&task_key("t"), "a", "sealed").await.unwrap();
+    for id in ["t", "u"] {
+        old.swap_named_task(&task_key(id), None, id).await.unwrap();
+    }
     let (old, new) = (source.reopen(old).await, target.open().await);
     old.copy_into(&new).await.unwrap();
     assert!(old.copy_into(&new).await.unwrap_err().is_bad_input());
@@ -137,6 +140,9 @@ async fn moves_from_sqlite_and_through_pg_dump_with_its_chain() {
         assert!(!store.claim_context("echo", "c5", "bob").await.unwrap());
         assert_eq!(store.document(Kind::Agent, "echo").await.unwrap().unwrap(), "{}");
         assert_eq!(store.lease_watches().await.unwrap().len(), 1);
+        for id in ["t", "u"] {
+            assert_eq!(store.named_task(&task_key(id)).await.unwrap().unwrap(), id);
+        }
         assert!(store.next_notification(&task_key("t"), "a").await.unwrap().is_some());
     }
 }

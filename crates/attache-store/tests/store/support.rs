@@ -125,3 +125,11 @@ pub(crate) async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool)
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
 }
+
+/// A time later than all that is stored so far, and no later than anything stored afterwards.
+pub(crate) async fn cutoff(store: &Store) -> Timestamp {
+    // Any read of receipts ends the batch, whose tasks share one time.
+    store.receipt("").await.unwrap();
+    tokio::time::sleep(Duration::from_millis(2)).await;
+    at(Timestamp::now().unix_millis())
+}

@@ -10,6 +10,7 @@ on_both!(
     finds_every_task_of_many_batches,
     one_of_many_claims_wins,
     remembers_recent_sends,
+    retention_goes_by_the_gateways_clock,
 );
 
 const STATES: [TaskState; 3] = [TaskState::Working, TaskState::Completed, TaskState::Failed];
@@ -44,6 +45,8 @@ impl Model {
 async fn agrees_with_a_plain_model(place: Place) {
     let (mut store, mut model) = (place.open().await, Model::default());
     let mut random = fastrand::Rng::with_seed(2);
+    // The next pruning removes the tasks that have not been stored since this time.
+    let (mut before, mut stored_since) = (at(0), BTreeSet::new());
     for step in 0..2500 {
         let (agent, caller) = (format!("a{}", random.u8(..2)), format!("k{}", random.u8(..2)));
         let (id, context) = (format!("t{}", random.u8(..120)), format!("c{}", random.u16(..400)));
@@ -58,6 +61,7 @@ async fn agrees_with_a_plain_model(place: Place) {
                 store.append(Entry { task: Some(task.clone()), ..Entry::default() }).await.unwrap();
                 let caller = old.map_or(task.caller.clone(), |old| old.caller);
                 model.owners(&task.agent, &task.context_id).insert(caller.clone());
+                stored_since.insert(key.clone());
                 model.tasks.insert(key, TaskRecord { caller, ..task });
             }
             240..250 => {
@@ -90,8 +94,9 @@ async fn agrees_with_a_plain_model(place: Place) {
                 assert_eq!(store.tasks(&query).await.unwrap(), model.list(&query), "{query:?}");
             }
             497..499 => {
-                store.prune(at(step / 20)).await.unwrap();
-                model.tasks.retain(|_, task| task.updated >= at(step / 20));
+                store.prune(before).await.unwrap();
+                model.tasks.retain(|key, _| stored_since.contains(key));
+                (before, stored_since) = (cutoff(&store).await, BTreeSet::new());
             }
             _ => store = place.reopen(store).await,
         }
@@ -113,9 +118,12 @@ async fn finds_every_task_of_many_batches(place: Place) {
         assert!(!store.claim_context("echo", &format!("c{number}"), "bob").await.unwrap());
     }
     assert_eq!(store.prune(at(count - 10)).await.unwrap(), count as u64 - 10);
+    assert!(store.receipt(&format!("r{}", count - 10)).await.unwrap().is_some());
+    let before = cutoff(&store).await;
+    store.append(call(count - 10)).await.unwrap();
+    store.prune(before).await.unwrap();
     assert_eq!(store.task("echo", "t0").await.unwrap(), None);
     assert!(store.task("echo", &format!("t{}", count - 10)).await.unwrap().is_some());
-    assert!(store.receipt(&format!("r{}", count - 10)).await.unwrap().is_some());
     assert!(!store.claim_context("echo", "c0", "bob").await.unwrap());
 }
 
@@ -142,6 +150,32 @@ async fn one_of_many_claims_wins(place: Place) {
     for context in 0..60 {
         assert_eq!(answers.iter().filter(|won| won[context]).count(), 1, "context {context}");
     }
+}
+
+async fn retention_goes_by_the_gateways_clock(place: Place) {
+    const YEAR_2001: i64 = 978_307_200_000;
+    const YEAR_2099: i64 = 4_070_908_800_000;
+    let store = place.open().await;
+    let stamped = |number, time| TaskRecord { updated: at(time), ..task(number) };
+    let (past, future, again) = (stamped(1, YEAR_2001), stamped(2, YEAR_2099), stamped(3, 0));
+    let entry = |task: &TaskRecord| Entry { task: Some(task.clone()), ..Entry::default() };
+    let query =
+        TaskQuery { agent: "echo".into(), caller: "ann".into(), limit: 9, ..TaskQuery::default() };
+
+    let start = cutoff(&store).await;
+    append_all(&store, [&future, &past, &again].map(entry)).await;
+    store.prune(start).await.unwrap();
+    assert_eq!(store.tasks(&query).await.unwrap().0, [future.clone(), past, again.clone()]);
+    let recent = TaskQuery { since: Some(start), ..query.clone() };
+    assert_eq!(store.tasks(&recent).await.unwrap(), (vec![future], 1));
+
+    // Storing one task again renews that task, and not the others of its batch.
+    let before = cutoff(&store).await;
+    store.append(entry(&again)).await.unwrap();
+    let store = place.reopen(store).await;
+    store.prune(before).await.unwrap();
+    assert_eq!(store.tasks(&query).await.unwrap(), (vec![again], 1));
+    assert_eq!(store.task("echo", "t2").await.unwrap(), None);
 }
 
 async fn remembers_recent_sends(place: Place) {

@@ -35,7 +35,7 @@ impl Step {
     }
 }
 
-/// What a tally's name is the name of. It is stored as its number.
+/// What a counter's name is the name of. It is stored as its number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Subject {
     Duration = 0,
@@ -60,7 +60,7 @@ impl std::ops::AddAssign for Counts {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Tally {
+pub struct Counter {
     /// Of the first step that it covers.
     pub start: Timestamp,
     pub name: String,
@@ -68,8 +68,8 @@ pub struct Tally {
     pub last_old: Option<Timestamp>,
 }
 
-fn tally(row: &Row) -> Tally {
-    Tally {
+fn counter(row: &Row) -> Counter {
+    Counter {
         start: Timestamp::from_unix_millis(row.int(0)),
         name: row.text(1),
         counts: Counts { calls: row.int(2), errors: row.int(3), old: row.int(4) },
@@ -99,17 +99,17 @@ impl Store {
         .await
     }
 
-    /// Every tally of a subject from `since` on.
-    pub async fn tallies(&self, subject: Subject, step: Step, since: i64) -> Result<Vec<Tally>> {
+    /// Every counter of a subject from `since` on.
+    pub async fn counters(&self, subject: Subject, step: Step, since: i64) -> Result<Vec<Counter>> {
         let sql = "SELECT start, name, calls, errors, old, last_old FROM tallies
             WHERE step = ?1 AND subject = ?2 AND start >= ?3";
         let rows =
             self.read(move |db| db.query(sql, params![step.millis(), subject as i64, since]));
-        Ok(rows.await?.iter().map(tally).collect())
+        Ok(rows.await?.iter().map(counter).collect())
     }
 
     /// The sums for the 100 names with the most calls in 0.3, and then with the most calls.
-    pub async fn totals(&self, subject: Subject, step: Step, since: i64) -> Result<Vec<Tally>> {
+    pub async fn totals(&self, subject: Subject, step: Step, since: i64) -> Result<Vec<Counter>> {
         let sql =
             "SELECT MIN(start), name, CAST(SUM(calls) AS BIGINT), CAST(SUM(errors) AS BIGINT),
                 CAST(SUM(old) AS BIGINT), MAX(last_old)
@@ -117,7 +117,7 @@ impl Store {
             GROUP BY name ORDER BY 5 DESC, 3 DESC, name LIMIT 100";
         let rows =
             self.read(move |db| db.query(sql, params![step.millis(), subject as i64, since]));
-        Ok(rows.await?.iter().map(tally).collect())
+        Ok(rows.await?.iter().map(counter).collect())
     }
 }
 

@@ -1,0 +1,90 @@
+//! Tasks that the gateway names itself, because it had to answer before the agent named one.
+//!
+//! Each is one row of text that the gateway has encrypted. The row is written straight to the
+//! database, not through the log, so that a compare-and-swap holds between gateways. The task's
+//! owner and state are in an ordinary `TaskRecord` with the same key.
+
+use std::sync::Arc;
+
+use attache_protocol::Timestamp;
+
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::sql::{Db, params};
+use crate::{Store, TaskKey, holdings, index};
+
+/// Few, because deleting a row of many megabytes holds up other writes.
+const ROWS_PER_PRUNE: i64 = 32;
+
+/// A place in the order of pruning: the `stored` and `task` columns of a row.
+type Cursor = (i64, Vec<u8>);
+
+impl Store {
+    /// The sealed text of a task that the gateway named.
+    pub async fn named_task(&self, key: &TaskKey) -> Result<Option<String>> {
+        let task = key.digest();
+        let sql = "SELECT sealed FROM named_tasks WHERE task = ?1";
+        self.read(move |db| Ok(db.first(sql, params![&task])?.map(|row| row.text(0)))).await
+    }
+
+    /// Stores `new` only if the sealed text still is `old`, and returns whether it did. `None`
+    /// stands for no row. The change is on disk when this returns `true`.
+    pub async fn swap_named_task(
+        &self,
+        key: &TaskKey,
+        old: Option<&str>,
+        new: &str,
+    ) -> Result<bool> {
+        let (key, old, new) = (key.clone(), old.map(String::from), new.to_owned());
+        let now = Timestamp::now().unix_millis();
+        self.write(move |db| {
+            let task = key.digest();
+            let changed = match &old {
+                None => db.execute(
+                    "INSERT INTO named_tasks VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO NOTHING",
+                    params![&task, now, &key.agent, &key.task, &new],
+                ),
+                Some(old) => db.execute(
+                    "UPDATE named_tasks SET stored = ?2, sealed = ?3
+                        WHERE task = ?1 AND sealed = ?4",
+                    params![&task, now, &new, old],
+                ),
+            };
+            Ok(changed? > 0)
+        })
+        .await
+    }
+}
+
+/// Removes the rows last written before `before` that have neither a task record nor a watch.
+pub(crate) async fn prune(store: &Store, before: i64) -> Result<()> {
+    let mut cursor = Some((i64::MIN, Vec::new()));
+    while let Some(after) = cursor {
+        let engine = Arc::clone(&store.engine);
+        cursor = store.write(move |db| prune_batch(&engine, db, before, &after)).await?;
+    }
+    Ok(())
+}
+
+/// Returns where to go on, since rows that are still in use stay behind.
+fn prune_batch(
+    engine: &Engine,
+    db: &mut Db,
+    before: i64,
+    after: &Cursor,
+) -> Result<Option<Cursor>> {
+    let old = "SELECT stored, task, agent, id FROM named_tasks
+        WHERE stored < ?1 AND (stored, task) > (?2, ?3) ORDER BY stored, task LIMIT ?4";
+    let delete = "DELETE FROM named_tasks WHERE task = ?1
+        AND NOT EXISTS (SELECT 1 FROM watches WHERE watches.task = ?1)";
+    let rows = db.query(old, params![before, after.0, &after.1, ROWS_PER_PRUNE])?;
+    for row in &rows {
+        let (agent, id) = (row.text(2), row.text(3));
+        // A record that was appended since pruning began is only in the log.
+        let is_logged = engine.log.lock().task(index::hash(&agent, &id), &agent, &id).is_some();
+        if !is_logged && holdings::task(db, &agent, &id)?.is_none() {
+            db.send(delete, params![row.bytes(1)])?;
+        }
+    }
+    Ok(rows.last().map(|row| (row.int(0), row.bytes(1).to_vec())))
+}
