@@ -68,13 +68,18 @@ pub struct Counter {
     pub last_old: Option<Timestamp>,
 }
 
-fn counter(row: &Row) -> Counter {
-    Counter {
-        start: Timestamp::from_unix_millis(row.int(0)),
-        name: row.text(1),
-        counts: Counts { calls: row.int(2), errors: row.int(3), old: row.int(4) },
-        last_old: (row.int(5) > 0).then(|| Timestamp::from_unix_millis(row.int(5))),
-    }
+fn counter(row: &Row) -> Result<Counter> {
+    let last_old = row.int("last_old")?;
+    Ok(Counter {
+        start: Timestamp::from_unix_millis(row.int("start")?),
+        name: row.text("name")?,
+        counts: Counts {
+            calls: row.int("calls")?,
+            errors: row.int("errors")?,
+            old: row.int("old")?,
+        },
+        last_old: (last_old > 0).then(|| Timestamp::from_unix_millis(last_old)),
+    })
 }
 
 impl Store {
@@ -105,19 +110,19 @@ impl Store {
             WHERE step = ?1 AND subject = ?2 AND start >= ?3";
         let rows =
             self.read(move |db| db.query(sql, params![step.millis(), subject as i64, since]));
-        Ok(rows.await?.iter().map(counter).collect())
+        rows.await?.iter().map(counter).collect()
     }
 
     /// The sums for the 100 names with the most calls in 0.3, and then with the most calls.
     pub async fn totals(&self, subject: Subject, step: Step, since: i64) -> Result<Vec<Counter>> {
-        let sql =
-            "SELECT MIN(start), name, CAST(SUM(calls) AS BIGINT), CAST(SUM(errors) AS BIGINT),
-                CAST(SUM(old) AS BIGINT), MAX(last_old)
+        let sql = "SELECT MIN(start) AS start, name, CAST(SUM(calls) AS BIGINT) AS calls,
+                CAST(SUM(errors) AS BIGINT) AS errors, CAST(SUM(old) AS BIGINT) AS old,
+                MAX(last_old) AS last_old
             FROM tallies WHERE step = ?1 AND subject = ?2 AND start >= ?3
-            GROUP BY name ORDER BY 5 DESC, 3 DESC, name LIMIT 100";
+            GROUP BY name ORDER BY old DESC, calls DESC, name LIMIT 100";
         let rows =
             self.read(move |db| db.query(sql, params![step.millis(), subject as i64, since]));
-        Ok(rows.await?.iter().map(counter).collect())
+        rows.await?.iter().map(counter).collect()
     }
 }
 

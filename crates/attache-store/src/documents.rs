@@ -15,7 +15,7 @@ fn code(kind: Kind) -> i64 {
 
 fn document(db: &mut Db, kind: Kind, name: &str) -> Result<Option<String>> {
     let sql = "SELECT body FROM documents WHERE kind = ?1 AND name = ?2 AND present = 1";
-    Ok(db.first(sql, params![code(kind), name])?.map(|row| row.text(0)))
+    db.first(sql, params![code(kind), name])?.map(|row| row.text("body")).transpose()
 }
 
 impl Store {
@@ -23,7 +23,7 @@ impl Store {
     pub async fn documents(&self, kind: Kind) -> Result<Vec<(String, String)>> {
         let sql = "SELECT name, body FROM documents WHERE kind = ?1 AND present = 1 ORDER BY name";
         let rows = self.read(move |db| db.query(sql, params![code(kind)])).await?;
-        Ok(rows.iter().map(|row| (row.text(0), row.text(1))).collect())
+        rows.iter().map(|row| Ok((row.text("name")?, row.text("body")?))).collect()
     }
 
     pub async fn document(&self, kind: Kind, name: &str) -> Result<Option<String>> {
@@ -60,9 +60,16 @@ impl Store {
         let sql =
             "SELECT kind, name, revision FROM documents WHERE revision > ?1 ORDER BY revision";
         let rows = self.read(move |db| db.query(sql, params![seen])).await?;
-        engine.revision.fetch_max(rows.last().map_or(seen, |row| row.int(2)), Ordering::Relaxed);
-        let named = |row: &crate::sql::Row| Some((*KINDS.get(row.int(0) as usize)?, row.text(1)));
-        Ok(rows.iter().filter_map(named).collect())
+        let (mut changed, mut latest) = (Vec::new(), seen);
+        for row in &rows {
+            latest = row.int("revision")?;
+            // A newer gateway may have written a kind that this one does not know.
+            if let Some(kind) = KINDS.get(row.int("kind")? as usize) {
+                changed.push((*kind, row.text("name")?));
+            }
+        }
+        engine.revision.fetch_max(latest, Ordering::Relaxed);
+        Ok(changed)
     }
 
     /// Does nothing if the agent has a version with this hash.
@@ -81,7 +88,7 @@ impl Store {
         let agent = agent.to_owned();
         let sql = "SELECT body FROM cards WHERE agent = ?1 ORDER BY number DESC";
         let rows = self.read(move |db| db.query(sql, params![&agent])).await?;
-        rows.iter().map(|row| Ok(serde_json::from_slice(row.bytes(0))?)).collect()
+        rows.iter().map(|row| Ok(serde_json::from_slice(row.bytes("body")?)?)).collect()
     }
 
     pub async fn record_change(&self, change: &Change) -> Result<()> {
@@ -101,8 +108,9 @@ impl Store {
         let sql =
             "SELECT body, number FROM changes WHERE number < ?1 ORDER BY number DESC LIMIT ?2";
         let rows = self.read(move |db| db.query(sql, params![below, limit as i64 + 1])).await?;
-        let next = (rows.len() > limit).then(|| rows[limit - 1].int(1).to_string());
-        let items = rows.iter().take(limit).map(|row| serde_json::from_slice(row.bytes(0)));
-        Ok(Page { items: items.collect::<Result<_, _>>()?, next })
+        let next = (rows.len() > limit).then(|| rows[limit - 1].int("number")).transpose()?;
+        let items =
+            rows.iter().take(limit).map(|row| Ok(serde_json::from_slice(row.bytes("body")?)?));
+        Ok(Page { items: items.collect::<Result<_>>()?, next: next.map(|last| last.to_string()) })
     }
 }

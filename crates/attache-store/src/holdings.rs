@@ -44,7 +44,7 @@ pub(crate) fn load(db: &mut Db, number: i64) -> Result<Option<Row>> {
 
 impl<'a> Holding<'a> {
     pub(crate) fn read(row: &'a Row) -> Result<Self> {
-        Ok(postcard::from_bytes(row.bytes(0))?)
+        Ok(postcard::from_bytes(row.bytes("body")?)?)
     }
 
     pub(crate) fn tasks(&self) -> impl Iterator<Item = Task<'a>> {
@@ -159,7 +159,7 @@ fn take_out(db: &mut Db, new: &Task<'_>) -> Result<Option<String>> {
             *item = Item { task: None, context };
         }
     }
-    holding.save(db, number, row.int(1))?;
+    holding.save(db, number, row.int("stored")?)?;
     Ok(Some(old.caller))
 }
 
@@ -212,7 +212,7 @@ pub(crate) fn prune(db: &mut Db, before: i64) -> Result<bool> {
         for item in &mut holding.items {
             item.task = None;
         }
-        holding.save(db, row.int(1), row.int(2))?;
+        holding.save(db, row.int("number")?, row.int("stored")?)?;
     }
     Ok(!rows.is_empty())
 }

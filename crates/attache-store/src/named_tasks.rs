@@ -24,7 +24,10 @@ impl Store {
     pub async fn named_task(&self, key: &TaskKey) -> Result<Option<String>> {
         let task = key.digest();
         let sql = "SELECT sealed FROM named_tasks WHERE task = ?1";
-        self.read(move |db| Ok(db.first(sql, params![&task])?.map(|row| row.text(0)))).await
+        self.read(move |db| {
+            db.first(sql, params![&task])?.map(|row| row.text("sealed")).transpose()
+        })
+        .await
     }
 
     /// Stores `new` only if the sealed text still is `old`, and returns whether it did. `None`
@@ -79,12 +82,12 @@ fn prune_batch(
         AND NOT EXISTS (SELECT 1 FROM watches WHERE watches.task = ?1)";
     let rows = db.query(old, params![before, after.0, &after.1, ROWS_PER_PRUNE])?;
     for row in &rows {
-        let (agent, id) = (row.text(2), row.text(3));
+        let (agent, id) = (row.text("agent")?, row.text("id")?);
         // A record that was appended since pruning began is only in the log.
         let is_logged = engine.log.lock().task(index::hash(&agent, &id), &agent, &id).is_some();
         if !is_logged && holdings::task(db, &agent, &id)?.is_none() {
-            db.send(delete, params![row.bytes(1)])?;
+            db.send(delete, params![row.bytes("task")?])?;
         }
     }
-    Ok(rows.last().map(|row| (row.int(0), row.bytes(1).to_vec())))
+    rows.last().map(|row| Ok((row.int("stored")?, row.bytes("task")?.to_vec()))).transpose()
 }

@@ -176,8 +176,8 @@ fn recent_sends(
             break;
         }
         for row in rows {
-            below = (row.int(0), row.int(1));
-            let sends: Vec<Sent<'_>> = postcard::from_bytes(row.bytes(2))?;
+            below = (row.int("newest")?, row.int("number")?);
+            let sends: Vec<Sent<'_>> = postcard::from_bytes(row.bytes("body")?)?;
             for (key, task, time) in sends.into_iter().rev().filter(|send| send.2 >= since) {
                 found.push((key, task.to_owned(), Timestamp::from_unix_millis(time)));
             }

@@ -9,12 +9,12 @@ use crate::{Notification, Store, TaskKey, Watch};
 
 const LEASE_MILLIS: i64 = 5000;
 
-fn watch(row: &Row) -> Watch {
-    Watch {
-        key: TaskKey { agent: row.text(0), task: row.text(1) },
-        since: Timestamp::from_unix_millis(row.int(2)),
-        sealed: row.text(3),
-    }
+fn watch(row: &Row) -> Result<Watch> {
+    Ok(Watch {
+        key: TaskKey { agent: row.text("agent")?, task: row.text("id")? },
+        since: Timestamp::from_unix_millis(row.int("since")?),
+        sealed: row.text("sealed")?,
+    })
 }
 
 impl Store {
@@ -31,7 +31,7 @@ impl Store {
         let task = key.digest();
         let sql = "SELECT id, sealed FROM push_configs WHERE task = ?1 ORDER BY id";
         let rows = self.read(move |db| db.query(sql, params![&task])).await?;
-        Ok(rows.iter().map(|row| (row.text(0), row.text(1))).collect())
+        rows.iter().map(|row| Ok((row.text("id")?, row.text("sealed")?))).collect()
     }
 
     /// Removes its queued notifications too.
@@ -60,7 +60,7 @@ impl Store {
     pub async fn watch(&self, key: &TaskKey) -> Result<Option<Watch>> {
         let task = key.digest();
         let sql = "SELECT agent, id, since, sealed FROM watches WHERE task = ?1";
-        Ok(self.read(move |db| db.first(sql, params![&task])).await?.as_ref().map(watch))
+        self.read(move |db| db.first(sql, params![&task])).await?.as_ref().map(watch).transpose()
     }
 
     /// Removes the watch and its task's notifications, unless it has changed from `sealed`.
@@ -86,7 +86,7 @@ impl Store {
             let sql = "SELECT agent, id, since, sealed FROM watches";
             self.read(move |db| db.query(sql, &[])).await?
         };
-        Ok(rows.iter().map(watch).collect())
+        rows.iter().map(watch).collect()
     }
 
     /// Does nothing if the configuration is gone.
@@ -111,10 +111,11 @@ impl Store {
         let sql = "SELECT number, queued, sealed FROM notifications
             WHERE task = ?1 AND config = ?2 ORDER BY number LIMIT 1";
         let row = self.read(move |db| db.first(sql, params![&task, &config])).await?;
-        Ok(row.map(|row| Notification {
-            number: row.int(0),
-            queued: Timestamp::from_unix_millis(row.int(1)),
-            sealed: row.text(2),
+        let Some(row) = row else { return Ok(None) };
+        Ok(Some(Notification {
+            number: row.int("number")?,
+            queued: Timestamp::from_unix_millis(row.int("queued")?),
+            sealed: row.text("sealed")?,
         }))
     }
 

@@ -161,8 +161,10 @@ impl Store {
     /// It works in short transactions, so calls go on meanwhile.
     pub async fn prune(&self, before: Timestamp) -> Result<u64> {
         self.flush().await?;
-        let stored =
-            self.read(|db| db.one("SELECT receipts - pruned FROM head", &[])).await?.int(0);
+        let stored = self
+            .read(|db| db.one("SELECT receipts - pruned AS stored FROM head", &[]))
+            .await?
+            .int("stored")?;
         let slices = if self.is_shared() { stored / RECEIPTS_PER_SLICE + 1 } else { 1 };
         let (mut receipts, millis) = (0, before.unix_millis());
         while let removed @ 1.. = self.write(move |db| chain::prune(db, before)).await? {
@@ -177,8 +179,8 @@ impl Store {
         }
         if had_tasks {
             let sql = "SELECT COALESCE((SELECT MIN(number + 0) FROM holdings WHERE tasks > 0),
-                head.holdings + 1) FROM head";
-            let first = self.read(move |db| db.one(sql, &[])).await?.int(0);
+                head.holdings + 1) AS first FROM head";
+            let first = self.read(move |db| db.one(sql, &[])).await?.int("first")?;
             self.prune_index(Space::Tasks, first, slices).await?;
             self.engine.writer.run(Filters::refresh).await?;
         }

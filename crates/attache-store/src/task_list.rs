@@ -51,12 +51,12 @@ impl Listing<'_> {
                 return Ok(());
             }
             for row in rows {
-                below = (row.int(0), row.int(1));
+                below = (row.int("newest")?, row.int("number")?);
                 let is_older = |last: &TaskRecord| below.0 < last.updated.unix_millis();
                 if self.page.len() == self.query.limit && self.page.last().is_none_or(is_older) {
                     return Ok(());
                 }
-                if self.allows(row.int(2)) {
+                if self.allows(row.int("state")?) {
                     self.offer(holdings::load(db, below.1)?)?;
                 }
             }
@@ -64,15 +64,16 @@ impl Listing<'_> {
     }
 
     fn count(&self, db: &mut Db, holder: &[u8]) -> Result<usize> {
-        let whole = "SELECT CAST(SUM(listed) AS BIGINT) FROM holdings WHERE listed > 0
-            AND holder = ?1 AND newest >= ?2 AND oldest >= ?2 AND (?3 = 0 OR state = ?3)";
+        let whole = "SELECT CAST(COALESCE(SUM(listed), 0) AS BIGINT) AS total FROM holdings
+            WHERE listed > 0 AND holder = ?1 AND newest >= ?2 AND oldest >= ?2
+            AND (?3 = 0 OR state = ?3)";
         let mut codes: Vec<_> =
             self.query.states.iter().map(|state| holdings::state_code(state.as_str())).collect();
         codes.sort_unstable();
         codes.dedup();
         let mut total = 0;
         for code in if codes.is_empty() { vec![0] } else { codes } {
-            total += db.one(whole, params![holder, self.since, code])?.int(0) as usize;
+            total += db.one(whole, params![holder, self.since, code])?.int("total")? as usize;
         }
         if self.query.since.is_some() {
             let partly = "SELECT body FROM holdings

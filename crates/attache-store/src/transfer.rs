@@ -74,8 +74,8 @@ fn backup(db: &mut Db, to: &Path) -> Result<()> {
 fn copy(source: &mut Db, target: &mut Db) -> Result<()> {
     let used = "SELECT blocks + holdings + serial + (SELECT COUNT(*) FROM open_receipts)
         + (SELECT COUNT(*) FROM push_configs) + (SELECT COUNT(*) FROM watches)
-        + (SELECT COUNT(*) FROM named_tasks) FROM head";
-    if target.one(used, &[])?.int(0) > 0 {
+        + (SELECT COUNT(*) FROM named_tasks) AS used FROM head";
+    if target.one(used, &[])?.int("used")? > 0 {
         return Err(StoreError::bad_input(
             "the PostgreSQL database already holds a store; give one that no gateway has used",
         ));
@@ -95,23 +95,27 @@ fn copy(source: &mut Db, target: &mut Db) -> Result<()> {
 }
 
 fn copy_table(source: &mut Db, target: &mut Db, table: &str, batch: i64) -> Result<()> {
-    let select = format!("SELECT rowid, * FROM {table} WHERE rowid > ?1 ORDER BY rowid LIMIT ?2");
+    let select = format!(
+        "SELECT rowid AS position, * FROM {table} WHERE rowid > ?1 ORDER BY rowid LIMIT ?2"
+    );
     let mut after = i64::MIN;
     loop {
         let rows = source.query(&select, params![after, batch])?;
         let Some(last) = rows.last() else { return Ok(()) };
-        after = last.int(0);
+        after = last.int("position")?;
         let (mut values, mut tuples) = (Vec::new(), Vec::new());
         for row in &rows {
-            let places = row.0.iter().skip(1).map(|cell| {
+            let places = row.cells().skip(1).map(|(column, cell)| {
                 values.push(match cell {
                     Cell::Int(value) => Param::Int(*value),
                     Cell::Bytes(bytes) => Param::Bytes(bytes),
+                    // Only the hashes in `head` can be null, and empty means the same there.
                     Cell::Null => Param::Bytes(&[]),
+                    Cell::Unsupported => return Err(cell.mismatch(column, "an integer or bytes")),
                 });
-                format!("?{}", values.len())
+                Ok(format!("?{}", values.len()))
             });
-            tuples.push(format!("({})", places.collect::<Vec<_>>().join(", ")));
+            tuples.push(format!("({})", places.collect::<Result<Vec<_>>>()?.join(", ")));
         }
         target.execute(&format!("INSERT INTO {table} VALUES {}", tuples.join(", ")), &values)?;
     }

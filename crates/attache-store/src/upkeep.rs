@@ -23,7 +23,7 @@ const FORGET_AFTER_MILLIS: i64 = 30 * 24 * 60 * 60 * 1000;
 pub(crate) fn start(engine: &Arc<Engine>, db: &mut Db) -> Result<()> {
     schema::migrate(db)?;
     let stored = db.first("SELECT applied FROM gateways WHERE id = ?1", params![engine.gateway])?;
-    let mut applied = stored.map_or(0, |row| row.int(0));
+    let mut applied = stored.map_or(Ok(0), |row| row.int("applied"))?;
     if let Some(journal) = &engine.journal {
         for segment in [applied + 1, applied + 2] {
             let bytes = journal.read(segment)?;
@@ -38,7 +38,8 @@ pub(crate) fn start(engine: &Arc<Engine>, db: &mut Db) -> Result<()> {
     }
     engine.log.lock().start_at(applied + 1);
     db.transaction(Access::Write, |db| {
-        let revision = db.one("SELECT MAX(revision) FROM documents", &[])?.int(0);
+        let sql = "SELECT COALESCE(MAX(revision), 0) AS revision FROM documents";
+        let revision = db.one(sql, &[])?.int("revision")?;
         engine.revision.store(revision, Ordering::Relaxed);
         chain::interrupt(db, engine.gateway)?;
         if db.is_shared() { report_alive(engine, db).map(drop) } else { Ok(()) }
@@ -139,7 +140,7 @@ fn bury_the_dead(db: &mut Db, now: i64) -> Result<()> {
     let sql = "SELECT id FROM gateways WHERE seen < ?1
         AND EXISTS (SELECT 1 FROM open_receipts WHERE gateway = gateways.id)";
     for row in db.query(sql, params![now - SILENCE.as_millis() as i64])? {
-        chain::interrupt(db, row.int(0))?;
+        chain::interrupt(db, row.int("id")?)?;
     }
     db.execute("DELETE FROM gateways WHERE seen < ?1", params![now - FORGET_AFTER_MILLIS]).map(drop)
 }

@@ -4,7 +4,7 @@ use attache_protocol::Timestamp;
 use attache_protocol::card::SigningKey;
 use serde::{Deserialize, Serialize};
 
-use super::{Block, Hash, Head, first_block, link, to_hash};
+use super::{Block, Hash, Head, first_block, link, read_hash};
 use crate::Page;
 use crate::error::{Result, StoreError};
 use crate::sql::{Db, params};
@@ -51,7 +51,8 @@ fn sign(key: &SigningKey, role: Role, seq: i64, chain: &Hash) -> Result<String> 
 /// Signs the newest end of the chain, unless that is done.
 pub(crate) fn checkpoint(db: &mut Db, key: &SigningKey) -> Result<()> {
     let head = Head::read(db)?;
-    let signed = db.one("SELECT MAX(block) FROM checkpoints", &[])?.int(0);
+    let sql = "SELECT COALESCE(MAX(block), 0) AS block FROM checkpoints";
+    let signed = db.one(sql, &[])?.int("block")?;
     if head.blocks > signed && head.blocks >= first_block(db)? {
         let line = sign(key, Role::Periodic, head.receipts, &head.chain)?;
         db.execute("INSERT INTO checkpoints VALUES (?1, ?2)", params![head.blocks, &line])?;
@@ -67,6 +68,7 @@ pub(super) fn ending(seq: i64, chain: &Hash) -> String {
 pub(crate) fn page(db: &mut Db, key: &SigningKey, cursor: Option<&str>) -> Result<Page<String>> {
     let head = Head::read(db)?;
     let start = db.one("SELECT pruned, pruned_chain FROM head", &[])?;
+    let (pruned, pruned_chain) = (start.int("pruned")?, read_hash(&start, "pruned_chain")?);
     let mut items = Vec::new();
     let mut number = if let Some(cursor) = cursor {
         let parsed = cursor.split_once('.').and_then(|(number, seq)| {
@@ -74,14 +76,14 @@ pub(crate) fn page(db: &mut Db, key: &SigningKey, cursor: Option<&str>) -> Resul
         });
         let is_known = |(number, _): &(i64, i64)| (1..=head.blocks).contains(number);
         let (number, seq) = parsed.filter(is_known).ok_or_else(StoreError::bad_cursor)?;
-        if seq < start.int(0) {
+        if seq < pruned {
             return Err(StoreError::bad_input(
                 "receipts were pruned while they were being exported; start the export again",
             ));
         }
         number
     } else {
-        items.push(sign(key, Role::Start, start.int(0), &to_hash(start.bytes(1)))?);
+        items.push(sign(key, Role::Start, pruned, &pruned_chain)?);
         first_block(db)?
     };
     while number <= head.blocks {
@@ -93,7 +95,7 @@ pub(crate) fn page(db: &mut Db, key: &SigningKey, cursor: Option<&str>) -> Resul
             write_block(&block, &mut items);
         }
         let signed = db.first("SELECT line FROM checkpoints WHERE block = ?1", params![number])?;
-        items.extend(signed.map(|row| row.text(0)));
+        items.extend(signed.map(|row| row.text("line")).transpose()?);
         number += 1;
     }
     items.push(sign(key, Role::End, head.receipts, &head.chain)?);

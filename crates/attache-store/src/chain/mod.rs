@@ -9,7 +9,7 @@ use attache_protocol::Timestamp;
 use crate::error::{Result, StoreError};
 use crate::index::{self, Space, hash};
 use crate::log::frame::{Frame, Summary};
-use crate::sql::{Db, params};
+use crate::sql::{Db, Row, params};
 use crate::{Failure, Receipt};
 
 const RECEIPTS_PER_BLOCK: usize = 128;
@@ -23,9 +23,14 @@ fn link(previous: &Hash, receipt: &[u8]) -> Hash {
     to_hash(context.finish().as_ref())
 }
 
-/// The chain starts from zeros, which the database holds as null.
+/// Bytes of another length give zeros, which verification then reports as an edit.
 fn to_hash(bytes: &[u8]) -> Hash {
     bytes.try_into().unwrap_or_default()
+}
+
+/// The hash chain starts from zeros, which `head` holds as null.
+fn read_hash(head: &Row, column: &str) -> Result<Hash> {
+    Ok(head.optional_bytes(column)?.map_or_else(Hash::default, to_hash))
 }
 
 /// What a receipt can be found by.
@@ -65,8 +70,13 @@ pub(crate) struct Head {
 impl Head {
     pub(crate) fn read(db: &mut Db) -> Result<Self> {
         let row = db.one("SELECT blocks, receipts, chain, holdings FROM head", &[])?;
-        let chain = to_hash(row.bytes(2));
-        Ok(Self { blocks: row.int(0), receipts: row.int(1), chain, holdings: row.int(3) })
+        let chain = read_hash(&row, "chain")?;
+        Ok(Self {
+            blocks: row.int("blocks")?,
+            receipts: row.int("receipts")?,
+            chain,
+            holdings: row.int("holdings")?,
+        })
     }
 
     pub(crate) fn write(&self, db: &mut Db) -> Result<()> {
@@ -159,7 +169,7 @@ pub(crate) fn interrupt(db: &mut Db, gateway: i64) -> Result<()> {
             open: false,
             error: Some(error),
             detail: Some("the gateway stopped before the call ended".into()),
-            ..serde_json::from_slice(row.bytes(0))?
+            ..serde_json::from_slice(row.bytes("body")?)?
         };
         receipts.push((serde_json::to_vec(&receipt)?, receipt));
     }
@@ -186,12 +196,12 @@ impl Block {
     fn load(db: &mut Db, number: i64) -> Result<Option<Self>> {
         let sql = "SELECT earlier, previous, chain, lines FROM blocks WHERE number = ?1";
         let Some(row) = db.first(sql, params![number])? else { return Ok(None) };
-        let text =
-            lz4_flex::decompress_size_prepended(row.bytes(3)).map_err(StoreError::damaged)?;
+        let text = lz4_flex::decompress_size_prepended(row.bytes("lines")?)
+            .map_err(StoreError::damaged)?;
         Ok(Some(Self {
-            earlier: row.int(0),
-            previous: to_hash(row.bytes(1)),
-            chain: to_hash(row.bytes(2)),
+            earlier: row.int("earlier")?,
+            previous: to_hash(row.bytes("previous")?),
+            chain: to_hash(row.bytes("chain")?),
             text: String::from_utf8(text).map_err(StoreError::damaged)?,
         }))
     }
@@ -199,8 +209,8 @@ impl Block {
 
 /// The number of the oldest block, or of the next one if there is none.
 pub(crate) fn first_block(db: &mut Db) -> Result<i64> {
-    let sql = "SELECT COALESCE((SELECT MIN(number) FROM blocks), blocks + 1) FROM head";
-    Ok(db.one(sql, &[])?.int(0))
+    let sql = "SELECT COALESCE((SELECT MIN(number) FROM blocks), blocks + 1) AS first FROM head";
+    db.one(sql, &[])?.int("first")
 }
 
 /// Removes some receipts from the old end, stopping at the first that is not before `before`.
@@ -211,9 +221,18 @@ pub(crate) fn prune(db: &mut Db, before: Timestamp) -> Result<u64> {
         time: Timestamp,
     }
     let sql = "SELECT number, newest FROM blocks ORDER BY number LIMIT 128";
-    let rows = db.query(sql, &[])?;
-    let whole = rows.iter().take_while(|row| row.int(1) < before.unix_millis()).last();
-    let Some(number) = whole.or(rows.first()).map(|row| row.int(0)) else { return Ok(0) };
+    // Prune up to the last block that is old as a whole, or else within the first block.
+    let mut number = None;
+    for row in db.query(sql, &[])? {
+        let is_old = row.int("newest")? < before.unix_millis();
+        if is_old || number.is_none() {
+            number = Some(row.int("number")?);
+        }
+        if !is_old {
+            break;
+        }
+    }
+    let Some(number) = number else { return Ok(0) };
     let Some(block) = Block::load(db, number)? else { return Ok(0) };
     let (mut pruned, mut chain, mut rest) = (block.earlier, block.previous, block.text.as_str());
     while let Some((line, after)) = rest.split_once('\n')
@@ -231,7 +250,7 @@ pub(crate) fn prune(db: &mut Db, before: Timestamp) -> Result<u64> {
         "UPDATE blocks SET earlier = ?2, previous = ?3, lines = ?4 WHERE number = ?1",
         params![number, pruned, &chain, &lz4_flex::compress_prepend_size(rest.as_bytes())],
     )?;
-    let earlier = db.one("SELECT pruned FROM head", &[])?.int(0);
+    let earlier = db.one("SELECT pruned FROM head", &[])?.int("pruned")?;
     db.send("UPDATE head SET pruned = ?1, pruned_chain = ?2", params![pruned, &chain])?;
     Ok(pruned.abs_diff(earlier))
 }

@@ -71,22 +71,24 @@ impl Search<'_> {
         task.as_deref().map(Label::Task).or(error.as_deref().map(Label::Error)).or(parties)
     }
 
-    /// The first and the last block that may hold a match.
-    fn range(&self, db: &mut Db) -> Result<(i64, i64)> {
+    /// The first and the last block that may hold a match, if any may.
+    fn range(&self, db: &mut Db) -> Result<Option<(i64, i64)>> {
         let ReceiptFilter { since, until, .. } = self.filter;
         if since.is_none() && until.is_none() {
-            return Ok((first_block(db)?, Head::read(db)?.blocks.min(self.from.block)));
+            return Ok(Some((first_block(db)?, Head::read(db)?.blocks.min(self.from.block))));
         }
         let since = since.map_or(i64::MIN, |time| time.unix_millis());
         let until = until.map_or(i64::MAX, |time| time.unix_millis());
-        let sql = "SELECT MIN(number + 0), MAX(number + 0) FROM blocks
+        // `+ 0` makes the planner use the index on time, and not walk the primary key.
+        let sql = "SELECT MIN(number + 0) AS first, MAX(number + 0) AS last FROM blocks
             WHERE newest >= ?1 AND oldest <= ?2";
         let row = db.one(sql, params![since, until])?;
-        Ok((row.int(0), row.int(1).min(self.from.block)))
+        let range = row.optional_int("first")?.zip(row.optional_int("last")?);
+        Ok(range.map(|(first, last)| (first, last.min(self.from.block))))
     }
 
     fn closed(&self, db: &mut Db) -> Result<Found> {
-        let (first, last) = self.range(db)?;
+        let Some((first, last)) = self.range(db)? else { return Ok(Vec::new()) };
         let mut found = Vec::new();
         let mut visit = |db: &mut Db, number: i64| {
             if number < first {
@@ -124,8 +126,12 @@ impl Search<'_> {
                 break;
             }
             for row in rows {
-                from = Place { seq: row.int(0), open_id: row.text(1), block: row.int(2) };
-                found.extend(self.read(&row.text(3))?.map(|receipt| (from.clone(), receipt)));
+                from = Place {
+                    seq: row.int("earlier")?,
+                    open_id: row.text("id")?,
+                    block: row.int("block")?,
+                };
+                found.extend(self.read(&row.text("body")?)?.map(|receipt| (from.clone(), receipt)));
             }
         }
         Ok(found)
@@ -156,7 +162,7 @@ pub(crate) fn list(db: &mut Db, filter: &ReceiptFilter) -> Result<Page<Receipt>>
 
 pub(crate) fn by_id(db: &mut Db, id: &str) -> Result<Option<Receipt>> {
     if let Some(row) = db.first("SELECT body FROM open_receipts WHERE id = ?1", params![id])? {
-        return Ok(Some(serde_json::from_slice(row.bytes(0))?));
+        return Ok(Some(serde_json::from_slice(row.bytes("body")?)?));
     }
     let start = format!(r#"{{"id":{},"#, serde_json::to_string(id)?);
     index::search(db, Space::Receipts, Label::Id(id).hash(), i64::MAX, |db, number| {

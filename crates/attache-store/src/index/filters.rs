@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 
 use crate::error::Result;
-use crate::sql::{Db, Row, params};
+use crate::sql::{Db, params};
 
 const BLOCK_BYTES: usize = 32;
 const BYTES_PER_KEY: usize = 2;
@@ -42,7 +42,7 @@ fn holds(bits: &[u8], hash: u64, mask: &[u32; 8]) -> bool {
     })
 }
 
-type ByRun = Vec<(i64, Arc<Row>)>;
+type ByRun = Vec<(i64, Arc<[u8]>)>;
 
 /// Read on first use, so a gateway that is not called does not pay for them.
 #[derive(Default)]
@@ -52,7 +52,7 @@ impl Filters {
     /// `None` until the filters are read.
     pub(crate) fn may_hold(&self, hash: u64) -> Option<bool> {
         let (filters, mask) = (self.0.read(), mask(hash));
-        let hits = filters.as_ref()?.iter().filter(|(_, row)| holds(row.bytes(0), hash, &mask));
+        let hits = filters.as_ref()?.iter().filter(|(_, bits)| holds(bits, hash, &mask));
         Some(hits.count() > 0)
     }
 
@@ -60,7 +60,7 @@ impl Filters {
     pub(super) fn retain(&self, hashes: &mut Vec<u64>) {
         let Some(filters) = self.0.read().clone() else { return };
         let mut probes: Vec<_> = hashes.iter().map(|hash| (*hash, mask(*hash), false)).collect();
-        for bits in filters.iter().map(|(_, row)| row.bytes(0)) {
+        for (_, bits) in &filters {
             probes.iter_mut().for_each(|(hash, mask, hit)| *hit |= holds(bits, *hash, mask));
         }
         *hashes = probes.iter().filter(|(_, _, hit)| *hit).map(|(hash, ..)| *hash).collect();
@@ -69,7 +69,7 @@ impl Filters {
     pub(super) fn rules_out(&self, run: i64, hash: u64) -> bool {
         let filters = self.0.read();
         let filter = filters.iter().flatten().find(|(number, _)| *number == run);
-        filter.is_some_and(|(_, row)| !holds(row.bytes(0), hash, &mask(hash)))
+        filter.is_some_and(|(_, bits)| !holds(bits, hash, &mask(hash)))
     }
 
     /// Catches up with what is committed. Only the writer calls this, outside a transaction.
@@ -77,10 +77,14 @@ impl Filters {
         let Some(filters) = db.filters.clone() else { return Ok(()) };
         let known = filters.0.read().clone().unwrap_or_default();
         let mut fresh = Vec::new();
-        for run in db.query("SELECT run FROM run_filters", &[])?.iter().map(|row| row.int(0)) {
+        for row in db.query("SELECT run FROM run_filters", &[])? {
+            let run = row.int("run")?;
             let bits = match known.iter().find(|(number, _)| *number == run) {
                 Some((_, bits)) => Arc::clone(bits),
-                None => db.one("SELECT bits FROM run_filters WHERE run = ?1", params![run])?.into(),
+                None => {
+                    let sql = "SELECT bits FROM run_filters WHERE run = ?1";
+                    db.one(sql, params![run])?.bytes("bits")?.into()
+                }
             };
             fresh.push((run, bits));
         }

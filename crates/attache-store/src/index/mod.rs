@@ -88,7 +88,7 @@ pub(crate) fn find(db: &mut Db, space: Space, hash: u64, below: i64) -> Result<V
     }
     let sql = "SELECT target FROM postings WHERE key = ?1 AND target < ?2
         ORDER BY target DESC LIMIT 256";
-    Ok(db.query(sql, params![space.key(hash), below])?.iter().map(|row| row.int(0)).collect())
+    db.query(sql, params![space.key(hash), below])?.iter().map(|row| row.int("target")).collect()
 }
 
 /// Visits the targets of `hash` under `below`, highest first, until a visit gives an answer.
@@ -121,9 +121,8 @@ pub(crate) fn known_tasks(db: &mut Db, mut hashes: Vec<u64>) -> Result<Vec<u64>>
         let sql = "SELECT key FROM unnest(convert_from(?1, 'UTF8')::BIGINT[]) AS key,
             LATERAL (SELECT FROM postings p WHERE p.key = key.key LIMIT 1) AS found ORDER BY key";
         let found = db.query(sql, params![&format!("{{{}}}", keys.join(","))])?;
-        hashes.retain(|hash| {
-            found.binary_search_by_key(&Space::Tasks.key(*hash), |row| row.int(0)).is_ok()
-        });
+        let found = found.iter().map(|row| row.int("key")).collect::<Result<Vec<_>>>()?;
+        hashes.retain(|hash| found.binary_search(&Space::Tasks.key(*hash)).is_ok());
     }
     Ok(hashes)
 }

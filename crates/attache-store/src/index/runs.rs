@@ -30,7 +30,8 @@ impl Run {
     fn read(self, db: &mut Db, low: u64, high: u64, into: &mut Vec<u64>) -> Result<()> {
         let sql = "SELECT postings FROM run_pages WHERE number BETWEEN ?1 AND ?2 ORDER BY number";
         for row in db.query(sql, params![self.page(low), self.page(high)])? {
-            let postings = row.bytes(0).as_chunks().0.iter().map(|p| u64::from_le_bytes(*p));
+            let postings =
+                row.bytes("postings")?.as_chunks().0.iter().map(|p| u64::from_le_bytes(*p));
             into.extend(postings.filter(|posting| (low..=high).contains(posting)));
         }
         Ok(())
@@ -48,10 +49,12 @@ impl Run {
 pub(crate) fn list(db: &mut Db, space: Space) -> Result<Vec<Run>> {
     let sql = "SELECT number, size, newest FROM runs WHERE space = ?1 ORDER BY number DESC";
     let rows = db.query(sql, params![space as i64])?;
-    Ok(rows
-        .iter()
-        .map(|row| Run { number: row.int(0), size: row.int(1) as usize, newest: row.int(2) })
-        .collect())
+    rows.iter()
+        .map(|row| {
+            let size = row.int("size")? as usize;
+            Ok(Run { number: row.int("number")?, size, newest: row.int("newest")? })
+        })
+        .collect()
 }
 
 /// Hands over the postings of `runs` in order, a slice of the range of hashes at a time.
@@ -83,7 +86,7 @@ struct Builder {
 impl Builder {
     fn start(db: &mut Db, space: Space, size: usize, newest: i64) -> Result<Self> {
         let sql = "INSERT INTO runs (space, size, newest) VALUES (?1, ?2, ?3) RETURNING number";
-        let number = db.one(sql, params![space as i64, size as i64, newest])?.int(0);
+        let number = db.one(sql, params![space as i64, size as i64, newest])?.int("number")?;
         let filter = (space == Space::Tasks).then(|| filters::empty(size));
         Ok(Self { run: Run { number, size, newest }, filter })
     }

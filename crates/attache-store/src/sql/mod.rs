@@ -6,12 +6,14 @@
 mod pool;
 mod postgres;
 pub(crate) mod postgres_url;
+mod row;
 pub(crate) mod schema;
 pub(crate) mod sqlite;
 
 use std::sync::Arc;
 
 pub(crate) use pool::{Pool, no_thread};
+pub(crate) use row::{Cell, Row};
 
 use crate::error::{Result, StoreError};
 use crate::index::Filters;
@@ -38,29 +40,6 @@ macro_rules! params {
     ($($value:expr),* $(,)?) => { &[$($crate::sql::Param::from($value)),*] };
 }
 pub(crate) use params;
-
-pub(crate) enum Cell {
-    Int(i64),
-    Bytes(Vec<u8>),
-    Null,
-}
-
-/// A row of a result. A null reads as zero, or as empty.
-pub(crate) struct Row(pub(crate) Vec<Cell>);
-
-impl Row {
-    pub(crate) fn int(&self, column: usize) -> i64 {
-        if let Some(Cell::Int(value)) = self.0.get(column) { *value } else { 0 }
-    }
-
-    pub(crate) fn bytes(&self, column: usize) -> &[u8] {
-        if let Some(Cell::Bytes(value)) = self.0.get(column) { value } else { &[] }
-    }
-
-    pub(crate) fn text(&self, column: usize) -> String {
-        String::from_utf8_lossy(self.bytes(column)).into_owned()
-    }
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Access {
@@ -138,8 +117,8 @@ impl Db {
 
     /// Takes the next value of a counter in `head`.
     pub(crate) fn next(&mut self, counter: &'static str) -> Result<i64> {
-        let sql = format!("UPDATE head SET {counter} = {counter} + 1 RETURNING {counter}");
-        Ok(self.one(&sql, &[])?.int(0))
+        let sql = format!("UPDATE head SET {counter} = {counter} + 1 RETURNING {counter} AS value");
+        self.one(&sql, &[])?.int("value")
     }
 
     /// Milliseconds by the one clock that all gateways of this store share.
@@ -147,8 +126,8 @@ impl Db {
         if !self.is_shared() {
             return Ok(attache_protocol::Timestamp::now().unix_millis());
         }
-        let sql = "SELECT CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT)";
-        Ok(self.one(sql, &[])?.int(0))
+        let sql = "SELECT CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT) AS now";
+        self.one(sql, &[])?.int("now")
     }
 }
 

@@ -9,6 +9,7 @@ use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Statement};
 
 use super::postgres_url::Server;
+use super::row::Columns;
 use super::{Access, Cell, Connection, Param, Row};
 use crate::error::{Result, StoreError};
 
@@ -151,7 +152,8 @@ impl Connection for Postgres {
         self.with(async |session| {
             let (sql, values) = (session.prepare(sql, params).await?, owned(params));
             let rows = session.then(async |c| c.query(&sql, &borrowed(&values)).await).await?;
-            rows.iter().map(read_row).collect()
+            let columns = sql.columns().iter().map(|column| column.name().into()).collect();
+            rows.iter().map(|row| read_row(&columns, row)).collect()
         })
     }
 
@@ -174,14 +176,16 @@ impl Connection for Postgres {
     }
 }
 
-fn read_row(row: &tokio_postgres::Row) -> Outcome<Row> {
+fn read_row(columns: &Columns, row: &tokio_postgres::Row) -> Outcome<Row> {
     let cells = row.columns().iter().enumerate().map(|(place, column)| {
         let cell = if *column.type_() == Type::INT8 {
             row.try_get::<_, Option<i64>>(place)?.map(Cell::Int)
-        } else {
+        } else if *column.type_() == Type::BYTEA {
             row.try_get::<_, Option<Vec<u8>>>(place)?.map(Cell::Bytes)
+        } else {
+            Some(Cell::Unsupported)
         };
         Ok(cell.unwrap_or(Cell::Null))
     });
-    cells.collect::<Outcome<_>>().map(Row)
+    Ok(Row::new(columns, cells.collect::<Outcome<_>>()?))
 }

@@ -54,14 +54,16 @@ fn use_write_ahead_log(db: &mut Db) -> Result<()> {
 
 fn version(db: &mut Db) -> Result<usize> {
     let exists = if db.is_shared() {
-        "SELECT COUNT(*) FROM pg_tables WHERE tablename = 'attache' AND schemaname = current_schema"
+        "SELECT COUNT(*) AS found FROM pg_tables
+            WHERE tablename = 'attache' AND schemaname = current_schema"
     } else {
-        "SELECT COUNT(*) FROM sqlite_schema WHERE name = 'attache'"
+        "SELECT COUNT(*) AS found FROM sqlite_schema WHERE name = 'attache'"
     };
-    if db.one(exists, &[])?.int(0) == 0 {
+    if db.one(exists, &[])?.int("found")? == 0 {
         return Ok(0);
     }
-    let (found, known) = (db.one("SELECT version FROM attache", &[])?.int(0), MIGRATIONS.len());
+    let (found, known) =
+        (db.one("SELECT version FROM attache", &[])?.int("version")?, MIGRATIONS.len());
     usize::try_from(found).ok().filter(|found| *found <= known).ok_or_else(|| {
         StoreError::new(format!(
             "the store has format {found}, from a newer attache, and this one reads up to {known}; \

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use rusqlite::types::ValueRef;
 use rusqlite::{OpenFlags, params_from_iter};
 
+use super::row::Columns;
 use super::{Access, Cell, Connection, Param, Row};
 use crate::error::{Result, StoreError};
 
@@ -66,10 +67,13 @@ impl Connection for Sqlite {
     fn query(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>> {
         self.with(|connection| {
             let mut statement = connection.prepare_cached(sql)?;
-            let columns = statement.column_count();
+            // Made at the first row, so that a query that finds nothing allocates nothing.
+            let mut columns: Option<Columns> = None;
             let rows = statement.query_map(bound(params), |row| {
-                let cells = (0..columns).map(|column| row.get_ref(column).map(cell));
-                cells.collect::<Result<_, _>>().map(Row)
+                let names = || row.as_ref().column_names().into_iter().map(Box::from).collect();
+                let columns = columns.get_or_insert_with(names);
+                let cells = (0..columns.len()).map(|column| row.get_ref(column).map(cell));
+                Ok(Row::new(columns, cells.collect::<Result<_, _>>()?))
             })?;
             rows.collect()
         })
@@ -85,7 +89,8 @@ fn cell(value: ValueRef<'_>) -> Cell {
     match value {
         ValueRef::Integer(value) => Cell::Int(value),
         ValueRef::Blob(bytes) | ValueRef::Text(bytes) => Cell::Bytes(bytes.to_vec()),
-        _ => Cell::Null,
+        ValueRef::Null => Cell::Null,
+        ValueRef::Real(_) => Cell::Unsupported,
     }
 }
 

@@ -154,3 +154,13 @@ async fn a_bad_database_url_is_explained_without_its_password() {
         assert!(!format!("{error:?}").contains("sesame"), "{error}");
     }
 }
+
+#[tokio::test]
+async fn a_value_of_the_wrong_type_is_an_error_and_not_a_zero() {
+    let place = Place::sqlite();
+    let store = place.open().await;
+    store.put_watch(&task_key("t"), "sealed").await.unwrap();
+    edit(&place, "UPDATE watches SET since = 'yesterday'");
+    let error = store.watch(&task_key("t")).await.unwrap_err().to_string();
+    assert!(error.contains("damaged") && error.contains("`since`"), "{error}");
+}

@@ -22,6 +22,7 @@ macro_rules! on_both {
 
 #[cfg(feature = "postgres-tests")]
 mod cluster;
+mod counters;
 mod crashes;
 mod documents;
 mod export;
