@@ -146,7 +146,8 @@ fn claim_in_database(db: &mut Db, claim: Claim<'_>) -> Result<bool> {
         return Ok(owns);
     }
     let mut head = chain::Head::read(db)?;
-    holdings::apply(db, &[Frame { claim: Some(claim), ..Frame::default() }], &mut head.holdings)?;
+    let frame = Frame { claim: Some(claim), ..Frame::default() };
+    holdings::apply(db, &[frame], Timestamp::now().unix_millis(), &mut head.holdings)?;
     head.write(db).map(|()| true)
 }
 
@@ -175,8 +176,8 @@ fn recent_sends(
             break;
         }
         for row in rows {
-            below = (row.int(0), row.int(1));
-            let sends: Vec<Sent<'_>> = postcard::from_bytes(row.bytes(2))?;
+            below = (row.int("newest")?, row.int("number")?);
+            let sends: Vec<Sent<'_>> = postcard::from_bytes(row.bytes("body")?)?;
             for (key, task, time) in sends.into_iter().rev().filter(|send| send.2 >= since) {
                 found.push((key, task.to_owned(), Timestamp::from_unix_millis(time)));
             }

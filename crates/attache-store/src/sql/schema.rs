@@ -1,5 +1,7 @@
 //! Versioned migrations. A released one is never edited: add another.
 
+use attache_protocol::Timestamp;
+
 use super::{Access, Db, params};
 use crate::error::{Result, StoreError};
 
@@ -10,16 +12,19 @@ struct Migration {
     postgres: &'static str,
 }
 
-const MIGRATIONS: &[Migration] = &[Migration {
-    both: include_str!("0001.sql"),
-    sqlite: "
+const MIGRATIONS: &[Migration] = &[
+    Migration {
+        both: include_str!("0001.sql"),
+        sqlite: "
         CREATE TABLE runs (number INTEGER PRIMARY KEY AUTOINCREMENT, space INTEGER, size INTEGER,
             newest INTEGER);
         CREATE TABLE run_pages (number INTEGER PRIMARY KEY, postings BLOB);
         CREATE TABLE run_filters (run INTEGER PRIMARY KEY, bits BLOB);",
-    postgres: "
+        postgres: "
         CREATE TABLE postings (key BIGINT, target BIGINT, PRIMARY KEY (key, target));",
-}];
+    },
+    Migration { both: include_str!("0002.sql"), sqlite: "", postgres: "" },
+];
 
 pub(crate) fn migrate(db: &mut Db) -> Result<()> {
     if db.transaction(Access::Read, version)? == MIGRATIONS.len() {
@@ -27,13 +32,15 @@ pub(crate) fn migrate(db: &mut Db) -> Result<()> {
     }
     use_write_ahead_log(db)?;
     db.transaction(Access::Write, |db| {
+        let now = Timestamp::now().unix_millis().to_string();
         // Another gateway may have got here first.
         for migration in &MIGRATIONS[version(db)?..] {
+            let both = migration.both.replace("{now}", &now);
             if db.is_shared() {
-                db.script(&migration.both.replace("INTEGER", "BIGINT").replace("BLOB", "BYTEA"))?;
+                db.script(&both.replace("INTEGER", "BIGINT").replace("BLOB", "BYTEA"))?;
                 db.script(migration.postgres)?;
             } else {
-                db.script(migration.both)?;
+                db.script(&both)?;
                 db.script(migration.sqlite)?;
             }
         }
@@ -47,14 +54,16 @@ fn use_write_ahead_log(db: &mut Db) -> Result<()> {
 
 fn version(db: &mut Db) -> Result<usize> {
     let exists = if db.is_shared() {
-        "SELECT COUNT(*) FROM pg_tables WHERE tablename = 'attache' AND schemaname = current_schema"
+        "SELECT COUNT(*) AS found FROM pg_tables
+            WHERE tablename = 'attache' AND schemaname = current_schema"
     } else {
-        "SELECT COUNT(*) FROM sqlite_schema WHERE name = 'attache'"
+        "SELECT COUNT(*) AS found FROM sqlite_schema WHERE name = 'attache'"
     };
-    if db.one(exists, &[])?.int(0) == 0 {
+    if db.one(exists, &[])?.int("found")? == 0 {
         return Ok(0);
     }
-    let (found, known) = (db.one("SELECT version FROM attache", &[])?.int(0), MIGRATIONS.len());
+    let (found, known) =
+        (db.one("SELECT version FROM attache", &[])?.int("version")?, MIGRATIONS.len());
     usize::try_from(found).ok().filter(|found| *found <= known).ok_or_else(|| {
         StoreError::new(format!(
             "the store has format {found}, from a newer attache, and this one reads up to {known}; \

@@ -22,10 +22,12 @@ macro_rules! on_both {
 
 #[cfg(feature = "postgres-tests")]
 mod cluster;
+mod counters;
 mod crashes;
 mod documents;
 mod export;
 mod files;
+mod named_tasks;
 mod push;
 mod receipts;
 #[cfg(feature = "postgres-tests")]
