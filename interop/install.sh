@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the official SDKs and the test tools into interop/.env, again only when a pin changes.
+# Installs the official SDKs, the frameworks and the test tools into interop/.env, again only when a pin changes.
 set -euo pipefail
 cd "$(dirname "$0")"
 
@@ -13,3 +13,20 @@ if [ "$pins $PWD" != "$(cat .env/pins 2>/dev/null)" ]; then
   echo "$pins $PWD" > .env/pins
 fi
 cp peers/*.mjs .env/js/
+
+# The frameworks' pins conflict, so each gets an environment. Every list is complete: nothing is resolved.
+for name in uv adk hermes langgraph maf strands; do
+  list=frameworks/requirements/$name.txt
+  target=.env/frameworks/$name
+  pins=$(cksum <"$list")
+  [ "$pins" != "$(cat "$target/pins" 2>/dev/null)" ] || continue
+  echo "Installing $name into interop/$target" >&2
+  rm -rf "$target"
+  if [ "$name" = uv ]; then
+    .env/tools/bin/pip install --quiet --disable-pip-version-check --target "$target" -r "$list"
+  else
+    "${PYTHON:-python3}" -m venv --without-pip "$target"
+    .env/frameworks/uv/bin/uv pip install --quiet --no-deps --python "$target/bin/python" -r "$list"
+  fi
+  echo "$pins" >"$target/pins"
+done
