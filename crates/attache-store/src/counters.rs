@@ -1,4 +1,6 @@
-//! Counts of calls over time, so that an overview need not read the receipts.
+//! Counters of calls by minute, hour and day, so that an overview need not read the receipts.
+//!
+//! The gateway counts in memory and adds its counts here from time to time. The table is `tallies`.
 
 use attache_protocol::Timestamp;
 
@@ -35,7 +37,7 @@ impl Step {
     }
 }
 
-/// What a counter's name is the name of. It is stored as its number.
+/// What calls are grouped by, and so what a counter's `name` means. It is stored as its number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Subject {
     Duration = 0,
@@ -47,7 +49,7 @@ pub enum Subject {
 pub struct Counts {
     pub calls: i64,
     pub errors: i64,
-    /// The calls in 0.3.
+    /// The calls that were made in A2A 0.3.
     pub old: i64,
 }
 
@@ -59,12 +61,14 @@ impl std::ops::AddAssign for Counts {
     }
 }
 
+/// The counts for one name, over one step or summed over several.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Counter {
-    /// Of the first step that it covers.
+    /// The start of the first step that it covers.
     pub start: Timestamp,
     pub name: String,
     pub counts: Counts,
+    /// When the last call in A2A 0.3 was counted.
     pub last_old: Option<Timestamp>,
 }
 
@@ -97,7 +101,7 @@ impl Store {
                     let row = params![length, subject, start, name, *calls, *errors, *old, last];
                     db.send(sql, row)?;
                 }
-                forget(db, step, start - step.kept_for())?;
+                delete_expired(db, step, start - step.kept_for())?;
             }
             Ok(())
         })
@@ -126,7 +130,8 @@ impl Store {
     }
 }
 
-fn forget(db: &mut Db, step: Step, before: i64) -> Result<()> {
+fn delete_expired(db: &mut Db, step: Step, before: i64) -> Result<()> {
+    // Listing every subject lets the database use the primary key for `start` too.
     let sql = "DELETE FROM tallies WHERE step = ?1 AND subject IN (0, 1, 2) AND start < ?2";
     db.send(sql, params![step.millis(), before])
 }

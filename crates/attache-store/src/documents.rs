@@ -1,4 +1,8 @@
-//! Documents, the versions of cards, and the record of what operators changed.
+//! The registry's storage: JSON documents such as agents and keys, the versions of agents' cards,
+//! and the record of what operators changed.
+//!
+//! Each write gives its document a new revision. Gateways that share a store poll `Store::changed`
+//! to learn of each other's writes.
 
 use std::sync::atomic::Ordering;
 
@@ -6,7 +10,7 @@ use crate::error::{Result, StoreError};
 use crate::sql::{Db, params};
 use crate::{CardVersion, Change, Kind, Page, Store};
 
-/// A kind is stored as its place here.
+/// A kind is stored as its index in this list, so add new ones at the end.
 const KINDS: [Kind; 4] = [Kind::Agent, Kind::Key, Kind::Operator, Kind::Setting];
 
 fn code(kind: Kind) -> i64 {

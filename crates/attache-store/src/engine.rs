@@ -1,4 +1,8 @@
-//! Moves entries from the log to the disk and the database, and knows whether that is working.
+//! The write path: moves entries from the log to the journal and into the database.
+//!
+//! On SQLite a caller waits until its entry is in the journal, and the writer's thread flushes the
+//! log to the database when a segment is full or a read needs it. On PostgreSQL there is no journal:
+//! each entry asks for a flush, and its caller waits for the commit.
 
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -10,63 +14,83 @@ use tokio::sync::watch;
 
 use crate::chain::Head;
 use crate::error::{Result, StoreError};
+use crate::health::{Component, Health};
 use crate::index::Filters;
 use crate::log::frame::Frame;
 use crate::log::{BEHIND_BYTES, Journal, Log, Position};
+use crate::panics::{self, Supervisor};
 use crate::sql::{Access, Db, Location, Pool, params};
-use crate::{holdings, owners};
-
-#[derive(Clone, Copy)]
-pub(crate) enum Part {
-    JournalWrite,
-    JournalSync,
-    Database,
-}
+use crate::tasks;
 
 /// How far the log is safe on disk, and why the last try to get further failed, if it did.
 #[derive(Default)]
-pub(crate) struct Progress {
-    pub(crate) durable: Position,
+struct Progress {
+    durable: Position,
     failure: Option<StoreError>,
 }
 
+/// The state that all handles to a store, and its threads, share.
 pub(crate) struct Engine {
     pub(crate) location: Location,
-    /// Random on PostgreSQL. An SQLite store has one gateway, whichever process that is.
+    /// This gateway's id in the database: random on PostgreSQL, and always 0 on SQLite.
     pub(crate) gateway: i64,
     pub(crate) log: Mutex<Log>,
     /// SQLite only. On PostgreSQL an answer waits for the commit.
     pub(crate) journal: Option<Journal>,
+    /// SQLite only.
     pub(crate) filters: Option<Arc<Filters>>,
-    /// SQLite only: a lookup by key takes less time than waking another thread.
-    pub(crate) nearby: Mutex<Option<Db>>,
+    /// One thread, which makes every write to the database.
     pub(crate) writer: Pool,
     pub(crate) readers: Pool,
-    pub(crate) sync_each_answer: bool,
-    pub(crate) progress: watch::Sender<Progress>,
-    pub(crate) flush_queued: AtomicBool,
-    pub(crate) unwell: AtomicBool,
-    pub(crate) faults: Mutex<[Option<StoreError>; 3]>,
-    pub(crate) key: Mutex<Option<Arc<SigningKey>>>,
-    /// The last revision of a document that `changed` has reported.
-    pub(crate) revision: AtomicI64,
+    /// SQLite only: a thread for lookups by key, so that a call never queues behind a backup or a
+    /// long search. On PostgreSQL they go to the readers, which are more.
+    pub(crate) lookups: Option<Pool>,
+    /// The thread that syncs the journal and schedules maintenance.
     pub(crate) clock: OnceLock<Thread>,
+    pub(crate) clock_supervisor: Supervisor,
+    pub(crate) health: Health,
+    pub(crate) signing_key: Mutex<Option<Arc<SigningKey>>>,
+    /// The last revision of a document that `Store::changed` has reported.
+    pub(crate) revision: AtomicI64,
+    sync_each_answer: bool,
+    progress: watch::Sender<Progress>,
+    /// Set while a flush is queued, so that many appends queue only one.
+    flush_queued: AtomicBool,
 }
 
 impl Engine {
-    /// Notes how a part is doing, and passes the outcome on.
-    pub(crate) fn report<T>(&self, part: Part, outcome: Result<T>) -> Result<T> {
-        if outcome.is_err() || self.unwell.load(Ordering::Relaxed) {
-            let mut faults = self.faults.lock();
-            faults[part as usize] = outcome.as_ref().err().cloned();
-            let fault = faults.iter().flatten().next();
-            match (self.unwell.swap(fault.is_some(), Ordering::Relaxed), fault) {
-                (false, Some(error)) => tracing::error!(%error, "the store cannot be written"),
-                (true, None) => tracing::info!("the store can be written again"),
-                _ => {}
-            }
-        }
-        outcome
+    /// Starts the pools of threads. They connect when they get their first job.
+    pub(crate) fn new(
+        location: Location,
+        journal: Option<Journal>,
+        gateway: i64,
+        sync_each_answer: bool,
+    ) -> Result<Self> {
+        let filters = location.db().filters;
+        let is_sqlite = journal.is_some();
+        Ok(Self {
+            writer: Pool::start("store-writer", 1, &location)?,
+            readers: Pool::start("store-reader", if is_sqlite { 3 } else { 6 }, &location)?,
+            lookups: is_sqlite.then(|| Pool::start("store-lookup", 1, &location)).transpose()?,
+            location,
+            gateway,
+            journal,
+            filters,
+            sync_each_answer,
+            log: Mutex::default(),
+            clock: OnceLock::new(),
+            clock_supervisor: Supervisor::new("store-clock"),
+            health: Health::default(),
+            signing_key: Mutex::default(),
+            revision: AtomicI64::default(),
+            progress: watch::Sender::default(),
+            flush_queued: AtomicBool::default(),
+        })
+    }
+
+    /// In the order in which to stop them: SQLite's last connection tidies up, and needs to write.
+    pub(crate) fn pools(&self) -> impl Iterator<Item = &Pool> {
+        self.lookups.iter().chain([&self.readers, &self.writer])
     }
 
     /// Changes the log, and returns where it then ends.
@@ -78,9 +102,9 @@ impl Engine {
         let pushed = (change(&mut log)?, log.end());
         let is_due = self.journal.is_none() || log.is_full();
         drop(log);
-        // After a failure the clock tries again, at its own pace.
-        let is_resting = self.journal.is_some() && self.unwell.load(Ordering::Relaxed);
-        if is_due && !is_resting {
+        // While SQLite is failing, leave the retries to the clock, or every call would cause one.
+        let is_backing_off = self.journal.is_some() && self.health.is_failing();
+        if is_due && !is_backing_off {
             self.flush_soon();
         }
         Ok(pushed)
@@ -90,9 +114,10 @@ impl Engine {
         if !self.flush_queued.swap(true, Ordering::AcqRel) {
             let engine = Arc::clone(self);
             self.writer.spawn(move |db| {
-                // On SQLite the next segment fills meanwhile, and asks for its own flush.
+                // On PostgreSQL an entry that arrives during this flush must queue the next one, so
+                // the flag is cleared now. On SQLite that would flush a segment that is not full.
                 engine.flush_queued.store(engine.journal.is_some(), Ordering::Release);
-                // A failure reaches callers through `progress` and `faults`.
+                // A failure reaches callers through `progress` and `health`.
                 engine.flush(db).ok();
                 if engine.journal.is_some() {
                     engine.flush_queued.store(false, Ordering::Release);
@@ -101,46 +126,54 @@ impl Engine {
         }
     }
 
-    /// Waits until the log up to `end` would outlast the process.
-    pub(crate) async fn settle(&self, end: Position) -> Result<()> {
+    /// Waits until the log up to `end` would survive the death of the process.
+    pub(crate) async fn wait_until_stored(&self, end: Position) -> Result<()> {
         if let Some(journal) = &self.journal {
             // Lets the calls that are ready add their entries, so that one write serves them all.
             // Unlike tokio's, this yield does not wait for the runtime to poll its sockets.
             futures_lite::future::yield_now().await;
+            // This write is the one piece of file I/O that stays on the runtime's worker. It only
+            // copies to the page cache, and never syncs. Handing it to another thread would cost
+            // two thread wake-ups for each call, which is several times the write itself.
             let written = self.log.lock().write(journal, end);
             if written.is_err() {
-                return self.report(Part::JournalWrite, written);
+                return self.health.report(Component::JournalWrite, written);
             }
             if end.1 > BEHIND_BYTES {
-                // Waiting for the writer's next free moment slows callers to its pace.
+                // Back-pressure: the database is behind, so wait for the writer to finish its queue.
                 Box::pin(self.writer.run(|_| Ok(()))).await?;
             }
             if !self.sync_each_answer {
                 return Ok(());
             }
         }
-        Box::pin(self.durable(end)).await
+        Box::pin(self.wait_until_durable(end)).await
     }
 
-    async fn durable(&self, end: Position) -> Result<()> {
+    /// Waits until the log up to `end` is synced to the journal or committed to the database.
+    async fn wait_until_durable(&self, end: Position) -> Result<()> {
         let mut progress = self.progress.subscribe();
         if let (Some(clock), Some(_)) = (self.clock.get(), &self.journal) {
             clock.unpark();
         }
-        let mut is_news = false;
+        // A failure from before this wait is ignored, since the next attempt may succeed.
+        let mut has_waited = false;
         loop {
             {
                 let now = progress.borrow_and_update();
                 match &now.failure {
                     _ if now.durable >= end => return Ok(()),
-                    Some(error) if is_news || self.log.lock().closed => return Err(error.clone()),
-                    _ => is_news = true,
+                    Some(error) if has_waited || self.log.lock().closed => {
+                        return Err(error.clone());
+                    }
+                    _ => has_waited = true,
                 }
             }
             progress.changed().await.map_err(|_| StoreError::closed())?;
         }
     }
 
+    /// Tells those who wait how far the log is durable, or why it got no further.
     pub(crate) fn announce(&self, outcome: Result<Position>) {
         self.progress.send_modify(|progress| {
             progress.durable = progress.durable.max(*outcome.as_ref().unwrap_or(&(0, 0)));
@@ -148,19 +181,31 @@ impl Engine {
         });
     }
 
-    /// Puts the journal on disk.
+    /// Syncs the journal to disk. Blocks, so only the clock and the writer call this.
     pub(crate) fn sync(&self) {
         let Some(journal) = &self.journal else { return };
         let synced = self.progress.borrow().durable;
-        let outcome = self.report(Part::JournalSync, Log::sync(&self.log, journal, synced));
+        let outcome =
+            self.health.report(Component::JournalSync, Log::sync(&self.log, journal, synced));
         if outcome.is_ok() {
-            self.report(Part::JournalWrite, Ok(())).ok();
+            self.health.report(Component::JournalWrite, Ok(())).ok();
         }
         self.announce(outcome);
     }
 
     /// Moves all that the log holds now into the database. Only the writer calls this.
     pub(crate) fn flush(&self, db: &mut Db) -> Result<()> {
+        // A panic counts as a failed write: callers get an error, health fails, the clock retries.
+        panics::catch("store flush", || self.flush_segments(db)).unwrap_or_else(|error| {
+            let failed = self.health.report(Component::Database, Err(error.clone()));
+            if self.journal.is_none() {
+                self.announce(Err(error));
+            }
+            failed
+        })
+    }
+
+    fn flush_segments(&self, db: &mut Db) -> Result<()> {
         let last = self.log.lock().end().0;
         loop {
             let taken = self.log.lock().take(self.journal.as_ref());
@@ -171,7 +216,7 @@ impl Engine {
             if applied.is_ok() {
                 self.log.lock().applied();
             }
-            let applied = self.report(Part::Database, applied);
+            let applied = self.health.report(Component::Database, applied);
             if applied.is_ok() || self.journal.is_none() {
                 self.announce(applied.clone().map(|()| (number + 1, 0)));
             }
@@ -182,7 +227,9 @@ impl Engine {
     }
 }
 
-/// Stores a segment, unless a commit whose answer was lost has stored it.
+/// Stores a segment in one transaction. `stored` is the time from which its tasks are retained.
+///
+/// It does nothing if the segment is there already, as after a commit whose reply was lost.
 pub(crate) fn apply(
     db: &mut Db,
     gateway: i64,
@@ -200,8 +247,8 @@ pub(crate) fn apply(
         }
         let mut head = Head::read(db)?;
         head.apply(db, gateway, &frames)?;
-        holdings::apply(db, &frames, stored, &mut head.holdings)?;
-        owners::add_sends(db, &frames)?;
+        tasks::rows::apply(db, &frames, stored, &mut head.task_rows)?;
+        tasks::retry_keys::apply(db, &frames)?;
         head.write(db)
     })?;
     Filters::refresh(db)

@@ -1,3 +1,5 @@
+//! The store's one error type. Each message says what went wrong and what the operator can do.
+
 use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;

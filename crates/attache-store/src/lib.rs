@@ -1,31 +1,36 @@
-//! What the gateway keeps: documents, receipts, who owns each task, and the push outbox.
+//! The gateway's storage, on SQLite or PostgreSQL: documents, receipts, tasks and the push outbox.
 //!
 //! This crate is internal to attache, and its interface may change in any release.
 //!
-//! An entry goes to the `log` first. From there it moves into the database in bulk: receipts into
-//! the blocks of the `chain`, tasks and contexts into `holdings`, and the way to both into the
-//! `index`. A row for each call would cost more than the rest of the call. `docs/storage.md` has
-//! the formats.
+//! A database row for each call would cost more than the rest of the call. So a call's [`Entry`]
+//! goes to the `log` in memory, and the `engine` moves the log into the database in batches:
+//! receipts into the hash `chain`, tasks and contexts into the rows of `tasks`, and the ids of both
+//! into the `index`. What changes less often is written directly: `documents`, `push`, `counters`
+//! and `tasks::named`.
+//!
+//! `lifecycle` opens and closes the store, `maintenance` is its periodic work, `retention` prunes
+//! it, and `transfer` copies it. `sql` hides the differences between the two databases, and runs
+//! queries on threads of its own. `docs/storage.md` has the guarantees and the formats.
 
 mod chain;
 mod counters;
 mod documents;
 mod engine;
 mod error;
-mod holdings;
+mod health;
 mod index;
+mod lifecycle;
 mod log;
-mod named_tasks;
-mod owners;
+mod maintenance;
+mod panics;
 mod push;
 mod receipt;
 mod records;
+mod retention;
 mod sql;
 mod store;
-
-mod task_list;
+mod tasks;
 mod transfer;
-mod upkeep;
 
 pub use chain::verify::{Verified, VerifyError, verify_export};
 pub use counters::{Counter, Counts, Step, Subject};

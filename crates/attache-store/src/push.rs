@@ -1,4 +1,7 @@
-//! Push configurations, the tasks that are followed for them, and the outbox.
+//! What push notifications need: webhook configurations, watches, and the outbox.
+//!
+//! A watch marks a task that a gateway follows in the background. On PostgreSQL each watch is leased
+//! to one gateway at a time, so that only one follows the task and delivers its notifications.
 
 use attache_protocol::Timestamp;
 
@@ -26,7 +29,7 @@ impl Store {
         self.write(move |db| db.send(sql, params![&task, &config, now, &id, &sealed])).await
     }
 
-    /// The id and the sealed text of each, by id.
+    /// The id and the sealed text of each of a task's configurations, sorted by id.
     pub async fn push_configs(&self, key: &TaskKey) -> Result<Vec<(String, String)>> {
         let task = key.digest();
         let sql = "SELECT id, sealed FROM push_configs WHERE task = ?1 ORDER BY id";
@@ -34,7 +37,7 @@ impl Store {
         rows.iter().map(|row| Ok((row.text("id")?, row.text("sealed")?))).collect()
     }
 
-    /// Removes its queued notifications too.
+    /// Removes a configuration and its queued notifications.
     pub async fn remove_push_config(&self, key: &TaskKey, id: &str) -> Result<()> {
         let (task, config) = (key.digest(), digest(id, ""));
         self.write(move |db| {
@@ -45,7 +48,7 @@ impl Store {
         .await
     }
 
-    /// A watch that exists keeps its `since` and its lease.
+    /// Adds or updates a watch. One that exists keeps its `since` and its lease.
     pub async fn put_watch(&self, key: &TaskKey, sealed: &str) -> Result<()> {
         let (key, sealed, now) = (key.clone(), sealed.to_owned(), Timestamp::now().unix_millis());
         let sql = "INSERT INTO watches VALUES (?1, 0, ?2, ?3, ?4, ?5)
@@ -89,7 +92,7 @@ impl Store {
         rows.iter().map(watch).collect()
     }
 
-    /// Does nothing if the configuration is gone.
+    /// Adds a notification to the outbox. Does nothing if the configuration is gone.
     pub async fn enqueue(&self, key: &TaskKey, config: &str, sealed: &str) -> Result<()> {
         let (task, config, sealed) = (key.digest(), digest(config, ""), sealed.to_owned());
         let sql = "INSERT INTO notifications
@@ -101,7 +104,7 @@ impl Store {
         .await
     }
 
-    /// The oldest that waits for this configuration.
+    /// The oldest notification that waits for this configuration.
     pub async fn next_notification(
         &self,
         key: &TaskKey,
@@ -125,7 +128,7 @@ impl Store {
     }
 }
 
-/// One row of `gateways` holds the end of all of a gateway's leases.
+/// All of a gateway's leases expire together, so renewing them is one update of `gateways`.
 fn lease(db: &mut Db, gateway: i64) -> Result<Vec<Row>> {
     let now = db.now()?;
     let renew = "UPDATE gateways SET leased_until = ?2 WHERE id = ?1";

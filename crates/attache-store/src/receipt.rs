@@ -1,4 +1,7 @@
-//! The record of one call. It holds no message content and no secret.
+//! The receipt: the record of one call. It holds no message content and no secret.
+//!
+//! Its JSON is what the `chain` hashes and what an export shows. Old receipts must stay readable, so
+//! a new field needs a default.
 
 use std::borrow::Cow;
 

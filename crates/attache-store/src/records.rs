@@ -1,4 +1,6 @@
-//! What is stored beside receipts. A `sealed` field is ciphertext that only the gateway can open.
+//! The types that the gateway stores beside receipts, and those that it queries with.
+//!
+//! A `sealed` field is text that the gateway has encrypted. The store cannot read it.
 
 use attache_protocol::{TaskState, Timestamp};
 use schemars::JsonSchema;
@@ -20,7 +22,7 @@ pub enum Kind {
     Agent,
     Key,
     Operator,
-    /// Single things of the whole gateway, such as its policy and its signing key.
+    /// Documents of which the gateway has one each, such as its policy and its signing key.
     Setting,
 }
 
@@ -45,7 +47,7 @@ pub struct Change {
     pub detail: Option<String>,
 }
 
-/// Whose a task is, and how it stood when it was last seen.
+/// Who owns a task, and its state when the gateway last saw it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TaskRecord {
     pub agent: String,
@@ -60,10 +62,10 @@ pub struct TaskRecord {
     pub gone: bool,
 }
 
-/// What one call leaves behind. It is stored whole or not at all.
+/// Everything that one call stores. It is stored whole or not at all.
 #[derive(Clone, Debug, Default)]
 pub struct Entry {
-    /// An `open` one stands until another with its id is stored.
+    /// An `open` receipt is replaced by the next one with the same id.
     pub receipt: Option<Receipt>,
     /// Adds or updates the task, never changing its caller, and gives that caller its context.
     pub task: Option<TaskRecord>,

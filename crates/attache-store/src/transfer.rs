@@ -1,4 +1,6 @@
-//! Copies of a whole SQLite store: to a file, or into PostgreSQL.
+//! Copies a whole SQLite store: to a backup file, or into an empty PostgreSQL database.
+//!
+//! A backup takes every table by itself. A new table must be added to the copy into PostgreSQL here.
 
 use std::path::Path;
 
@@ -27,7 +29,7 @@ const TABLES: [&str; 12] = [
 const ROWS_PER_INSERT: i64 = 64;
 
 impl Store {
-    /// Writes one moment of an SQLite store to a new file, while calls go on.
+    /// Writes a consistent snapshot of an SQLite store to a new file, while calls go on.
     pub async fn backup(&self, to: &Path) -> Result<()> {
         if self.is_shared() {
             return Err(StoreError::bad_input(
@@ -35,7 +37,7 @@ impl Store {
             ));
         }
         self.flush().await?;
-        let to = std::path::absolute(to).map_err(|error| StoreError::file(to, error))?;
+        let to = to.to_owned();
         self.engine.readers.run(move |db| backup(db, &to)).await
     }
 
@@ -54,6 +56,7 @@ impl Store {
 }
 
 fn backup(db: &mut Db, to: &Path) -> Result<()> {
+    let to = &std::path::absolute(to).map_err(|error| StoreError::file(to, error))?;
     let name = to.to_str().ok_or_else(|| StoreError::bad_input("give a path that is UTF-8"))?;
     let file = private_file(to, true).map_err(|error| match error.kind() {
         std::io::ErrorKind::AlreadyExists => {
@@ -65,7 +68,7 @@ fn backup(db: &mut Db, to: &Path) -> Result<()> {
     let written = written.map_err(|error| StoreError::new(format!("cannot write {name}: {error}")));
     written.and_then(|_| file.sync_all().map_err(|error| StoreError::file(to, error))).inspect_err(
         |_| {
-            // Half a backup must not pass for a whole one.
+            // Remove the partial file, so that nobody takes it for a backup.
             std::fs::remove_file(to).ok();
         },
     )

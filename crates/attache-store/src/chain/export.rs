@@ -1,4 +1,7 @@
-//! Signed checkpoints, and the chain as JSON Lines.
+//! Exports the hash chain as JSON Lines, with the signed checkpoints that `verify` checks.
+//!
+//! A checkpoint signs the chain's hash at one point. `maintenance` stores one periodically, and each
+//! export gets a fresh one at its start and at its end.
 
 use attache_protocol::Timestamp;
 use attache_protocol::card::SigningKey;
@@ -48,7 +51,7 @@ fn sign(key: &SigningKey, role: Role, seq: i64, chain: &Hash) -> Result<String> 
     Ok(serde_json::to_string(&signed)?)
 }
 
-/// Signs the newest end of the chain, unless that is done.
+/// Stores a checkpoint for the newest block, unless it has one.
 pub(crate) fn checkpoint(db: &mut Db, key: &SigningKey) -> Result<()> {
     let head = Head::read(db)?;
     let sql = "SELECT COALESCE(MAX(block), 0) AS block FROM checkpoints";
@@ -60,7 +63,7 @@ pub(crate) fn checkpoint(db: &mut Db, key: &SigningKey) -> Result<()> {
     Ok(())
 }
 
-/// What takes the place of a receipt's closing brace.
+/// The `seq` and `chain` fields, which replace a receipt's closing brace in an export.
 pub(super) fn ending(seq: i64, chain: &Hash) -> String {
     format!(r#","seq":{seq},"chain":"{}"}}"#, hex::encode(chain))
 }
@@ -106,7 +109,7 @@ fn write_block(block: &Block, items: &mut Vec<String>) {
     let mut chain = block.previous;
     let mut lines = (block.earlier + 1..).zip(block.text.lines()).peekable();
     while let Some((seq, line)) = lines.next() {
-        // The last hash is the stored one, so that an export never mends a block that was edited.
+        // Use the stored hash for a block's last line. Computing it would hide an edit of the block.
         chain = if lines.peek().is_some() { link(&chain, line.as_bytes()) } else { block.chain };
         items.push([line.strip_suffix('}').unwrap_or(line), &ending(seq, &chain)].concat());
     }

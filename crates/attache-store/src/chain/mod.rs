@@ -1,4 +1,8 @@
-//! Receipts in the order they were stored, each hashed with the one before, many to a block.
+//! The hash chain of receipts: each closed receipt is hashed with the one before it.
+//!
+//! This file writes and prunes the chain. Receipts are kept as compressed lines of JSON, up to 128 to
+//! a block, and the `index` leads to the blocks. Open receipts still change, so they are in a table
+//! of their own. `search` reads receipts, `export` signs and writes them, and `verify` checks that.
 
 pub(crate) mod export;
 pub(crate) mod search;
@@ -16,6 +20,7 @@ const RECEIPTS_PER_BLOCK: usize = 128;
 
 pub(crate) type Hash = [u8; 32];
 
+/// The hash of the chain after one more receipt.
 fn link(previous: &Hash, receipt: &[u8]) -> Hash {
     let mut context = ring::digest::Context::new(&ring::digest::SHA256);
     context.update(previous);
@@ -33,7 +38,7 @@ fn read_hash(head: &Row, column: &str) -> Result<Hash> {
     Ok(head.optional_bytes(column)?.map_or_else(Hash::default, to_hash))
 }
 
-/// What a receipt can be found by.
+/// A key under which the index lists a receipt.
 #[derive(Clone, Copy)]
 enum Label<'a> {
     Id(&'a str),
@@ -59,12 +64,12 @@ impl Label<'_> {
     }
 }
 
-/// The newest end of the chain, and the last number given to a row of `holdings`.
+/// The row of `head`: the newest end of the chain, and the last number given to a task row.
 pub(crate) struct Head {
     pub(crate) blocks: i64,
     pub(crate) receipts: i64,
     chain: Hash,
-    pub(crate) holdings: i64,
+    pub(crate) task_rows: i64,
 }
 
 impl Head {
@@ -75,13 +80,13 @@ impl Head {
             blocks: row.int("blocks")?,
             receipts: row.int("receipts")?,
             chain,
-            holdings: row.int("holdings")?,
+            task_rows: row.int("holdings")?,
         })
     }
 
     pub(crate) fn write(&self, db: &mut Db) -> Result<()> {
         let sql = "UPDATE head SET blocks = ?1, receipts = ?2, chain = ?3, holdings = ?4";
-        db.send(sql, params![self.blocks, self.receipts, &self.chain, self.holdings])
+        db.send(sql, params![self.blocks, self.receipts, &self.chain, self.task_rows])
     }
 
     /// Adds closed receipts to the chain.
@@ -89,26 +94,26 @@ impl Head {
         let (mut postings, mut lines) = (Vec::with_capacity(receipts.len() * 3), Vec::new());
         for block in receipts.chunks(RECEIPTS_PER_BLOCK) {
             self.blocks = index::next_target(self.blocks)?;
-            let mut post =
+            let mut add_posting =
                 |label: Label<'_>| postings.push(index::posting(label.hash(), self.blocks));
-            let (previous, mut parties) = (self.chain, None);
+            let (previous, mut last_pair) = (self.chain, None);
             lines.clear();
             for (receipt, json) in block {
                 self.chain = link(&self.chain, json);
                 lines.extend_from_slice(json);
                 lines.push(b'\n');
-                post(Label::Id(receipt.id));
-                receipt.task.into_iter().for_each(|id| post(Label::Task(id)));
+                add_posting(Label::Id(receipt.id));
+                receipt.task.into_iter().for_each(|id| add_posting(Label::Task(id)));
                 if let Some(name) = receipt.error {
-                    post(Label::Error(name));
-                    post(Label::Error(ANY_ERROR));
+                    add_posting(Label::Error(name));
+                    add_posting(Label::Error(ANY_ERROR));
                 }
                 let (agent, caller) = (receipt.agent, receipt.caller);
-                if parties.replace((agent, caller)) != Some((agent, caller)) {
-                    post(Label::Agent(agent));
+                if last_pair.replace((agent, caller)) != Some((agent, caller)) {
+                    add_posting(Label::Agent(agent));
                     if let Some(caller) = caller {
-                        post(Label::Caller(caller));
-                        post(Label::Both { agent, caller });
+                        add_posting(Label::Caller(caller));
+                        add_posting(Label::Both { agent, caller });
                     }
                 }
             }
@@ -159,7 +164,7 @@ impl Head {
     }
 }
 
-/// Closes the receipts that a gateway left open.
+/// Closes the receipts that a gateway left open, with `InterruptedError`.
 pub(crate) fn interrupt(db: &mut Db, gateway: i64) -> Result<()> {
     let sql = "SELECT body FROM open_receipts WHERE gateway = ?1 ORDER BY earlier, id";
     let mut receipts = Vec::new();

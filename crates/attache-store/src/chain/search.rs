@@ -1,4 +1,7 @@
-//! Finding receipts, the last stored first.
+//! Finds receipts by id or by filter, the last stored first.
+//!
+//! The index narrows a search to some blocks, and each line of those is then checked against the
+//! filter. Open receipts come from their own table, and are merged into the order.
 
 use super::{ANY_ERROR, Block, Head, Label, first_block};
 use crate::error::{Result, StoreError};
@@ -6,7 +9,8 @@ use crate::index::{self, Space};
 use crate::sql::{Db, params};
 use crate::{Page, Receipt, ReceiptFilter};
 
-/// A receipt's place in a list. An open one follows the closed one that was last when it opened.
+/// A receipt's position in a list, which is also the cursor. An open receipt sorts directly after
+/// the closed one that was newest when it opened.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Place {
     seq: i64,
@@ -27,7 +31,8 @@ impl Place {
         })
     }
 
-    fn is_before(&self, seq: i64) -> bool {
+    /// Whether the closed receipt numbered `seq` is older than this position.
+    fn is_after(&self, seq: i64) -> bool {
         (seq, "") < (self.seq, self.open_id.as_str())
     }
 }
@@ -64,11 +69,11 @@ impl Search<'_> {
     /// The label that is likely to lead to the fewest blocks.
     fn label(&self) -> Option<Label<'_>> {
         let ReceiptFilter { agent, caller, task, error, .. } = self.filter;
-        let parties = match (agent.as_deref(), caller.as_deref()) {
+        let by_name = match (agent.as_deref(), caller.as_deref()) {
             (Some(agent), Some(caller)) => Some(Label::Both { agent, caller }),
             (agent, caller) => agent.map(Label::Agent).or(caller.map(Label::Caller)),
         };
-        task.as_deref().map(Label::Task).or(error.as_deref().map(Label::Error)).or(parties)
+        task.as_deref().map(Label::Task).or(error.as_deref().map(Label::Error)).or(by_name)
     }
 
     /// The first and the last block that may hold a match, if any may.
@@ -96,8 +101,7 @@ impl Search<'_> {
             }
             let Some(block) = Block::load(db, number)? else { return Ok(None) };
             let lines: Vec<_> = (block.earlier + 1..).zip(block.text.lines()).collect();
-            for (seq, line) in lines.into_iter().rev().filter(|(seq, _)| self.from.is_before(*seq))
-            {
+            for (seq, line) in lines.into_iter().rev().filter(|(seq, _)| self.from.is_after(*seq)) {
                 let place = Place { seq, open_id: String::new(), block: number };
                 found.extend(self.read(line)?.map(|receipt| (place, receipt)));
                 if found.len() == self.wanted {

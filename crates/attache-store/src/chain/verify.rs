@@ -1,4 +1,4 @@
-//! Checking an export with nothing but the gateway's public keys.
+//! Checks an export offline, with only the gateway's public keys. `attache receipts verify` runs this.
 
 use std::io::{BufRead, Read};
 
@@ -12,7 +12,7 @@ use super::{Hash, link, to_hash};
 
 const MAX_LINE_BYTES: u64 = 64 << 20;
 
-/// What a sound export holds.
+/// What a valid export holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Verified {
     pub receipts: u64,

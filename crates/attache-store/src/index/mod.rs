@@ -1,7 +1,8 @@
-//! From the hash of an id to the rows that may hold it. The caller checks each row.
+//! The index: from the hash of an id to the numbers of the rows that may hold it.
 //!
-//! PostgreSQL keeps a row for each posting. In SQLite that would be a random write for each call,
-//! so there they are kept in sorted `runs`.
+//! An entry is called a posting, and the row that it leads to is its target. Only half of the hash is
+//! kept, so the caller must check each row. PostgreSQL has a table row for each posting. In SQLite
+//! that would be a random write for each call, so there they are kept in sorted `runs`.
 
 mod filters;
 pub(crate) mod runs;
@@ -13,13 +14,14 @@ pub(crate) use filters::Filters;
 use crate::error::{Result, StoreError};
 use crate::sql::{Db, params};
 
+/// The separate indexes. Each is stored as its number.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Space {
-    /// Leads to blocks.
+    /// Leads to blocks of receipts.
     Receipts = 0,
-    /// Leads to holdings.
+    /// Leads to task rows.
     Tasks = 1,
-    /// Leads to holdings, and is never pruned.
+    /// Leads to task rows, and is never pruned.
     Contexts = 2,
 }
 
@@ -31,7 +33,7 @@ impl Space {
     }
 }
 
-/// Part of the stored format.
+/// A fast hash of two strings, which may collide. Part of the stored format.
 pub(crate) fn hash(first: &str, second: &str) -> u64 {
     let mut hasher = siphasher::sip::SipHasher13::new_with_keys(first.len() as u64, 0);
     hasher.write(first.as_bytes());
@@ -39,15 +41,16 @@ pub(crate) fn hash(first: &str, second: &str) -> u64 {
     hasher.finish()
 }
 
-/// For where a collision must not happen. Part of the stored format.
+/// A hash of two strings that is safe to use as a primary key. Part of the stored format.
 pub(crate) fn digest(first: &str, second: &str) -> Vec<u8> {
     let text = format!("{}:{first}{second}", first.len());
     ring::digest::digest(&ring::digest::SHA256, text.as_bytes()).as_ref()[..16].to_vec()
 }
 
+/// The bits of a posting that hold its target.
 const TARGET: u64 = u32::MAX as u64;
 
-/// The upper half of a hash above the number of a row.
+/// A posting: the hash's upper 32 bits, followed by the target's number.
 pub(crate) fn posting(hash: u64, target: i64) -> u64 {
     hash & !TARGET | target as u64
 }
@@ -115,7 +118,7 @@ pub(crate) fn search<T>(
 pub(crate) fn known_tasks(db: &mut Db, mut hashes: Vec<u64>) -> Result<Vec<u64>> {
     hashes.sort_unstable();
     if let Some(filters) = &db.filters {
-        filters.retain(&mut hashes);
+        filters.retain(Space::Tasks, &mut hashes);
     } else if !hashes.is_empty() {
         let keys: Vec<_> = hashes.iter().map(|hash| Space::Tasks.key(*hash).to_string()).collect();
         let sql = "SELECT key FROM unnest(convert_from(?1, 'UTF8')::BIGINT[]) AS key,

@@ -1,4 +1,7 @@
-//! Postings in SQLite: each batch is one sorted run, and small runs are merged into larger ones.
+//! The index on SQLite, as a small log-structured merge tree.
+//!
+//! The postings of each batch are written as one sorted run, cut into pages by hash. Small runs are
+//! merged into larger ones, so that a lookup has few to read.
 
 use super::{Space, TARGET, filters};
 use crate::error::Result;
@@ -21,7 +24,8 @@ pub(crate) struct Run {
 }
 
 impl Run {
-    /// The row for a posting: the run's number, then as many bits of hash as its size calls for.
+    /// The number of the page for a posting: the run's number, then the first bits of the hash. A
+    /// larger run uses more bits, so that pages stay about the same size.
     fn page(self, posting: u64) -> i64 {
         let bits = (self.size / POSTINGS_PER_PAGE).max(1).ilog2();
         self.number << 24 | (posting >> 32 >> (32 - bits)) as i64
@@ -57,7 +61,7 @@ pub(crate) fn list(db: &mut Db, space: Space) -> Result<Vec<Run>> {
         .collect()
 }
 
-/// Hands over the postings of `runs` in order, a slice of the range of hashes at a time.
+/// Calls `take` with the postings of `runs` in sorted order, one range of hashes at a time.
 pub(crate) fn merged(
     db: &mut Db,
     runs: &[Run],
@@ -78,6 +82,7 @@ pub(crate) fn merged(
     Ok(())
 }
 
+/// Writes a new run and its Bloom filter.
 struct Builder {
     run: Run,
     filter: Option<Vec<u8>>,
@@ -87,7 +92,7 @@ impl Builder {
     fn start(db: &mut Db, space: Space, size: usize, newest: i64) -> Result<Self> {
         let sql = "INSERT INTO runs (space, size, newest) VALUES (?1, ?2, ?3) RETURNING number";
         let number = db.one(sql, params![space as i64, size as i64, newest])?.int("number")?;
-        let filter = (space == Space::Tasks).then(|| filters::empty(size));
+        let filter = (space != Space::Receipts).then(|| filters::empty(size));
         Ok(Self { run: Run { number, size, newest }, filter })
     }
 
@@ -119,7 +124,8 @@ pub(super) fn add(db: &mut Db, space: Space, sorted: &[u64]) -> Result<()> {
     for limit in TIERS {
         let small = &runs[..runs.iter().take_while(|run| run.size <= limit).count()];
         let is_peer = |run: &&Run| limit == TIERS[0] || run.size > limit / RUNS_PER_MERGE;
-        // Smaller runs that a larger one has shut in go along, and cannot pile up.
+        // Only the newest runs are merged, to keep runs in the order of their targets. Smaller runs
+        // among them are merged too, or they would be stuck behind a larger one and pile up.
         if small.iter().filter(is_peer).count() >= RUNS_PER_MERGE || small.len() >= MAX_SMALL_RUNS {
             let size = small.iter().map(|run| run.size).sum();
             let mut builder = Builder::start(db, space, size, small[0].newest)?;
@@ -132,12 +138,26 @@ pub(super) fn add(db: &mut Db, space: Space, sorted: &[u64]) -> Result<()> {
     Ok(())
 }
 
+/// Gives each run of contexts a Bloom filter. Format 1 had them only for tasks.
+pub(crate) fn add_context_filters(db: &mut Db) -> Result<()> {
+    for run in list(db, Space::Contexts)? {
+        let mut bits = filters::empty(run.size);
+        merged(db, &[run], |_, postings| {
+            postings.iter().for_each(|posting| filters::insert(&mut bits, *posting));
+            Ok(())
+        })?;
+        Builder { run, filter: Some(bits) }.finish(db)?;
+    }
+    Ok(())
+}
+
+/// The targets of `hash` under `below` in the newest run that has any, highest first.
 pub(super) fn find(db: &mut Db, space: Space, hash: u64, below: i64) -> Result<Vec<i64>> {
     let Ok(highest) = u64::try_from(below.saturating_sub(1)) else { return Ok(Vec::new()) };
     let low = hash & !TARGET;
     let mut postings = Vec::new();
     for run in list(db, space)? {
-        if !db.filters.as_ref().is_some_and(|filters| filters.rules_out(run.number, hash)) {
+        if !db.filters.as_ref().is_some_and(|filters| filters.rules_out(space, run.number, hash)) {
             run.read(db, low, low | highest.min(TARGET), &mut postings)?;
         }
         if !postings.is_empty() {

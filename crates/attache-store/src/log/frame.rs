@@ -1,4 +1,7 @@
-//! An entry as bytes: length, checksum, what the indexes need, and then the receipt's JSON.
+//! The encoding of one entry, in the log and in the journal.
+//!
+//! A frame is a length, a checksum, the fields that the indexes need (in postcard), and the receipt's
+//! JSON. postcard has no field names, so changing these structs makes old journals unreadable.
 
 use attache_protocol::{TaskState, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -14,11 +17,13 @@ pub(crate) struct Frame<'a> {
     pub(crate) receipt: Option<Summary<'a>>,
     pub(crate) task: Option<Task<'a>>,
     pub(crate) claim: Option<Claim<'a>>,
+    /// The retry key of a send, and its time.
     pub(crate) retry: Option<([u8; 16], i64)>,
     #[serde(skip)]
     pub(crate) json: &'a [u8],
 }
 
+/// The fields of a receipt that are needed to store it without parsing its JSON.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Summary<'a> {
     pub(crate) id: &'a str,
@@ -120,7 +125,7 @@ impl<'a> Frame<'a> {
         Ok(())
     }
 
-    /// Reads the frame at the start of sound bytes.
+    /// Reads the first frame of `bytes`, without checking its checksum.
     pub(super) fn read(bytes: &'a [u8]) -> Option<Self> {
         let (frame, json) = postcard::take_from_bytes(split(bytes)?.1).ok()?;
         Some(Self { json, ..frame })
@@ -135,8 +140,8 @@ impl<'a> Frame<'a> {
     }
 }
 
-/// The length of the whole frames of `segment` that `bytes` starts with.
-pub(super) fn sound_length(bytes: &[u8], segment: i64) -> usize {
+/// How many bytes at the start of `bytes` are intact frames of `segment`.
+pub(super) fn valid_length(bytes: &[u8], segment: i64) -> usize {
     let mut rest = bytes;
     while let Some((sum, body, after)) = split(rest)
         && !body.is_empty()

@@ -1,4 +1,7 @@
-//! Two files that segments take in turn. Writing over old bytes costs less than growing a file.
+//! The journal: the log's copy on disk, from which an SQLite store recovers after a crash.
+//!
+//! Even and odd segments each have a file, and overwrite it from its start, because that costs less
+//! than growing a file. The journal also holds the lock on the data folder.
 
 use std::fs::{File, TryLockError};
 use std::io::{Read, Seek, SeekFrom, Write};
@@ -14,7 +17,7 @@ pub(crate) struct Journal {
 }
 
 impl Journal {
-    /// Takes the folder for this process alone.
+    /// Locks the folder against other processes, and opens or creates the files.
     pub(crate) fn open(folder: &Path) -> Result<Self> {
         let open = |name: &str| {
             let path = folder.join(name);
@@ -32,7 +35,7 @@ impl Journal {
             TryLockError::Error(error) => StoreError::file(&path, error),
         })?;
         let files = [open("attache.journal-0")?, open("attache.journal-1")?];
-        // New files outlast a power cut only once their folder is on disk.
+        // New files survive a power cut only once their folder has been synced.
         #[cfg(unix)]
         File::open(folder)
             .and_then(|folder| folder.sync_all())
@@ -45,11 +48,11 @@ impl Journal {
         work(file).map_err(|error| StoreError::file(path, error))
     }
 
-    /// The segment, without a tail that a crash tore.
+    /// The segment's frames, up to the first that a crash left incomplete.
     pub(crate) fn read(&self, segment: i64) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.with(segment, |mut file| file.rewind().and_then(|()| file.read_to_end(&mut bytes)))?;
-        bytes.truncate(frame::sound_length(&bytes, segment));
+        bytes.truncate(frame::valid_length(&bytes, segment));
         Ok(bytes)
     }
 
@@ -65,7 +68,7 @@ impl Journal {
         self.with(segment, File::sync_data)
     }
 
-    /// Only for when all of it is in the database.
+    /// Empties both files. Call this only when all their entries are in the database.
     pub(crate) fn clear(&self) -> Result<()> {
         (0..2).try_for_each(|segment| {
             self.with(segment, |file| {
@@ -77,8 +80,8 @@ impl Journal {
         })
     }
 
-    pub(crate) fn release(&self) {
-        // Closing the file releases it too.
-        self.lock.unlock().ok();
+    /// Lets another process open the folder. Dropping the journal does that too.
+    pub(crate) fn unlock(&self) -> Result<()> {
+        self.lock.unlock().map_err(StoreError::new)
     }
 }

@@ -1,4 +1,8 @@
-//! Entries on their way to the database, in numbered segments: one fills while one is applied.
+//! The log: entries in memory on their way to the database.
+//!
+//! It has two numbered segments. New entries go into one while the `engine` applies the other to the
+//! database. Lookups of tasks and contexts read both. On SQLite the `journal` has a copy on disk, for
+//! recovery after a crash. `frame` is the encoding of an entry.
 
 pub(crate) mod frame;
 mod journal;
@@ -16,21 +20,21 @@ use crate::error::{Result, StoreError};
 use crate::index::hash;
 use crate::{Receipt, TaskRecord};
 
-/// A segment of this size is worth a transaction.
+/// A segment of this size is flushed to the database.
 const FULL_BYTES: usize = 2 << 20;
 /// A segment of this size shows that the database is not keeping up.
 pub(crate) const BEHIND_BYTES: usize = 3 * FULL_BYTES;
-/// What may pile up while the database is away.
+/// Entries are refused beyond this size, which bounds memory while the database is unavailable.
 const MAX_BYTES: usize = 64 << 20;
 
 /// A segment's number, and an offset in it.
 pub(crate) type Position = (i64, usize);
 
-/// For keys that are hashes already.
+/// A hasher for keys that are hashes already.
 #[derive(Default)]
-pub(crate) struct Unchanged(u64);
+pub(crate) struct IdentityHasher(u64);
 
-impl Hasher for Unchanged {
+impl Hasher for IdentityHasher {
     fn finish(&self) -> u64 {
         self.0
     }
@@ -40,7 +44,7 @@ impl Hasher for Unchanged {
     }
 }
 
-pub(crate) type ByHash<T> = HashMap<u64, T, BuildHasherDefault<Unchanged>>;
+pub(crate) type ByHash<T> = HashMap<u64, T, BuildHasherDefault<IdentityHasher>>;
 
 #[derive(Default)]
 pub(crate) struct Segment {
@@ -50,7 +54,7 @@ pub(crate) struct Segment {
     pub(crate) stored: i64,
     /// The offsets of each task's first frame, which names its caller, and of its last.
     tasks: ByHash<(u32, u32)>,
-    /// The offset of the last frame that gives each context to someone.
+    /// The offset of the last frame that gives each context an owner.
     contexts: ByHash<u32>,
 }
 
@@ -64,12 +68,13 @@ impl Segment {
 pub(crate) struct Log {
     filling: Segment,
     applying: Option<Arc<Segment>>,
-    /// An applied segment, kept for its memory.
+    /// An applied segment, kept to reuse its allocations.
     spare: Option<Segment>,
     /// How much of `filling` is in the journal.
     written: usize,
-    /// Whether the journal's file stands at `written`.
-    in_place: bool,
+    /// Whether the journal file's cursor is at `written`, so that a write needs no seek.
+    is_positioned: bool,
+    /// The ids of the receipts that this process has opened and not yet closed.
     open_receipts: HashSet<String>,
     pub(crate) closed: bool,
 }
@@ -130,17 +135,17 @@ impl Log {
         Ok(())
     }
 
-    /// Writes everything that was pushed, unless `needed` is written already.
+    /// Writes all new entries to the journal, unless it already reaches `needed`.
     pub(crate) fn write(&mut self, journal: &Journal, needed: Position) -> Result<()> {
         let Segment { number, bytes, .. } = &self.filling;
         if needed <= (*number, self.written) {
             return Ok(());
         }
-        if !std::mem::take(&mut self.in_place) {
+        if !std::mem::take(&mut self.is_positioned) {
             journal.seek(*number, self.written)?;
         }
         journal.write(*number, &bytes[self.written..])?;
-        (self.written, self.in_place) = (bytes.len(), true);
+        (self.written, self.is_positioned) = (bytes.len(), true);
         Ok(())
     }
 
@@ -158,9 +163,9 @@ impl Log {
         };
         if end > synced {
             (oldest..=end.0).try_for_each(|segment| journal.sync(segment)).inspect_err(|_| {
-                // The system may have dropped the pages that it could not write.
+                // After a failed sync the kernel may drop the dirty pages, so write them all again.
                 let mut log = log.lock();
-                (log.written, log.in_place) = (0, false);
+                (log.written, log.is_positioned) = (0, false);
             })?;
         }
         Ok(end)
@@ -175,7 +180,7 @@ impl Log {
             let number = self.filling.number + 1;
             let next = Segment { number, ..self.spare.take().unwrap_or_default() };
             self.applying = Some(Arc::new(std::mem::replace(&mut self.filling, next)));
-            (self.written, self.in_place) = (0, false);
+            (self.written, self.is_positioned) = (0, false);
         }
         Ok(self.applying.clone())
     }
@@ -190,7 +195,7 @@ impl Log {
         }
     }
 
-    /// Gives back the memory that a busy time took.
+    /// Frees the buffers if the log is idle.
     pub(crate) fn shrink(&mut self) {
         if self.is_empty() {
             self.spare = None;
@@ -204,7 +209,7 @@ impl Log {
         self.applying.as_deref().into_iter().chain([&self.filling])
     }
 
-    /// The task's last state here, with the first caller here.
+    /// The task's latest state in the log, with the caller of its earliest entry in the log.
     pub(crate) fn task(&self, key: u64, agent: &str, id: &str) -> Option<TaskRecord> {
         let mut frames = self
             .segments()
@@ -215,7 +220,7 @@ impl Log {
         Some(frame::Task { caller: first.caller, ..frames.next_back().unwrap_or(first) }.record())
     }
 
-    /// The last frame here that gives this context to someone.
+    /// The latest frame in the log that gives this context an owner.
     pub(crate) fn context(&self, key: u64) -> Option<Frame<'_>> {
         self.segments().rev().find_map(|segment| segment.frame(*segment.contexts.get(&key)?))
     }

@@ -10,6 +10,7 @@ mod row;
 pub(crate) mod schema;
 pub(crate) mod sqlite;
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
 pub(crate) use pool::{Pool, no_thread};
@@ -43,7 +44,7 @@ pub(crate) use params;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Access {
-    /// Sees one moment of the database throughout.
+    /// Sees one snapshot of the database throughout.
     Read,
     /// Excludes every other writer, of any gateway.
     Write,
@@ -56,23 +57,31 @@ pub(crate) trait Connection: Send {
     fn end(&mut self, how: &str) -> Result<()> {
         self.script(how)
     }
+    /// Runs statements that have no parameters.
     fn script(&mut self, sql: &str) -> Result<()>;
+    /// Like `script`, with time enough to build an index on a large table.
+    fn slow_script(&mut self, sql: &str) -> Result<()> {
+        self.script(sql)
+    }
     fn query(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>>;
     /// Returns the number of rows changed.
     fn execute(&mut self, sql: &str, params: &[Param<'_>]) -> Result<u64>;
-    /// Executes in order, but may travel with the transaction's next statement and fail there.
+    /// Like `execute`, but PostgreSQL may hold the statement back and send it with the next one, to
+    /// save a round trip. Its error then comes from that later statement, or from the commit.
     fn send(&mut self, sql: &str, params: &[Param<'_>]) -> Result<()> {
         self.execute(sql, params).map(drop)
     }
 }
 
+/// One connection to either database.
 pub(crate) struct Db {
     connection: Box<dyn Connection>,
-    /// Only SQLite has them: no other process adds tasks to it.
+    /// SQLite only. They would go stale on PostgreSQL, where other gateways add to the index.
     pub(crate) filters: Option<Arc<Filters>>,
 }
 
 impl Db {
+    /// Whether this is PostgreSQL, which other gateways may be using.
     pub(crate) fn is_shared(&self) -> bool {
         self.filters.is_none()
     }
@@ -82,7 +91,14 @@ impl Db {
         access: Access,
         work: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        let outcome = self.connection.begin(access).and_then(|()| work(self));
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            self.connection.begin(access).and_then(|()| work(self))
+        }));
+        let outcome = outcome.unwrap_or_else(|panic| {
+            // The thread survives a panic, so its next job must not find the transaction open.
+            self.connection.end("ROLLBACK").ok();
+            resume_unwind(panic)
+        });
         let outcome = outcome.and_then(|value| self.connection.end("COMMIT").map(|()| value));
         if outcome.is_err() {
             // Fails only if the database has already ended the transaction.
@@ -93,6 +109,10 @@ impl Db {
 
     pub(crate) fn script(&mut self, sql: &str) -> Result<()> {
         self.connection.script(sql)
+    }
+
+    pub(crate) fn slow_script(&mut self, sql: &str) -> Result<()> {
+        self.connection.slow_script(sql)
     }
 
     pub(crate) fn query(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>> {

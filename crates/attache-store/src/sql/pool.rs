@@ -1,4 +1,7 @@
-//! Threads that each own a connection, so that no query blocks the async runtime.
+//! Threads that each own a database connection, so that no query blocks the async runtime.
+//!
+//! The store has a pool for writes, one for reads and, on SQLite, one for lookups by key. A job that
+//! panics fails, and its thread goes on to the next.
 
 use std::sync::{Arc, mpsc};
 
@@ -7,32 +10,37 @@ use tokio::sync::{oneshot, watch};
 
 use super::{Db, Location};
 use crate::error::{Result, StoreError};
+use crate::panics::Supervisor;
 
-type Job = Box<dyn FnOnce(&mut Db) + Send>;
+type Job = Box<dyn FnOnce(&mut Db, &Supervisor) + Send>;
 
 pub(crate) struct Pool {
     jobs: Mutex<Option<mpsc::Sender<Job>>>,
     /// Each thread holds a receiver for as long as it runs.
     running: watch::Sender<()>,
+    supervisor: Arc<Supervisor>,
 }
 
 impl Pool {
-    pub(crate) fn start(name: &str, threads: usize, location: &Location) -> Result<Self> {
+    pub(crate) fn start(name: &'static str, threads: usize, location: &Location) -> Result<Self> {
         let (jobs, queue) = mpsc::channel::<Job>();
         let queue = Arc::new(Mutex::new(queue));
         let running = watch::Sender::new(());
+        let supervisor = Arc::new(Supervisor::new(name));
         for _ in 0..threads {
+            let supervisor = Arc::clone(&supervisor);
             let (queue, alive, mut db) = (Arc::clone(&queue), running.subscribe(), location.db());
             let work = move || {
                 let next = || queue.lock().recv();
                 while let Ok(job) = next() {
-                    job(&mut db);
+                    job(&mut db, &supervisor);
                 }
+                // Close the connection before `stop` learns that this thread has ended.
                 drop((db, alive));
             };
             std::thread::Builder::new().name(name.into()).spawn(work).map_err(no_thread)?;
         }
-        Ok(Self { jobs: Mutex::new(Some(jobs)), running })
+        Ok(Self { jobs: Mutex::new(Some(jobs)), running, supervisor })
     }
 
     /// Queues the job at once. It runs even if the future is dropped.
@@ -42,15 +50,27 @@ impl Pool {
         F: FnOnce(&mut Db) -> Result<T> + Send + 'static,
     {
         let (reply, answer) = oneshot::channel();
-        self.spawn(move |db| drop(reply.send(job(db))));
+        self.queue(Box::new(move |db, supervisor| {
+            reply.send(supervisor.run(|| job(db)).flatten()).ok();
+        }));
         async { answer.await.map_err(|_| StoreError::closed())? }
     }
 
-    /// Does nothing once the pool has stopped.
+    /// Queues a job that nobody waits for.
     pub(crate) fn spawn(&self, job: impl FnOnce(&mut Db) + Send + 'static) {
+        self.queue(Box::new(|db, supervisor| drop(supervisor.run(|| job(db)))));
+    }
+
+    /// Drops the job once the pool has stopped.
+    fn queue(&self, job: Job) {
         if let Some(jobs) = &*self.jobs.lock() {
-            jobs.send(Box::new(job)).ok();
+            jobs.send(job).ok();
         }
+    }
+
+    /// Fails while the pool's jobs keep panicking.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.supervisor.check()
     }
 
     /// Finishes the queued jobs and closes the connections.

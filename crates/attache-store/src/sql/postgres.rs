@@ -1,3 +1,8 @@
+//! The `Connection` for PostgreSQL.
+//!
+//! It wraps the async client in a small runtime of its own, so that it blocks like SQLite does. It
+//! reconnects after a failure, and pipelines the writes of a transaction to save round trips.
+
 use std::collections::HashMap;
 use std::error::Error;
 use std::sync::Arc;
@@ -14,10 +19,12 @@ use super::{Access, Cell, Connection, Param, Row};
 use crate::error::{Result, StoreError};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
-/// Up to here `try_join_all` starts its futures in order, and so statements are sent in order.
+const SLOW_SCRIPT_TIMEOUT: Duration = Duration::from_hours(1);
+/// `try_join_all` polls a short list in order but not a long one, and the order of statements matters.
 const MAX_UNSENT: usize = 24;
-/// The first keeps a gateway that froze from holding the others up for long. The others keep a plan
-/// that was made while a table was nearly empty from scanning it once it is large.
+/// The time-out frees the write lock of a gateway that froze. Sequential scans are off because a
+/// prepared plan that was made for a nearly empty table would still scan it once it is large. JIT
+/// is off because the cost that this adds to a plan would trigger it.
 const SETTINGS: &str = "SET idle_in_transaction_session_timeout = '10s';
     SET enable_seqscan = off; SET jit = off";
 /// The lock's number is "attache" in ASCII.
@@ -39,6 +46,8 @@ pub(super) struct Postgres {
     /// The runtime drives the connection, but only during a request.
     connected: Option<(Session, Runtime)>,
     in_transaction: bool,
+    /// How long one request may take.
+    timeout: Duration,
 }
 
 impl Session {
@@ -57,7 +66,7 @@ impl Session {
     }
 
     /// Sends the unsent statements and `last` together, for the price of one round trip.
-    async fn then<T>(&mut self, last: impl AsyncFnOnce(&Client) -> Outcome<T>) -> Outcome<T> {
+    async fn send_with<T>(&mut self, last: impl AsyncFnOnce(&Client) -> Outcome<T>) -> Outcome<T> {
         let unsent = std::mem::take(&mut self.unsent);
         let all = unsent.iter().map(|(sql, values)| self.client.execute_raw(sql, borrowed(values)));
         let (earlier, last) = join(try_join_all(all), last(&self.client)).await;
@@ -81,7 +90,7 @@ fn borrowed(values: &[Value]) -> Vec<&(dyn ToSql + Sync)> {
 
 impl Postgres {
     pub(super) fn new(server: Arc<Server>) -> Self {
-        Self { server, connected: None, in_transaction: false }
+        Self { server, connected: None, in_transaction: false, timeout: TIMEOUT }
     }
 
     fn failure(&self, error: &(dyn Error + 'static)) -> StoreError {
@@ -110,13 +119,14 @@ impl Postgres {
     /// Any failure ends the connection, and with it the transaction. Outside a transaction nothing
     /// is written, so a request that finds the connection dead is made again on a new one.
     fn with<T>(&mut self, work: impl AsyncFn(&mut Session) -> Outcome<T>) -> Result<T> {
+        let timeout = self.timeout;
         let may_retry = self.connected.is_some() && !self.in_transaction;
         let (mut session, runtime) = match self.connected.take() {
             Some(connected) => connected,
             None if self.in_transaction => return Err(StoreError::new("the transaction failed")),
             None => self.connect()?,
         };
-        match runtime.block_on(async { tokio::time::timeout(TIMEOUT, work(&mut session)).await }) {
+        match runtime.block_on(async { tokio::time::timeout(timeout, work(&mut session)).await }) {
             Ok(Ok(value)) => {
                 self.connected = Some((session, runtime));
                 Ok(value)
@@ -144,14 +154,21 @@ impl Connection for Postgres {
 
     fn script(&mut self, sql: &str) -> Result<()> {
         self.with(async |session| {
-            session.then(async |client| client.batch_execute(sql).await).await
+            session.send_with(async |client| client.batch_execute(sql).await).await
         })
+    }
+
+    fn slow_script(&mut self, sql: &str) -> Result<()> {
+        self.timeout = SLOW_SCRIPT_TIMEOUT;
+        let outcome = self.script(sql);
+        self.timeout = TIMEOUT;
+        outcome
     }
 
     fn query(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>> {
         self.with(async |session| {
             let (sql, values) = (session.prepare(sql, params).await?, owned(params));
-            let rows = session.then(async |c| c.query(&sql, &borrowed(&values)).await).await?;
+            let rows = session.send_with(async |c| c.query(&sql, &borrowed(&values)).await).await?;
             let columns = sql.columns().iter().map(|column| column.name().into()).collect();
             rows.iter().map(|row| read_row(&columns, row)).collect()
         })
@@ -160,7 +177,7 @@ impl Connection for Postgres {
     fn execute(&mut self, sql: &str, params: &[Param<'_>]) -> Result<u64> {
         self.with(async |session| {
             let (sql, values) = (session.prepare(sql, params).await?, owned(params));
-            session.then(async |client| client.execute(&sql, &borrowed(&values)).await).await
+            session.send_with(async |client| client.execute(&sql, &borrowed(&values)).await).await
         })
     }
 

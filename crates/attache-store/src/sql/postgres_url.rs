@@ -1,4 +1,6 @@
-//! Reading a database URL. No message here quotes it, because it may hold a password.
+//! Parses `--database-url` into connection and TLS settings, and reads the certificates it names.
+//!
+//! No message here quotes the URL, because it may hold a password.
 
 use std::time::Duration;
 

@@ -1,31 +1,41 @@
-//! Versioned migrations. A released one is never edited: add another.
+//! The database's formats, and the migrations between them, which run when the store opens.
+//!
+//! Never edit a migration that has been released: add another.
 
 use attache_protocol::Timestamp;
 
 use super::{Access, Db, params};
 use crate::error::{Result, StoreError};
+use crate::index::runs;
 
 struct Migration {
-    /// In SQLite's names for types.
+    /// SQL for both databases, with SQLite's names for types.
     both: &'static str,
-    sqlite: &'static str,
+    /// What only SQLite needs, run after `both`.
+    sqlite: fn(&mut Db) -> Result<()>,
+    /// What only PostgreSQL needs, run after `both`.
     postgres: &'static str,
 }
 
+/// The migration to format 1 is first, and so on.
 const MIGRATIONS: &[Migration] = &[
     Migration {
         both: include_str!("0001.sql"),
-        sqlite: "
+        sqlite: |db| db.script(SQLITE_1),
+        postgres: POSTGRES_1,
+    },
+    Migration { both: include_str!("0002.sql"), sqlite: runs::add_context_filters, postgres: "" },
+];
+
+const SQLITE_1: &str = "
         CREATE TABLE runs (number INTEGER PRIMARY KEY AUTOINCREMENT, space INTEGER, size INTEGER,
             newest INTEGER);
         CREATE TABLE run_pages (number INTEGER PRIMARY KEY, postings BLOB);
-        CREATE TABLE run_filters (run INTEGER PRIMARY KEY, bits BLOB);",
-        postgres: "
-        CREATE TABLE postings (key BIGINT, target BIGINT, PRIMARY KEY (key, target));",
-    },
-    Migration { both: include_str!("0002.sql"), sqlite: "", postgres: "" },
-];
+        CREATE TABLE run_filters (run INTEGER PRIMARY KEY, bits BLOB);";
+const POSTGRES_1: &str = "
+        CREATE TABLE postings (key BIGINT, target BIGINT, PRIMARY KEY (key, target));";
 
+/// Brings the database to the newest format, in one transaction.
 pub(crate) fn migrate(db: &mut Db) -> Result<()> {
     if db.transaction(Access::Read, version)? == MIGRATIONS.len() {
         return use_write_ahead_log(db);
@@ -33,15 +43,15 @@ pub(crate) fn migrate(db: &mut Db) -> Result<()> {
     use_write_ahead_log(db)?;
     db.transaction(Access::Write, |db| {
         let now = Timestamp::now().unix_millis().to_string();
-        // Another gateway may have got here first.
+        // Read the version again: another gateway may have migrated while we waited for the lock.
         for migration in &MIGRATIONS[version(db)?..] {
             let both = migration.both.replace("{now}", &now);
             if db.is_shared() {
-                db.script(&both.replace("INTEGER", "BIGINT").replace("BLOB", "BYTEA"))?;
-                db.script(migration.postgres)?;
+                db.slow_script(&both.replace("INTEGER", "BIGINT").replace("BLOB", "BYTEA"))?;
+                db.slow_script(migration.postgres)?;
             } else {
                 db.script(&both)?;
-                db.script(migration.sqlite)?;
+                (migration.sqlite)(db)?;
             }
         }
         db.execute("UPDATE attache SET version = ?1", params![MIGRATIONS.len() as i64]).map(drop)

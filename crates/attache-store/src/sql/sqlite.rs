@@ -1,3 +1,5 @@
+//! The `Connection` for SQLite. It opens the file on first use, on the thread that owns it.
+
 use std::fs::{File, OpenOptions};
 use std::path::{Path, PathBuf};
 

@@ -13,7 +13,7 @@ pub(crate) const PASSWORD: &str = "open-sesame";
 
 /// Runs each line of its input as a command. When the tests end, however they end, its input closes
 /// and it removes the server.
-const KEEPER: &str = r#"
+const SERVER_SCRIPT: &str = r#"
 set -e
 dir=$(mktemp -d) && cd "$dir"
 export PGDATA="$dir/data" PGHOST=127.0.0.1 PGUSER=attache PGDATABASE=postgres
@@ -33,7 +33,7 @@ while read -r line; do eval "$line" >/dev/null </dev/null; echo done; done
 "#;
 
 pub(crate) struct Cluster {
-    keeper: Mutex<(Child, BufReader<ChildStdout>)>,
+    shell: Mutex<(Child, BufReader<ChildStdout>)>,
     port: u16,
     pub(crate) certificate: PathBuf,
     databases: AtomicU32,
@@ -64,7 +64,11 @@ impl Cluster {
         let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         let path = format!("{}:{}", programs().display(), std::env::var("PATH").unwrap());
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", KEEPER]).current_dir("/").stdin(Stdio::piped()).stdout(Stdio::piped());
+        command
+            .args(["-c", SERVER_SCRIPT])
+            .current_dir("/")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
         command.env("PATH", path).env("PGPORT", port.to_string()).env("PGPASSWORD", PASSWORD);
         // Its own group, so that Ctrl-C leaves it alive to clean up.
         command.process_group(0);
@@ -76,11 +80,11 @@ impl Cluster {
         let mut child = command.spawn().unwrap();
         let mut answers = BufReader::new(child.stdout.take().unwrap());
         let certificate = PathBuf::from(answer(&mut answers)).join("data/server.crt");
-        Self { keeper: Mutex::new((child, answers)), port, certificate, databases: 0.into() }
+        Self { shell: Mutex::new((child, answers)), port, certificate, databases: 0.into() }
     }
 
     pub(crate) fn run(&self, command: &str) {
-        let (child, answers) = &mut *self.keeper.lock().unwrap();
+        let (child, answers) = &mut *self.shell.lock().unwrap();
         writeln!(child.stdin.as_mut().unwrap(), "{command}").unwrap();
         assert_eq!(answer(answers), "done");
     }
@@ -95,7 +99,7 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        if let Ok((child, _)) = self.keeper.get_mut() {
+        if let Ok((child, _)) = self.shell.get_mut() {
             child.wait().ok();
         }
     }

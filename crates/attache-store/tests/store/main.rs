@@ -34,3 +34,4 @@ mod receipts;
 mod shared;
 mod support;
 mod tasks;
+mod upgrade;

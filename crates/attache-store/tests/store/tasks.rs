@@ -9,6 +9,7 @@ on_both!(
     agrees_with_a_plain_model,
     finds_every_task_of_many_batches,
     one_of_many_claims_wins,
+    a_claim_holds_through_later_batches,
     remembers_recent_sends,
     retention_goes_by_the_gateways_clock,
 );
@@ -149,6 +150,18 @@ async fn one_of_many_claims_wins(place: Place) {
     let answers: Vec<_> = threads.into_iter().map(|thread| thread.join().unwrap()).collect();
     for context in 0..60 {
         assert_eq!(answers.iter().filter(|won| won[context]).count(), 1, "context {context}");
+    }
+}
+
+/// On SQLite the filters of contexts are loaded by the first claim, and must then stay current.
+async fn a_claim_holds_through_later_batches(place: Place) {
+    let store = place.open().await;
+    for number in 0..20 {
+        assert!(store.claim_context("echo", &format!("c{number}"), "ann").await.unwrap());
+        store.receipt("flush").await.unwrap();
+        for earlier in [0, number] {
+            assert!(!store.claim_context("echo", &format!("c{earlier}"), "bob").await.unwrap());
+        }
     }
 }
 

@@ -1,7 +1,10 @@
-//! Tasks and contexts, many to a row. A row holds those of one caller at one agent in one state.
+//! Task rows: how tasks and contexts are kept in the database, in the table `holdings`.
 //!
-//! A task is in exactly one row: a change takes it out of the old one. What stays behind of a
-//! pruned task is its context, which is how context owners outlive pruning.
+//! A row holds up to 64 tasks that share an agent, a caller and a state, and that were stored in
+//! one batch. The `index` leads from an id to its row. A task is in exactly one row: storing it again
+//! moves it to a new one. So the row's `stored` column is when each of its tasks was last stored.
+//!
+//! Pruning a task leaves its context in the row, so that the context keeps its owner.
 
 use std::collections::hash_map::Entry as Slot;
 
@@ -16,6 +19,7 @@ use crate::sql::{Db, Row, params};
 
 const ITEMS_PER_ROW: usize = 64;
 
+/// What all the items of a row share.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Group<'a> {
     agent: &'a str,
@@ -26,13 +30,14 @@ pub(crate) struct Group<'a> {
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Item<'a> {
-    /// Its id and when it changed. `None` for a context alone.
+    /// The task's id and the agent's timestamp. `None` if the item only records a context's owner.
     task: Option<(&'a str, i64)>,
     context: &'a str,
 }
 
+/// The `body` column. Part of the stored format.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Holding<'a> {
+pub(crate) struct TaskRow<'a> {
     #[serde(borrow)]
     pub(crate) group: Group<'a>,
     items: Vec<Item<'a>>,
@@ -42,7 +47,7 @@ pub(crate) fn load(db: &mut Db, number: i64) -> Result<Option<Row>> {
     db.first("SELECT body, stored FROM holdings WHERE number = ?1", params![number])
 }
 
-impl<'a> Holding<'a> {
+impl<'a> TaskRow<'a> {
     pub(crate) fn read(row: &'a Row) -> Result<Self> {
         Ok(postcard::from_bytes(row.bytes("body")?)?)
     }
@@ -85,6 +90,7 @@ impl<'a> Holding<'a> {
     }
 }
 
+/// The `state` column, which lets a list skip rows without reading their bodies.
 pub(crate) fn state_code(state: &str) -> i64 {
     hash(state, "") as i64
 }
@@ -93,7 +99,7 @@ pub(crate) fn state_code(state: &str) -> i64 {
 pub(crate) fn task(db: &mut Db, agent: &str, id: &str) -> Result<Option<(i64, TaskRecord)>> {
     index::search(db, Space::Tasks, hash(agent, id), i64::MAX, |db, number| {
         let Some(row) = load(db, number)? else { return Ok(None) };
-        let found = Holding::read(&row)?.tasks().find(|task| task.id == id && task.agent == agent);
+        let found = TaskRow::read(&row)?.tasks().find(|task| task.id == id && task.agent == agent);
         Ok(found.map(|task| (number, task.record())))
     })
 }
@@ -104,7 +110,7 @@ pub(crate) fn owns(db: &mut Db, claim: Claim<'_>) -> Result<Option<bool>> {
     let key = hash(claim.agent, claim.context);
     let own = index::search(db, Space::Contexts, key, i64::MAX, |db, number| {
         let Some(row) = load(db, number)? else { return Ok(None) };
-        let Holding { group, items } = Holding::read(&row)?;
+        let TaskRow { group, items } = TaskRow::read(&row)?;
         if group.agent != claim.agent || items.iter().all(|item| item.context != claim.context) {
             return Ok(None);
         }
@@ -118,26 +124,28 @@ pub(crate) fn owns(db: &mut Db, claim: Claim<'_>) -> Result<Option<bool>> {
 struct Latest<'a> {
     key: u64,
     task: Task<'a>,
-    left: Vec<&'a str>,
+    earlier_contexts: Vec<&'a str>,
 }
 
+/// Reduces a batch to one entry for each task, which keeps the task's first caller.
 fn latest<'a>(frames: &[Frame<'a>]) -> Vec<Latest<'a>> {
     let mut all: Vec<Latest<'a>> = Vec::with_capacity(frames.len());
     let mut places = ByHash::<usize>::with_capacity_and_hasher(frames.len(), Default::default());
     for task in frames.iter().filter_map(|frame| frame.task) {
         let key = hash(task.agent, task.id);
-        // Another task with the same hash moves this one to the next free slot.
+        // Linear probing, since two tasks may have the same hash.
         for slot in (0..).map(|step| key.wrapping_add(step)) {
             match places.entry(slot) {
                 Slot::Vacant(slot) => {
                     slot.insert(all.len());
-                    all.push(Latest { key, task, left: Vec::new() });
+                    all.push(Latest { key, task, earlier_contexts: Vec::new() });
                     break;
                 }
                 Slot::Occupied(slot) => {
-                    let Latest { task: known, left, .. } = &mut all[*slot.get()];
+                    let Latest { task: known, earlier_contexts, .. } = &mut all[*slot.get()];
                     if (known.agent, known.id) == (task.agent, task.id) {
-                        left.extend(Some(known.context).filter(|old| *old != task.context));
+                        earlier_contexts
+                            .extend(Some(known.context).filter(|old| *old != task.context));
                         *known = Task { caller: known.caller, ..task };
                         break;
                     }
@@ -148,18 +156,19 @@ fn latest<'a>(frames: &[Frame<'a>]) -> Vec<Latest<'a>> {
     all
 }
 
-/// Takes a task out of its row, and returns its caller.
-fn take_out(db: &mut Db, new: &Task<'_>) -> Result<Option<String>> {
+/// Removes a task that is being stored again, and returns its caller. If its context has changed,
+/// the old one stays in the row, so that it keeps its owner.
+fn remove_from_old_row(db: &mut Db, new: &Task<'_>) -> Result<Option<String>> {
     let Some((number, old)) = task(db, new.agent, new.id)? else { return Ok(None) };
     let Some(row) = load(db, number)? else { return Ok(None) };
-    let mut holding = Holding::read(&row)?;
-    for item in &mut holding.items {
+    let mut task_row = TaskRow::read(&row)?;
+    for item in &mut task_row.items {
         if item.task.is_some_and(|(id, _)| id == new.id) {
             let context = if item.context == new.context { "" } else { item.context };
             *item = Item { task: None, context };
         }
     }
-    holding.save(db, number, row.int("stored")?)?;
+    task_row.save(db, number, row.int("stored")?)?;
     Ok(Some(old.caller))
 }
 
@@ -170,16 +179,22 @@ pub(crate) fn apply(db: &mut Db, frames: &[Frame<'_>], stored: i64, last: &mut i
     let known = index::known_tasks(db, tasks.iter().map(|task| task.key).collect())?;
     let mut owners = Vec::with_capacity(tasks.len());
     for Latest { key, task, .. } in &tasks {
-        owners.push(if known.binary_search(key).is_ok() { take_out(db, task)? } else { None });
+        owners.push(if known.binary_search(key).is_ok() {
+            remove_from_old_row(db, task)?
+        } else {
+            None
+        });
     }
 
     let mut items = Vec::with_capacity(tasks.len());
-    for (Latest { key, task, left }, owner) in tasks.iter().zip(&owners) {
+    for (Latest { key, task, earlier_contexts }, owner) in tasks.iter().zip(&owners) {
         let caller = owner.as_deref().unwrap_or(task.caller);
         let group = Group { agent: task.agent, caller, state: task.state, gone: task.gone };
         let item = Item { task: Some((task.id, task.updated)), context: task.context };
         items.push((group, item, *key));
-        items.extend(left.iter().map(|context| (group, Item { task: None, context }, 0)));
+        items.extend(
+            earlier_contexts.iter().map(|context| (group, Item { task: None, context }, 0)),
+        );
     }
     for Claim { agent, context, caller } in frames.iter().filter_map(|frame| frame.claim) {
         let group = Group { agent, caller, state: "", gone: false };
@@ -197,7 +212,7 @@ pub(crate) fn apply(db: &mut Db, frames: &[Frame<'_>], stored: i64, last: &mut i
             }
         }
         let items = row.iter().map(|(_, item, _)| *item).collect();
-        Holding { group: row[0].0, items }.save(db, *last, stored)?;
+        TaskRow { group: row[0].0, items }.save(db, *last, stored)?;
     }
     index::add(db, Space::Tasks, by_task)?;
     index::add(db, Space::Contexts, by_context)
@@ -208,11 +223,19 @@ pub(crate) fn prune(db: &mut Db, before: i64) -> Result<bool> {
     let sql = "SELECT body, number, stored FROM holdings WHERE tasks > 0 AND stored < ?1 LIMIT 128";
     let rows = db.query(sql, params![before])?;
     for row in &rows {
-        let mut holding = Holding::read(row)?;
-        for item in &mut holding.items {
+        let mut task_row = TaskRow::read(row)?;
+        for item in &mut task_row.items {
             item.task = None;
         }
-        holding.save(db, row.int("number")?, row.int("stored")?)?;
+        task_row.save(db, row.int("number")?, row.int("stored")?)?;
     }
     Ok(!rows.is_empty())
+}
+
+/// The number of the oldest row that has a task, or of the next row if there is none.
+pub(crate) fn first_with_tasks(db: &mut Db) -> Result<i64> {
+    // `+ 0` makes the planner use the index of rows with tasks, and not walk the primary key.
+    let sql = "SELECT COALESCE((SELECT MIN(number + 0) FROM holdings WHERE tasks > 0),
+        head.holdings + 1) AS first FROM head";
+    db.one(sql, &[])?.int("first")
 }

@@ -1,7 +1,11 @@
-//! One caller's tasks at one agent, read from as few rows of `holdings` as will do.
+//! Lists one caller's tasks at one agent, latest first by the agent's timestamps.
+//!
+//! Each task row has the range of its timestamps and its count in columns, so a page and its total
+//! need the bodies of only a few rows.
 
+use super::rows::{self, TaskRow};
 use crate::error::Result;
-use crate::holdings::{self, Holding};
+
 use crate::index::{self, Space};
 use crate::log::frame::Task;
 use crate::sql::{Db, Row, params};
@@ -21,24 +25,27 @@ impl Listing<'_> {
             && (states.is_empty() || states.iter().any(|state| state.as_str() == task.state))
     }
 
-    fn allows(&self, code: i64) -> bool {
+    fn wants_state(&self, code: i64) -> bool {
         let states = &self.query.states;
-        states.is_empty() || states.iter().any(|state| holdings::state_code(state.as_str()) == code)
+        states.is_empty() || states.iter().any(|state| rows::state_code(state.as_str()) == code)
     }
 
     /// Adds what belongs on the page, and returns how many of the row's tasks match.
-    fn offer(&mut self, row: Option<Row>) -> Result<usize> {
+    fn add_row(&mut self, row: Option<Row>) -> Result<usize> {
         let Some(row) = row else { return Ok(0) };
         let tasks: Vec<_> =
-            Holding::read(&row)?.tasks().filter(|task| self.matches(task)).collect();
+            TaskRow::read(&row)?.tasks().filter(|task| self.matches(task)).collect();
         let after = self.query.after.as_ref().map(|(time, id)| (time.unix_millis(), id.as_str()));
-        let is_due = |task: &&Task<'_>| after.is_none_or(|after| (task.updated, task.id) < after);
-        self.page.extend(tasks.iter().filter(is_due).map(Task::record));
+        let is_after_cursor =
+            |task: &&Task<'_>| after.is_none_or(|after| (task.updated, task.id) < after);
+        self.page.extend(tasks.iter().filter(is_after_cursor).map(Task::record));
         self.page.sort_by(|a, b| (b.updated, &b.id).cmp(&(a.updated, &a.id)));
         self.page.truncate(self.query.limit);
         Ok(tasks.len())
     }
 
+    /// Reads rows from the newest down, until no older one can have a task for the page.
+    /// `holder` is the digest of the agent and the caller.
     fn fill(&mut self, db: &mut Db, holder: &[u8]) -> Result<()> {
         let until = self.query.after.as_ref().map_or(i64::MAX, |(time, _)| time.unix_millis());
         let mut below = (i64::MAX, i64::MAX);
@@ -56,19 +63,20 @@ impl Listing<'_> {
                 if self.page.len() == self.query.limit && self.page.last().is_none_or(is_older) {
                     return Ok(());
                 }
-                if self.allows(row.int("state")?) {
-                    self.offer(holdings::load(db, below.1)?)?;
+                if self.wants_state(row.int("state")?) {
+                    self.add_row(rows::load(db, below.1)?)?;
                 }
             }
         }
     }
 
+    /// Counts the matches: from the `listed` column, except for rows that `since` cuts through.
     fn count(&self, db: &mut Db, holder: &[u8]) -> Result<usize> {
         let whole = "SELECT CAST(COALESCE(SUM(listed), 0) AS BIGINT) AS total FROM holdings
             WHERE listed > 0 AND holder = ?1 AND newest >= ?2 AND oldest >= ?2
             AND (?3 = 0 OR state = ?3)";
         let mut codes: Vec<_> =
-            self.query.states.iter().map(|state| holdings::state_code(state.as_str())).collect();
+            self.query.states.iter().map(|state| rows::state_code(state.as_str())).collect();
         codes.sort_unstable();
         codes.dedup();
         let mut total = 0;
@@ -79,7 +87,7 @@ impl Listing<'_> {
             let partly = "SELECT body FROM holdings
                 WHERE listed > 0 AND holder = ?1 AND newest >= ?2 AND oldest + 0 < ?2";
             for row in db.query(partly, params![holder, self.since])? {
-                total += Holding::read(&row)?.tasks().filter(|task| self.matches(task)).count();
+                total += TaskRow::read(&row)?.tasks().filter(|task| self.matches(task)).count();
             }
         }
         Ok(total)
@@ -93,7 +101,7 @@ pub(crate) fn list(db: &mut Db, query: &TaskQuery) -> Result<(Vec<TaskRecord>, u
     if let Some(context) = &query.context_id {
         let key = index::hash(&query.agent, context);
         index::search(db, Space::Contexts, key, i64::MAX, |db, number| {
-            total += listing.offer(holdings::load(db, number)?)?;
+            total += listing.add_row(rows::load(db, number)?)?;
             Ok(None::<()>)
         })?;
     } else {

@@ -8,10 +8,11 @@ use std::sync::Arc;
 
 use attache_protocol::Timestamp;
 
+use super::rows;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::sql::{Db, params};
-use crate::{Store, TaskKey, holdings, index};
+use crate::{Store, TaskKey, index};
 
 /// Few, because deleting a row of many megabytes holds up other writes.
 const ROWS_PER_PRUNE: i64 = 32;
@@ -80,14 +81,14 @@ fn prune_batch(
         WHERE stored < ?1 AND (stored, task) > (?2, ?3) ORDER BY stored, task LIMIT ?4";
     let delete = "DELETE FROM named_tasks WHERE task = ?1
         AND NOT EXISTS (SELECT 1 FROM watches WHERE watches.task = ?1)";
-    let rows = db.query(old, params![before, after.0, &after.1, ROWS_PER_PRUNE])?;
-    for row in &rows {
+    let found = db.query(old, params![before, after.0, &after.1, ROWS_PER_PRUNE])?;
+    for row in &found {
         let (agent, id) = (row.text("agent")?, row.text("id")?);
         // A record that was appended since pruning began is only in the log.
         let is_logged = engine.log.lock().task(index::hash(&agent, &id), &agent, &id).is_some();
-        if !is_logged && holdings::task(db, &agent, &id)?.is_none() {
+        if !is_logged && rows::task(db, &agent, &id)?.is_none() {
             db.send(delete, params![row.bytes("task")?])?;
         }
     }
-    rows.last().map(|row| Ok((row.int("stored")?, row.bytes("task")?.to_vec()))).transpose()
+    found.last().map(|row| Ok((row.int("stored")?, row.bytes("task")?.to_vec()))).transpose()
 }

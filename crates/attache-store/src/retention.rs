@@ -1,0 +1,54 @@
+//! Pruning: removes what is older than the operator's retention period.
+//!
+//! Each module deletes its own rows. This one puts the steps in order, and cuts them into short
+//! transactions so that calls go on meanwhile. All times are by the gateway's clock.
+
+use attache_protocol::Timestamp;
+
+use crate::error::Result;
+use crate::index::{self, Filters, Space};
+use crate::tasks::{named, retry_keys, rows};
+use crate::{Store, chain, push};
+
+/// Bounds how much of PostgreSQL's index one transaction prunes.
+const RECEIPTS_PER_SLICE: i64 = 16_384;
+
+impl Store {
+    /// Removes what the gateway last stored before `before`: receipts, task records, retry keys,
+    /// and the push configurations and named tasks that are no longer in use. Returns how many
+    /// receipts went.
+    pub async fn prune(&self, before: Timestamp) -> Result<u64> {
+        self.flush().await?;
+        let sql = "SELECT receipts - pruned AS stored FROM head";
+        let stored = self.read(|db| db.one(sql, &[])?.int("stored")).await?;
+        let slices = if self.is_shared() { stored / RECEIPTS_PER_SLICE + 1 } else { 1 };
+        let (mut receipts, millis) = (0, before.unix_millis());
+        while let removed @ 1.. = self.write(move |db| chain::prune(db, before)).await? {
+            receipts += removed;
+        }
+        if receipts > 0 {
+            self.prune_index(Space::Receipts, self.read(chain::first_block).await?, slices).await?;
+        }
+        let mut had_tasks = false;
+        while self.write(move |db| rows::prune(db, millis)).await? {
+            had_tasks = true;
+        }
+        if had_tasks {
+            self.prune_index(Space::Tasks, self.read(rows::first_with_tasks).await?, slices)
+                .await?;
+            self.engine.writer.run(Filters::refresh).await?;
+        }
+        while self.write(move |db| retry_keys::prune(db, millis)).await? {}
+        self.write(move |db| push::prune(db, millis)).await?;
+        // After the task records, so that a named task goes in the same pass as its record.
+        named::prune(self, millis).await?;
+        Ok(receipts)
+    }
+
+    async fn prune_index(&self, space: Space, below: i64, slices: i64) -> Result<()> {
+        for slice in 0..slices {
+            self.write(move |db| index::prune(db, space, below, slice, slices)).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,70 @@
+//! Who owns each task and context, and what state each task is in.
+//!
+//! This file looks up tasks. `rows` is their form in the database, `list` pages through them,
+//! `contexts` decides who owns a context, `retry_keys` remembers recent sends, and `named` holds
+//! the tasks that the gateway names.
+//!
+//! A recent change is only in the log, so a lookup reads both the log and the database. It reads
+//! the log first: an entry leaves the log only after the database has it, so none is missed.
+
+mod contexts;
+mod list;
+pub(crate) mod named;
+pub(crate) mod retry_keys;
+pub(crate) mod rows;
+
+use crate::error::Result;
+use crate::index::{self, Filters, Space, hash};
+use crate::sql::Access;
+use crate::{Store, TaskQuery, TaskRecord};
+
+impl Store {
+    /// The record of a task. Its time is kept to the millisecond.
+    pub async fn task(&self, agent: &str, id: &str) -> Result<Option<TaskRecord>> {
+        let key = hash(agent, id);
+        let recent = self.engine.log.lock().task(key, agent, id);
+        if self.is_ruled_out(Space::Tasks, key) {
+            return Ok(recent);
+        }
+        // Boxed to keep this future small: the task of an ordinary send is new, and ends above.
+        Ok(match (recent, Box::pin(self.stored_task(key, agent, id)).await?) {
+            // A task keeps its first caller.
+            (Some(recent), Some(stored)) => Some(TaskRecord { caller: stored.caller, ..recent }),
+            (recent, stored) => recent.or(stored),
+        })
+    }
+
+    /// A page of the tasks that are not gone, and how many match in all.
+    pub async fn tasks(&self, query: &TaskQuery) -> Result<(Vec<TaskRecord>, usize)> {
+        let query = query.clone();
+        self.flush().await?;
+        self.read(move |db| list::list(db, &query)).await
+    }
+
+    async fn stored_task(&self, key: u64, agent: &str, id: &str) -> Result<Option<TaskRecord>> {
+        self.load_filters(Space::Tasks).await?;
+        let (agent, id) = (agent.to_owned(), id.to_owned());
+        self.look_up(move |db| {
+            // A miss needs no transaction, which saves two round trips.
+            if db.is_shared() && index::known_tasks(db, vec![key])?.is_empty() {
+                return Ok(None);
+            }
+            let found = db.transaction(Access::Read, |db| rows::task(db, &agent, &id))?;
+            Ok(found.map(|(_, task)| task))
+        })
+        .await
+    }
+
+    /// Whether the Bloom filters show, without a query, that the database does not have the key.
+    fn is_ruled_out(&self, space: Space, key: u64) -> bool {
+        self.engine.filters.as_ref().is_some_and(|filters| !filters.may_hold(space, key))
+    }
+
+    /// Reads the Bloom filters of a space into memory, the first time that they are needed.
+    async fn load_filters(&self, space: Space) -> Result<()> {
+        if self.engine.filters.as_ref().is_some_and(|filters| !filters.is_loaded(space)) {
+            self.engine.writer.run(move |db| Filters::load(db, space)).await?;
+        }
+        Ok(())
+    }
+}
