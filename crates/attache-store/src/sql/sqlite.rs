@@ -72,7 +72,7 @@ impl Connection for Sqlite {
             // Made at the first row, so that a query that finds nothing allocates nothing.
             let mut columns: Option<Columns> = None;
             let rows = statement.query_map(bound(params), |row| {
-                let names = || row.as_ref().column_names().into_iter().map(Box::from).collect();
+                let names = || row.as_ref().column_names().map(Box::from).collect();
                 let columns = columns.get_or_insert_with(names);
                 let cells = (0..columns.len()).map(|column| row.get_ref(column).map(cell));
                 Ok(Row::new(columns, cells.collect::<Result<_, _>>()?))
