@@ -82,7 +82,7 @@ class Answer {
   #seen = 0;
   element = h("div.heard", this.#content, this.#word, h("div.about", this.#status, this.#receipt), this.#events);
 
-  take({ receipt, error, event, wire }) {
+  take({ receipt, error, event, wire, message: answer }) {
     if (receipt) fill(this.#receipt, h("a", { href: place(["receipts", receipt]), target: "_blank" }, "Open the receipt"));
     if (error) {
       fill(this.#status, badge(error.code ?? "error", "bad"));
@@ -99,7 +99,8 @@ class Answer {
     }
     task?.artifacts?.forEach((artifact) => this.#artifact(artifact, false));
     if (artifactUpdate) this.#artifact(artifactUpdate.artifact, artifactUpdate.append);
-    if (update.status) this.#change(update.status);
+    // The gateway knows where agents leave their answer, which is not always the last status.
+    if (update.status) this.#change({ ...update.status, message: answer ?? update.status.message });
     fill(this.#count, `${++this.#seen} ${this.#seen === 1 ? "event" : "events"}${wire ? ", as sent" : ""}`);
     if (this.#seen <= MOST_EVENTS) this.#events.append(json(wire ?? event));
   }

@@ -1,28 +1,52 @@
-//! The gateway: a registry of agents, and one pipeline through which every call to them passes.
+//! The gateway: a registry of agents, and the one path that every call to them takes.
 //!
-//! `pipeline` is the place to start reading. This crate is internal to attache, and its interface
-//! may change in any release.
+//! Start reading at `call`. The modules are listed from the top down, and each imports only those
+//! after it, which `tests/architecture.rs` checks. `docs/architecture.md` says where new code goes.
+//!
+//! This crate is internal to attache, and its interface may change in any release.
+
+mod app;
+
+mod ingress;
+
+mod call;
+
+mod manage;
+
+mod tasks;
+
+mod response;
+
+mod monitor;
+
+mod backend;
 
 mod access;
-mod feeds;
-mod gateway;
-mod mcp;
-pub mod oauth;
-mod pipeline;
-mod problem;
-mod push;
-mod registry;
-mod settings;
-mod span;
-mod telemetry;
-mod vault;
-mod web;
 
-pub use access::{Disclosure, KeyInfo, NewSecret, Oidc, OperatorInfo, Policy, Rights, Role};
-pub use gateway::{Gateway, Started};
+mod registry;
+
+mod telemetry;
+
+mod settings;
+
+pub mod oauth;
+
+mod audit;
+
+mod background;
+
+mod vault;
+
+mod problem;
+
+pub use access::{KeyInfo, OperatorInfo, Role};
+pub use app::Gateway;
+pub use manage::NewSecret;
 pub use registry::{
-    AgentKind, AgentSpec, Contract, Difference, Evidence, EvidenceKind, PendingChange, Provider,
-    SearchQuery, Tier, ToolContract, Verdict,
+    Contract, Difference, Evidence, EvidenceKind, KEY_SCHEME, PendingChange, Provider, SearchQuery,
+    ToolContract, Verdict,
 };
-pub use settings::{Anonymous, LogFormat, LogLevel, Settings, read_secret};
-pub use span::Span;
+pub use settings::{
+    AgentBody, AgentKind, AgentSettings, Anonymous, Disclosure, LogFormat, LogLevel, Oidc, Policy,
+    Rights, Settings, Span, Tier, read_secret,
+};

@@ -1,4 +1,4 @@
-//! Why an operator's request failed.
+//! Errors: why an operator's request failed, and short ways to make those of a call.
 
 use attache_protocol::{Binding, Error, ErrorKind, codec};
 use attache_store::StoreError;

@@ -68,7 +68,8 @@ fn status_message(task: &Task) -> Option<&Message> {
 pub fn append(message: &mut Message, next: Message) {
     let mut parts = next.parts.into_iter().peekable();
     if let Some(last) = message.parts.last_mut()
-        && let Some(first) = parts.next_if(|first| continues(last, first))
+        && let Some(first) =
+            parts.next_if(|first| is_same_text(last, first) && last.metadata == first.metadata)
         && let (Some(Content::Text(text)), Some(more)) = (&mut last.content, first.as_text())
     {
         text.push_str(more);
@@ -79,11 +80,21 @@ pub fn append(message: &mut Message, next: Message) {
     }
 }
 
+/// An artifact's parts, with the chunks of each streamed text as one part.
+pub fn joined(parts: &[Part], ignores_metadata: bool) -> Vec<Part> {
+    let is_run =
+        |a: &Part, b: &Part| is_same_text(a, b) && (ignores_metadata || a.metadata == b.metadata);
+    let join = |run: &[Part]| match run {
+        [only] => only.clone(),
+        _ => run[0].clone().with_text(run.iter().filter_map(Part::as_text).collect::<String>()),
+    };
+    parts.chunk_by(is_run).map(join).collect()
+}
+
 /// Whether `next` is more of the text of `part`.
-pub fn continues(part: &Part, next: &Part) -> bool {
+fn is_same_text(part: &Part, next: &Part) -> bool {
     part.as_text().and(next.as_text()).is_some()
-        && (&part.media_type, &part.filename, &part.metadata)
-            == (&next.media_type, &next.filename, &next.metadata)
+        && (&part.media_type, &part.filename) == (&next.media_type, &next.filename)
 }
 
 /// Adds up the events of a stream. Unlike [`Task::apply`], it keeps what later events leave out.

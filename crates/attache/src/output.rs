@@ -53,6 +53,11 @@ impl Output {
         write(&format!("{}\n", printable(&text.to_string())));
     }
 
+    /// Text that does not end its line.
+    pub(crate) fn text(self, text: &str) {
+        write(&printable(text));
+    }
+
     /// `Label: value` on one line. With `-o json` it goes to standard error.
     pub(crate) fn field(self, label: &str, value: impl Display) {
         let line = one_line(&format!("{label}: {value}"));

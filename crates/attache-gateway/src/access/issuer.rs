@@ -14,18 +14,15 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 use url::Url;
 
-use super::identify::unauthenticated;
-use super::{Caller, Oidc};
-use crate::Gateway;
-use crate::oauth::{Metadata, typed_url};
+use super::credentials::unauthenticated;
+use crate::oauth::{Metadata, fetch_keys, typed_url};
 use crate::problem::invalid;
-use crate::registry::fetch_keys;
-use crate::settings::read_text;
+use crate::settings::{Oidc, Rights, read_text};
 
 /// The least time between two fetches, however many unknown keys are named.
-const REST: Duration = Duration::from_secs(2);
+const MIN_INTERVAL: Duration = Duration::from_secs(2);
 /// How long a call waits for a fetch.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_TOKEN_BYTES: usize = 16 << 10;
 
 pub(crate) struct Issuer {
@@ -79,10 +76,10 @@ impl Issuer {
             }
             was_failing = fetched.is_err();
             self.keys.send_modify(|keys| *keys = fetched.ok().or(keys.take()));
-            sleep(REST).await;
+            sleep(MIN_INTERVAL).await;
             let interval = self.settings.refresh_interval.0;
-            let pause = if was_failing { interval.min(REST * 15) } else { interval };
-            let _ = timeout(pause.saturating_sub(REST), self.wanted.notified()).await;
+            let pause = if was_failing { interval.min(MIN_INTERVAL * 15) } else { interval };
+            let _ = timeout(pause.saturating_sub(MIN_INTERVAL), self.wanted.notified()).await;
         }
     }
 
@@ -104,14 +101,28 @@ impl Issuer {
         let is_known = |keys: &Arc<Keys>| id.is_null() || keys.ids.contains(id);
         if !latest.borrow().as_ref().is_some_and(is_known) {
             self.wanted.notify_one();
-            let _ = timeout(PATIENCE, latest.changed()).await;
+            let _ = timeout(TIMEOUT, latest.changed()).await;
         }
         let keys = latest.borrow().clone();
         keys.ok_or_else(|| {
             let message =
                 "the gateway has not been able to read its issuer's keys; try again shortly";
-            Error::new(ErrorKind::Unavailable, message).with_retry_after(REST)
+            Error::new(ErrorKind::Unavailable, message).with_retry_after(MIN_INTERVAL)
         })
+    }
+
+    /// The name and the rights of the caller whose token this is.
+    pub(super) async fn verify(&self, token: &str) -> Result<(String, Rights), Error> {
+        let refused = |why: &str| unauthenticated(&format!("the token is refused: {why}"));
+        let jwt = Jwt::read(token).ok_or_else(|| refused("it is not a JWT of up to 16 KiB"))?;
+        // These come first, so that another issuer's token causes no fetch.
+        self.settings.check(&jwt.claims).map_err(refused)?;
+        let keys = self.keys_for(&jwt.header["kid"]).await?;
+        if !keys.set.verify_jws(jwt.protected, jwt.signed.as_bytes(), &jwt.signature) {
+            return Err(refused("no key of the issuer has signed it"));
+        }
+        let name = self.settings.caller_name(&jwt.claims).map_err(refused)?;
+        Ok((name, self.settings.rights_of(&jwt.claims)))
     }
 
     /// Whether `text` has a token in it that claims to be for the gateway and nobody else.
@@ -145,25 +156,5 @@ impl<'a> Jwt<'a> {
             header: json(protected)?,
             claims: json(payload)?,
         })
-    }
-}
-
-impl Gateway {
-    pub(super) async fn caller_of_jwt(
-        &self,
-        issuer: &Issuer,
-        token: &str,
-    ) -> Result<Arc<Caller>, Error> {
-        let refused = |why: &str| unauthenticated(&format!("the token is refused: {why}"));
-        let jwt = Jwt::read(token).ok_or_else(|| refused("it is not a JWT of up to 16 KiB"))?;
-        // These come first, so that another issuer's token causes no fetch.
-        issuer.settings.check(&jwt.claims).map_err(refused)?;
-        let keys = issuer.keys_for(&jwt.header["kid"]).await?;
-        if !keys.set.verify_jws(jwt.protected, jwt.signed.as_bytes(), &jwt.signature) {
-            return Err(refused("no key of the issuer has signed it"));
-        }
-        let name = issuer.settings.caller_name(&jwt.claims).map_err(refused)?;
-        let rights = issuer.settings.rights_of(&jwt.claims);
-        Ok(Arc::new(Caller::new(&name, rights, &self.access.usages)))
     }
 }

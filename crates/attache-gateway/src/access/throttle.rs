@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 use attache_protocol::{Error, ErrorKind};
 use parking_lot::Mutex;
 
-use super::Rights;
+use crate::settings::Rights;
 
 /// Even a caller without a limit of its own must leave room for the others.
-const MOST_OPEN_CALLS: u32 = 20_000;
+const MAX_OPEN_CALLS: u32 = 20_000;
 const FAILED_LOGINS_A_MINUTE: u32 = 600;
-const MOST_TRACKED: usize = 10_000;
+const MAX_TRACKED: usize = 10_000;
 
 /// Refills evenly over a minute. It holds the moment at which it will be full again.
 #[derive(Default)]
@@ -61,7 +61,7 @@ impl Usage {
     pub(super) fn permit(self: &Arc<Self>, rights: &Rights) -> Result<Permit, Error> {
         let (already_open, permit) =
             (self.open.fetch_add(1, Ordering::Relaxed), Permit(Arc::clone(self)));
-        let most = rights.concurrency.map_or(MOST_OPEN_CALLS, Into::into);
+        let most = rights.concurrency.map_or(MAX_OPEN_CALLS, Into::into);
         if already_open >= most {
             return Err(too_many(
                 format!("this caller is at its limit of {most} open calls"),
@@ -85,7 +85,7 @@ pub(super) struct Usages(Mutex<HashMap<String, Arc<Usage>>>);
 impl Usages {
     pub(super) fn of(&self, caller: &str) -> Arc<Usage> {
         let mut usages = self.0.lock();
-        if usages.len() >= MOST_TRACKED && usages.len() == usages.capacity() {
+        if usages.len() >= MAX_TRACKED && usages.len() == usages.capacity() {
             usages
                 .retain(|_, usage| Arc::strong_count(usage) > 1 || !usage.bucket.lock().is_full());
         }
@@ -101,7 +101,7 @@ impl FailedLogins {
     /// Fails once `peer` has had too many. A good credential from it is never counted or refused.
     pub(crate) fn count(&self, peer: IpAddr) -> Result<(), Error> {
         let mut peers = self.0.lock();
-        if peers.len() >= MOST_TRACKED {
+        if peers.len() >= MAX_TRACKED {
             peers.clear();
         }
         let taken = peers.entry(peer).or_default().take(FAILED_LOGINS_A_MINUTE);

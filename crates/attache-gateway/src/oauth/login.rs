@@ -22,7 +22,7 @@ use super::{Grant, OAuthClient, Tokens};
 use crate::problem::invalid;
 use crate::vault::{fingerprint, new_secret};
 
-const PATIENCE: Duration = Duration::from_mins(15);
+const TIMEOUT: Duration = Duration::from_mins(15);
 const DEVICE_GRANT: &str = "urn:ietf:params:oauth:grant-type:device_code";
 
 type Query = HashMap<String, String>;
@@ -48,7 +48,7 @@ impl OAuthClient {
             }
         };
         let late = "the login was not completed within 15 minutes";
-        timeout(PATIENCE, login).await.map_err(|_| Error::new(ErrorKind::Timeout, late))?
+        timeout(TIMEOUT, login).await.map_err(|_| Error::new(ErrorKind::Timeout, late))?
     }
 
     async fn by_device(

@@ -109,3 +109,18 @@ pub(crate) fn typed_url(setting: &str, text: &str) -> Result<Url, Error> {
         invalid(format!("{setting} takes an http or https URL without a user or a password"))
     })
 }
+
+/// Reads a JSON Web Key Set.
+pub(crate) async fn fetch_keys(
+    http: &Http,
+    url: &Url,
+) -> Result<attache_protocol::card::KeySet, Error> {
+    let fetched = http.get(url, &http::HeaderMap::new(), &http::HeaderMap::new(), 1 << 20).await?;
+    if fetched.status != http::StatusCode::OK {
+        return Err(Error::new(
+            attache_protocol::ErrorKind::Unavailable,
+            format!("their URL answered {}", fetched.status),
+        ));
+    }
+    attache_protocol::card::KeySet::read(&fetched.body)
+}

@@ -15,7 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use client::{OAuthClient, Tokens};
-pub(crate) use metadata::{Metadata, typed_url};
+pub(crate) use metadata::{Metadata, fetch_keys, typed_url};
 pub(crate) use server::Offer;
 
 use crate::problem::invalid;

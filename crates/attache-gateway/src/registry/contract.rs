@@ -1,15 +1,20 @@
 //! An agent as the admin API shows it. It holds no secret.
 
+use std::collections::BTreeMap;
+
 use attache_protocol::card::{Generation, Interface, Signature, SignatureStatus};
+use attache_protocol::codec::Repair;
 use attache_protocol::{AgentCard, AgentSkill, Scheme, Timestamp, Version};
 use attache_store::CompatMode;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::drift::{Difference, differences, reason_to_wait};
-use super::record::{Evidence, EvidenceKind};
-use super::{AgentKind, Entry, Tier, ToolContract};
-use crate::{Gateway, Span};
+use super::record::{Evidence, EvidenceKind, RepairCounts, add_counts, content_hash};
+use super::warnings::warnings;
+use super::{Entry, tier};
+use crate::settings::{AgentKind, Site, Span, Tier};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -44,10 +49,26 @@ pub struct Contract {
     pub tier_reasons: Vec<String>,
     pub next_step: Option<String>,
     pub evidence: Vec<Evidence>,
+    /// How many of the agent's answers needed each kind of repair.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub repairs: BTreeMap<String, u64>,
     pub pending_change: Option<PendingChange>,
     /// It comes from `--agent` or the settings file, which win again at the next start.
     pub declared: bool,
     pub warnings: Vec<String>,
+}
+
+/// What only the contract of an MCP server has.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ToolContract {
+    pub protocol_version: String,
+    /// `streamable-http` or `stdio`.
+    pub transport: String,
+    /// Of `tools` in RFC 8785 form.
+    pub tools_hash: String,
+    /// As the server defines them, in the order of their names.
+    pub tools: Vec<Value>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -109,150 +130,128 @@ pub(super) fn scheme_kinds(card: &AgentCard) -> Vec<String> {
     kinds.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
 }
 
-impl Entry {
-    pub(crate) fn capabilities(&self) -> Capabilities {
-        let terms = self.terms().ok();
-        let only_if = |holds, provider| if holds { provider } else { Provider::None };
-        let fills = !self.spec.no_fill && !self.is_server();
-        let streams = terms.is_some_and(|terms| terms.card.streams());
-        let pushes = terms.is_some_and(|terms| terms.card.pushes());
-        let lists = terms
-            .and_then(|terms| terms.selected())
-            .is_some_and(|first| first.version != Version::V0_3);
-        Capabilities {
-            streaming: if streams { Provider::Native } else { only_if(fills, Provider::Gateway) },
-            // The gateway keeps webhooks from the agent, and only it knows whose each task is.
-            push: if fills { Provider::Gateway } else { only_if(pushes, Provider::Native) },
-            list_tasks: only_if(fills || lists, Provider::Gateway),
-        }
-    }
-
-    pub(crate) fn pending_change(&self) -> Option<PendingChange> {
-        let (current, pending) = (self.record.current.as_ref()?, self.record.pending.as_ref()?);
-        Some(PendingChange {
-            card_hash: pending.version.hash.clone(),
-            fetched_at: pending.version.fetched_at,
-            reason: reason_to_wait(&self.spec, &self.record, pending)
-                .unwrap_or_else(|| "the card changed".into()),
-            changes: differences(current, pending),
-        })
-    }
-
-    fn dated_evidence(&self) -> Vec<Evidence> {
-        let (probed_at, checked_at) = self.link.clock.lock().last_times();
-        let mut evidence = self.record.evidence.clone();
-        for probe in evidence.iter_mut().filter(|evidence| evidence.kind == EvidenceKind::Probe) {
-            probe.time = probe.time.max(probed_at);
-        }
-        let signed = self.record.current.as_ref().filter(|seen| {
-            self.spec.pins_keys() || seen.signature.status != SignatureStatus::Unsigned
-        });
-        evidence.extend(signed.map(|seen| {
-            let status = seen.signature.status.to_string();
-            let outcome = if self.is_signed() { Ok(Some(status)) } else { Err(status) };
-            Evidence {
-                time: seen.version.fetched_at.max(checked_at),
-                ..Evidence::new(EvidenceKind::Signature, outcome)
-            }
-        }));
-        evidence
-    }
-
-    fn warnings(&self) -> Vec<String> {
-        let Ok(card) = self.card() else { return Vec::new() };
-        let mut warnings: Vec<_> = self.tool_warnings().collect();
-        if self.spec.endpoint.is_none()
-            && self.terms().iter().flat_map(|terms| &terms.listed).any(|interface| {
-                interface.url.contains("//0.0.0.0") || interface.url.starts_with("0.0.0.0")
-            })
-        {
-            warnings.push("the card gives 0.0.0.0, which is an address to listen on and not one to call; correct the card, or give --endpoint".into());
-        }
-        if !card.security_requirements.is_empty() && !self.spec.has_credential() {
-            warnings.push("the card asks for a credential, and the gateway has none; give one, or --forward-auth".into());
-        }
-        if self.spec.pins_keys() && !self.is_signed() {
-            warnings.push("keys are pinned, and none of them vouches for the whole card in use; see `attache card verify`".into());
-        }
-        let unknown = self
-            .spec
-            .extended_skills
-            .iter()
-            .filter(|id| card.skills.iter().all(|skill| skill.id != **id));
-        warnings
-            .extend(unknown.map(|id| format!("the card has no skill {id:?} to mark as extended")));
-        warnings
-    }
+pub(crate) fn pending_change(entry: &Entry) -> Option<PendingChange> {
+    let (current, pending) = (entry.record.current.as_ref()?, entry.record.pending.as_ref()?);
+    Some(PendingChange {
+        card_hash: pending.version.hash.clone(),
+        fetched_at: pending.version.fetched_at,
+        reason: reason_to_wait(&entry.spec, &entry.record, pending)
+            .unwrap_or_else(|| "the card changed".into()),
+        changes: differences(current, pending),
+    })
 }
 
-impl Gateway {
-    pub(crate) fn contract(&self, entry: &Entry) -> Contract {
-        let (seen, terms, blank) =
-            (entry.record.current.as_ref(), entry.terms().ok(), AgentCard::default());
-        let card = entry.card().map_or(&blank, |card| card);
-        let selected = terms.and_then(|terms| terms.selected().cloned());
-        let is_old = selected.as_ref().is_some_and(|interface| interface.version == Version::V0_3);
-        let checked_at = entry.link.clock.lock().last_times().1;
-        Contract {
-            name: entry.name.clone(),
-            kind: entry.spec.kind,
-            gateway_url: match entry.spec.kind {
-                AgentKind::A2a => self.site.agent_url(&self.site.url, &entry.name).into(),
-                AgentKind::Mcp => format!("{}mcp", self.site.url),
-            },
-            host: entry.spec.host.clone(),
-            title: card.name.clone(),
-            description: card.description.clone(),
-            card_url: without_query(seen.map_or(&entry.spec.source(), |seen| &seen.url)),
-            card_hash: seen.map(|seen| seen.version.hash.clone()),
-            fetched_at: seen.map(|seen| {
-                if entry.record.pending.is_some() {
-                    seen.version.fetched_at
-                } else {
-                    seen.version.fetched_at.max(checked_at)
-                }
-            }),
-            generation: terms.map(|terms| terms.generation),
-            signature: seen.map(|seen| seen.signature.clone()).unwrap_or_default(),
-            interfaces: terms.map_or(Vec::new(), |terms| {
-                if entry.spec.endpoint.is_some() {
-                    terms.candidates.clone()
-                } else {
-                    terms.listed.clone()
-                }
-            }),
-            selected,
-            compat_mode: if is_old { CompatMode::V0_3 } else { CompatMode::Native },
-            timeout: Span(entry.timeout()),
-            auth: Auth {
-                schemes: scheme_kinds(card),
-                configured: entry.spec.configured().map(Into::into),
-            },
-            extended_card: ExtendedCard {
-                offered: terms.is_some_and(|terms| terms.offer.has_extended_card()),
-                policy: if entry.spec.forward_auth { "by-agent" } else { "by-disclosure" }.into(),
-            },
-            extensions: card
-                .extensions()
-                .iter()
-                .map(|e| Extension { uri: e.uri.clone(), required: e.required })
-                .collect(),
-            capabilities: entry.capabilities(),
-            skills: card.skills.clone(),
-            extended_skills: entry.spec.extended_skills.clone(),
-            mcp: entry.tool_contract(),
-            tier: entry.tier(),
-            tier_reasons: entry.tier_reasons(),
-            next_step: entry.next_step(),
-            evidence: entry.dated_evidence(),
-            pending_change: entry.pending_change(),
-            declared: entry.record.declared,
-            warnings: entry.warnings(),
+fn dated_evidence(entry: &Entry) -> Vec<Evidence> {
+    let last = *entry.state.last_checked.lock();
+    let mut evidence = entry.record.evidence.clone();
+    for probe in evidence.iter_mut().filter(|evidence| evidence.kind == EvidenceKind::Probe) {
+        probe.time = probe.time.max(last.probe);
+    }
+    let signed = entry.record.current.as_ref().filter(|seen| {
+        entry.spec.pins_keys() || seen.signature.status != SignatureStatus::Unsigned
+    });
+    evidence.extend(signed.map(|seen| {
+        let status = seen.signature.status.to_string();
+        let outcome = if entry.record.is_signed() { Ok(Some(status)) } else { Err(status) };
+        Evidence {
+            time: seen.version.fetched_at.max(last.card),
+            ..Evidence::new(EvidenceKind::Signature, outcome)
         }
+    }));
+    // A repair hides the fault from callers, and must not hide it from the operator.
+    evidence.extend(repair_counts(entry).into_iter().map(|(name, counted)| {
+        let known = Repair::ALL.into_iter().find(|repair| repair.name() == name);
+        let fault = known.map(|repair| format!(": the agent {}", repair.fault()));
+        let detail = format!("repaired as {name}{}", fault.unwrap_or_default());
+        Evidence { time: counted.last, ..Evidence::new(EvidenceKind::Artifact, Err(detail)) }
+    }));
+    evidence
+}
+
+fn tool_contract(entry: &Entry) -> Option<ToolContract> {
+    let listing = entry.listing()?;
+    let transport = if entry.spec.program.is_none() { "streamable-http" } else { "stdio" };
+    Some(ToolContract {
+        protocol_version: listing.protocol_version.to_string(),
+        transport: transport.into(),
+        tools_hash: content_hash(&json!(listing.tools).to_string()),
+        tools: listing.tools.iter().map(|tool| json!(tool)).collect(),
+    })
+}
+
+fn repair_counts(entry: &Entry) -> RepairCounts {
+    let mut counts = entry.record.repairs.clone();
+    add_counts(&mut counts, &entry.state.unstored_repairs());
+    counts
+}
+
+pub(crate) fn contract(entry: &Entry, site: &Site) -> Contract {
+    let (seen, routing, blank) =
+        (entry.record.current.as_ref(), entry.routing().ok(), AgentCard::default());
+    let card = entry.card().map_or(&blank, |card| card);
+    let selected = routing.and_then(|routing| routing.selected().cloned());
+    let is_old = selected.as_ref().is_some_and(|interface| interface.version == Version::V0_3);
+    let checked_at = entry.state.last_checked.lock().card;
+    Contract {
+        name: entry.name.clone(),
+        kind: entry.spec.kind,
+        gateway_url: match entry.spec.kind {
+            AgentKind::A2a => site.agent_url(&site.url, &entry.name).into(),
+            AgentKind::Mcp => format!("{}mcp", site.url),
+        },
+        host: entry.spec.host.clone(),
+        title: card.name.clone(),
+        description: card.description.clone(),
+        card_url: without_query(seen.map_or(&entry.spec.source(), |seen| &seen.url)),
+        card_hash: seen.map(|seen| seen.version.hash.clone()),
+        fetched_at: seen.map(|seen| {
+            if entry.record.pending.is_some() {
+                seen.version.fetched_at
+            } else {
+                seen.version.fetched_at.max(checked_at)
+            }
+        }),
+        generation: routing.map(|routing| routing.generation),
+        signature: seen.map(|seen| seen.signature.clone()).unwrap_or_default(),
+        interfaces: routing.map_or(Vec::new(), |routing| {
+            if entry.spec.endpoint.is_some() {
+                routing.candidates.clone()
+            } else {
+                routing.listed.clone()
+            }
+        }),
+        selected,
+        compat_mode: if is_old { CompatMode::V0_3 } else { CompatMode::Native },
+        timeout: Span(entry.timeout()),
+        auth: Auth {
+            schemes: scheme_kinds(card),
+            configured: entry.spec.configured().map(Into::into),
+        },
+        extended_card: ExtendedCard {
+            offered: routing.is_some_and(|routing| routing.offer.has_extended_card()),
+            policy: if entry.spec.forwards() { "by-agent" } else { "by-disclosure" }.into(),
+        },
+        extensions: card
+            .extensions()
+            .iter()
+            .map(|e| Extension { uri: e.uri.clone(), required: e.required })
+            .collect(),
+        capabilities: entry.capabilities(),
+        skills: card.skills.clone(),
+        extended_skills: entry.spec.extended_skills.clone(),
+        mcp: tool_contract(entry),
+        tier: entry.tier(),
+        tier_reasons: tier::reasons(entry),
+        next_step: tier::next_step(entry),
+        evidence: dated_evidence(entry),
+        repairs: repair_counts(entry).into_iter().map(|(name, it)| (name, it.count)).collect(),
+        pending_change: pending_change(entry),
+        declared: entry.record.declared,
+        warnings: warnings(entry),
     }
 }
 
 /// A query may hold a key.
-pub(super) fn without_query(url: &str) -> String {
+pub(crate) fn without_query(url: &str) -> String {
     url.split('?').next().unwrap_or_default().into()
 }

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use attache_protocol::Scheme;
 use attache_protocol::card::Interface;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::record::{Record, Seen};
-use super::{AgentKind, AgentSpec};
+use super::record::{FetchedCard, Record};
+use crate::settings::{AgentKind, AgentSpec};
 
 /// One place in which two cards differ, in their 1.0 form.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -37,7 +38,7 @@ fn area(pointer: &str) -> &'static str {
 }
 
 /// Signatures are compared by what they prove, since the same card can be signed in many ways.
-fn comparable(seen: &Seen) -> Value {
+fn comparable(seen: &FetchedCard) -> Value {
     let mut json = match (seen.kind, seen.card()) {
         (AgentKind::Mcp, _) => serde_json::from_str(&seen.version.text).unwrap_or_default(),
         (_, Ok(card)) => json!(card.model().clone().with_signatures([])),
@@ -59,12 +60,12 @@ fn comparable(seen: &Seen) -> Value {
     json
 }
 
-pub(super) fn differences(before: &Seen, after: &Seen) -> Vec<Difference> {
+pub(super) fn differences(before: &FetchedCard, after: &FetchedCard) -> Vec<Difference> {
     let mut found = Vec::new();
     compare("", &comparable(before), &comparable(after), &mut found);
     // The same addresses may be listed, and yet one come into use that a signature had left out.
     if found.iter().all(|difference| difference.area != "endpoints") {
-        let routes = |seen: &Seen| {
+        let routes = |seen: &FetchedCard| {
             json!(seen.reliable_card().ok().map(|card| card.model().supported_interfaces.clone()))
         };
         compare("/supportedInterfaces", &routes(before), &routes(after), &mut found);
@@ -96,7 +97,7 @@ fn compare(pointer: &str, before: &Value, after: &Value, found: &mut Vec<Differe
 }
 
 /// Everywhere that the card would send a credential: its interfaces, and its OAuth servers.
-fn credential_origins(spec: &AgentSpec, seen: &Seen) -> BTreeSet<String> {
+fn credential_origins(spec: &AgentSpec, seen: &FetchedCard) -> BTreeSet<String> {
     fn urls(json: &Value, found: &mut Vec<url::Url>) {
         for (key, value) in json.as_object().into_iter().flatten() {
             found.extend(
@@ -115,17 +116,27 @@ fn credential_origins(spec: &AgentSpec, seen: &Seen) -> BTreeSet<String> {
         flows.flow = Some(flow);
         urls(&json!(flows), &mut servers);
     }
-    // Apart from the interfaces: an agent that gets tokens must not come to get the client's secret.
+    // OAuth servers are listed apart from interfaces, because only they are given the client's secret.
     let origin = |url: url::Url| url.origin().ascii_serialization();
     let servers = servers.into_iter().map(|url| format!("the OAuth server {}", origin(url)));
     interfaces.map(origin).chain(servers).collect()
+}
+
+/// The headers, cookies and query parameters that the card asks of a caller.
+fn forwarded_places(card: &FetchedCard) -> BTreeSet<String> {
+    let schemes = card.reliable_card().map(|card| card.model().security_schemes.clone());
+    let place = |scheme| match scheme {
+        Scheme::ApiKey(key) => Some(format!("{} {:?}", key.location, key.name)),
+        _ => None,
+    };
+    schemes.into_iter().flatten().filter_map(|(_, entry)| place(entry.scheme?)).collect()
 }
 
 /// Why `candidate` may not replace the card in use without approval.
 pub(super) fn reason_to_wait(
     spec: &AgentSpec,
     record: &Record,
-    candidate: &Seen,
+    candidate: &FetchedCard,
 ) -> Option<String> {
     let current = record.current.as_ref()?;
     let areas: BTreeSet<_> = differences(current, candidate)
@@ -140,6 +151,12 @@ pub(super) fn reason_to_wait(
             areas.into_iter().collect::<Vec<_>>().join(", ")
         ));
     }
+    if spec.forwards()
+        && let Some(place) =
+            forwarded_places(candidate).difference(&forwarded_places(current)).next()
+    {
+        return Some(format!("the card would have callers' {place} forwarded to the agent"));
+    }
     let known = credential_origins(spec, current);
     let new =
         credential_origins(spec, candidate).into_iter().find(|origin| !known.contains(origin));
@@ -148,17 +165,17 @@ pub(super) fn reason_to_wait(
 }
 
 /// Adopts `candidate`, sets it aside for approval, or finds that it is the card in use.
-pub(super) fn consider(spec: &AgentSpec, record: &mut Record, candidate: &Seen) {
-    // A signature by one more key makes a new version: it is what will hold when the old key goes.
-    let signers = |seen: &Seen| {
+pub(crate) fn consider(spec: &AgentSpec, record: &mut Record, candidate: &FetchedCard) {
+    // A card with one more signer counts as new, because that signature is needed once the old key goes.
+    let signers = |seen: &FetchedCard| {
         let signatures = seen.card().map(|card| card.model().signatures.clone());
         signatures.into_iter().flatten().map(|jws| jws.protected).collect::<Vec<_>>()
     };
-    let is_same = |seen: &Seen| {
+    let is_same = |seen: &FetchedCard| {
         (&seen.identity, &seen.signature) == (&candidate.identity, &candidate.signature)
             && (seen.version.hash == candidate.version.hash || signers(seen) == signers(candidate))
     };
-    let keep_validators = |seen: &mut Seen| {
+    let keep_validators = |seen: &mut FetchedCard| {
         (seen.etag, seen.last_modified) = (candidate.etag.clone(), candidate.last_modified.clone());
     };
     if let Some(current) = record.current.as_mut().filter(|current| is_same(current)) {

@@ -1,195 +1,322 @@
 //! The agents: what the operator said of each, what its card claims, and what was checked.
+//!
+//! Calls read snapshots from memory, without I/O. A change goes to the store first, and then
+//! replaces the agent's [`Entry`]. The registry never contacts an agent: `monitor` does.
 
-mod conformance;
+mod cache;
 mod contract;
-mod declared;
 mod drift;
 mod entry;
-mod logins;
-mod manage;
+mod listing;
 mod manifest;
-mod oauth_spec;
-mod observe;
-mod preview;
-mod probe;
 mod record;
+mod routing;
 mod search;
 mod served;
-mod servers;
-mod spec;
-mod spec_files;
+mod state;
 mod tier;
-mod tokens;
-mod upkeep;
-mod vetting;
+mod warnings;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use attache_protocol::Error;
-use attache_store::Kind;
+use attache_store::{Kind, Store};
+use attache_transport::Egress;
 use parking_lot::RwLock;
 
-pub(crate) use conformance::CheckOrder;
-pub use contract::{Contract, PendingChange, Provider};
+pub use contract::{Contract, PendingChange, Provider, ToolContract};
+pub(crate) use contract::{contract, pending_change, without_query};
 pub use drift::Difference;
-pub(crate) use entry::{Entry, Link, Terms};
+pub(crate) use drift::consider;
+pub(crate) use entry::Entry;
+pub(crate) use listing::Listing;
 pub(crate) use manifest::{NOTICE, cut, manifest};
-pub(crate) use observe::fetch_keys;
-use record::Record;
 pub use record::{Evidence, EvidenceKind, Verdict};
+pub(crate) use record::{FetchedCard, Record, content_hash, text_hash};
+pub(crate) use routing::{Routing, usable_interfaces};
 pub use search::SearchQuery;
-pub use servers::{AgentKind, ToolContract};
-pub use spec::AgentSpec;
-pub use tier::Tier;
-pub(crate) use tokens::Keeper;
+pub(crate) use search::search;
+pub(crate) use served::Cards;
+pub use served::KEY_SCHEME;
+use state::AgentState;
+pub(crate) use tier::probe_reason;
 
-use crate::Gateway;
-use crate::problem::{Problem, internal, invalid};
+use crate::problem::{Problem, internal};
+use crate::settings::{AgentBody, AgentSpec, Policy, Program, Settings, StoredAgent};
+use crate::vault::Vault;
 
-#[derive(Default)]
+pub(crate) const POLICY_DOCUMENT: &str = "policy";
+
 pub(crate) struct Registry {
-    entries: RwLock<Entries>,
+    store: Store,
+    vault: Vault,
+    egress: Egress,
+    /// The stdio servers of this gateway's own settings. It runs no others.
+    programs: Vec<Program>,
+    snapshot: RwLock<Snapshot>,
     /// Held from reading a record to installing it, and never across a call to an agent.
     writing: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
-struct Entries {
+struct Snapshot {
     by_name: BTreeMap<String, Arc<Entry>>,
     by_host: HashMap<String, String>,
+    policy: Arc<Policy>,
+    /// Why each of these agents' records cannot be read. Such an agent cannot be called here.
+    unreadable: BTreeMap<String, String>,
+    policy_is_unreadable: bool,
 }
 
 impl Registry {
-    pub(crate) fn get(&self, name: &str) -> Option<Arc<Entry>> {
-        self.entries.read().by_name.get(name).cloned()
+    pub(crate) fn new(settings: &Settings, store: Store, vault: Vault, egress: Egress) -> Self {
+        let programs = settings.agents.values().filter_map(AgentBody::program).collect();
+        Self {
+            store,
+            vault,
+            egress,
+            programs,
+            snapshot: RwLock::default(),
+            writing: Default::default(),
+        }
     }
 
+    pub(crate) fn get(&self, name: &str) -> Option<Arc<Entry>> {
+        self.snapshot.read().by_name.get(name).cloned()
+    }
+
+    /// [`Registry::get`] for an operator, who is told why an agent is missing.
     pub(crate) fn require(&self, name: &str) -> Result<Arc<Entry>, Problem> {
-        self.get(name).ok_or_else(|| Problem::not_found("agent", name))
+        self.get(name).ok_or_else(|| match self.why_unreadable(name) {
+            Some(cause) => Problem::conflict(format!(
+                "this gateway cannot read the record of {name} ({cause}); upgrade attache, or remove the agent and add it again"
+            )),
+            None => Problem::not_found("agent", name),
+        })
+    }
+
+    pub(crate) fn why_unreadable(&self, name: &str) -> Option<String> {
+        self.snapshot.read().unreadable.get(name).cloned()
+    }
+
+    pub(crate) fn unreadable_records(&self) -> usize {
+        let snapshot = self.snapshot.read();
+        snapshot.unreadable.len() + usize::from(snapshot.policy_is_unreadable)
     }
 
     /// The agent that is served at the root of an authority. A host without a port takes every port.
     pub(crate) fn at_host(&self, authority: &str) -> Option<String> {
-        let entries = self.entries.read();
-        if entries.by_host.is_empty() {
+        let snapshot = self.snapshot.read();
+        if snapshot.by_host.is_empty() {
             return None;
         }
         let authority = authority.to_ascii_lowercase();
-        let bare = || entries.by_host.get(authority.rsplit_once(':')?.0);
-        entries.by_host.get(&authority).or_else(bare).cloned()
+        let bare = || snapshot.by_host.get(authority.rsplit_once(':')?.0);
+        snapshot.by_host.get(&authority).or_else(bare).cloned()
     }
 
     /// In the order of their names.
     pub(crate) fn all(&self) -> Vec<Arc<Entry>> {
-        self.entries.read().by_name.values().cloned().collect()
+        self.snapshot.read().by_name.values().cloned().collect()
     }
 
-    fn set(&self, name: &str, entry: Option<Arc<Entry>>) {
-        let mut entries = self.entries.write();
-        if let Some(host) = entries.by_name.remove(name).and_then(|old| old.spec.host.clone()) {
-            entries.by_host.remove(&host);
-        }
-        if let Some(entry) = entry {
-            entries.by_host.extend(entry.spec.host.clone().map(|host| (host, name.to_owned())));
-            entries.by_name.insert(name.into(), entry);
-        }
+    pub(crate) fn policy(&self) -> Arc<Policy> {
+        Arc::clone(&self.snapshot.read().policy)
     }
-}
 
-impl Gateway {
-    /// Changes an agent's record in the store and in memory. `change` gets `None` for an agent that
-    /// is not there and may leave `None` to remove it; it runs again if another gateway got in first.
-    async fn amend(
+    pub(crate) fn card_hash(&self, agent: &str) -> Option<String> {
+        Some(self.get(agent)?.record.current.as_ref()?.version.hash.clone())
+    }
+
+    /// The egress policy under which an agent with these private hosts is called.
+    pub(crate) fn egress_for(&self, private_hosts: &[String]) -> Egress {
+        private_hosts.iter().fold(self.egress.clone(), |egress, host| egress.allow_host(host))
+    }
+
+    /// The settings in a record, as they were given.
+    pub(crate) fn stored_settings(
         &self,
         name: &str,
-        change: impl Fn(&mut Option<Record>) -> Result<(), Problem>,
-    ) -> Result<Option<Arc<Entry>>, Problem> {
-        let _writing = self.registry.writing.lock().await;
+        record: &Record,
+    ) -> Result<StoredAgent, Error> {
+        self.vault.open(name, &record.sealed_spec)
+    }
+
+    pub(crate) fn seal_settings(&self, name: &str, stored: &StoredAgent) -> Result<String, Error> {
+        self.vault.seal(name, stored)
+    }
+
+    /// Reads the policy and every agent from the store.
+    pub(crate) async fn load(&self) -> Result<(), Problem> {
+        self.reload_policy().await?;
+        for (name, document) in self.store.documents(Kind::Agent).await? {
+            self.install(&name, Some(&document));
+        }
+        Ok(())
+    }
+
+    /// Takes on another gateway's change. It fails only if the store cannot be reached.
+    pub(crate) async fn reload(&self, name: &str) -> Result<(), Problem> {
+        let _writing = self.writing.lock().await;
+        self.install(name, self.store.document(Kind::Agent, name).await?.as_deref());
+        Ok(())
+    }
+
+    /// Reads the policy again, and chooses every agent's interfaces anew if it has changed.
+    pub(crate) async fn reload_policy(&self) -> Result<(), Problem> {
+        let _writing = self.writing.lock().await;
+        let document = self.store.document(Kind::Setting, POLICY_DOCUMENT).await?;
+        let (policy, fault) = Policy::from_stored(document.as_deref(), &self.policy());
+        if let Some(cause) = &fault {
+            tracing::error!(
+                cause,
+                "part of the stored policy cannot be read and is not applied; upgrade attache"
+            );
+        }
+        let has_changed = {
+            let mut snapshot = self.snapshot.write();
+            snapshot.policy_is_unreadable = fault.is_some();
+            *std::mem::replace(&mut snapshot.policy, Arc::new(policy)) != *snapshot.policy
+        };
+        for old in self.all().into_iter().filter(|_| has_changed) {
+            if let Ok(entry) = self.make_entry(&old.name, old.record.clone()) {
+                self.set(&old.name, Some(entry));
+            }
+            tokio::task::consume_budget().await;
+        }
+        Ok(())
+    }
+
+    /// Changes an agent's record in the store and in memory. `change` gets `None` for an agent that
+    /// is not there, and runs again if another gateway wrote first.
+    pub(crate) async fn put(
+        &self,
+        name: &str,
+        change: impl Fn(Option<Record>) -> Result<Record, Problem>,
+    ) -> Result<Arc<Entry>, Problem> {
+        let _writing = self.writing.lock().await;
         loop {
             let old = self.store.document(Kind::Agent, name).await?;
-            let mut record =
-                old.as_deref().map(serde_json::from_str).transpose().map_err(internal)?;
-            change(&mut record)?;
-            let new = record.as_ref().map(serde_json::to_string).transpose().map_err(internal)?;
-            let entry = record.map(|record| self.make_entry(name, record)).transpose()?;
-            if new == old
-                || self.store.swap(Kind::Agent, name, old.as_deref(), new.as_deref()).await?
+            let record = change(old.as_deref().map(Record::read).transpose()?)?;
+            let new = serde_json::to_string(&record).map_err(internal)?;
+            let entry = self.make_entry(name, record)?;
+            if Some(&new) == old.as_ref()
+                || self.store.swap(Kind::Agent, name, old.as_deref(), Some(&new)).await?
             {
-                self.registry.set(name, entry.clone());
+                self.set(name, Some(Arc::clone(&entry)));
                 return Ok(entry);
             }
         }
     }
 
     /// Applies what was found out about `entry`, unless its settings have changed meanwhile.
-    async fn amend_entry(
+    pub(crate) async fn amend(
         &self,
         entry: &Entry,
         change: impl Fn(&mut Record),
     ) -> Result<Arc<Entry>, Problem> {
-        let amended = self.amend(&entry.name, |record| {
-            record
-                .iter_mut()
-                .filter(|record| record.sealed_spec == entry.record.sealed_spec)
-                .for_each(&change);
-            Ok(())
-        });
-        amended.await?.ok_or_else(|| Problem::not_found("agent", &entry.name))
-    }
-
-    pub(crate) async fn reload_agent(&self, name: &str) -> Result<(), Problem> {
-        let _writing = self.registry.writing.lock().await;
-        let document = self.store.document(Kind::Agent, name).await?;
-        self.install(name, document.as_deref())
-    }
-
-    fn install(&self, name: &str, document: Option<&str>) -> Result<(), Problem> {
-        let record = document.map(serde_json::from_str).transpose().map_err(internal)?;
-        self.registry.set(name, record.map(|record| self.make_entry(name, record)).transpose()?);
-        Ok(())
-    }
-
-    /// Chooses every agent's interfaces again, under a new policy.
-    pub(crate) async fn rebuild_agents(&self) {
-        let _writing = self.registry.writing.lock().await;
-        for old in self.registry.all() {
-            if let Ok(entry) = self.make_entry(&old.name, old.record.clone()) {
-                self.registry.set(&old.name, Some(entry));
+        let amended = self.put(&entry.name, |stored| {
+            let mut record = stored.ok_or_else(|| Problem::not_found("agent", &entry.name))?;
+            if record.sealed_spec == entry.record.sealed_spec {
+                change(&mut record);
             }
-            tokio::task::consume_budget().await;
-        }
+            Ok(record)
+        });
+        amended.await
     }
 
-    pub(crate) fn card_hash(&self, agent: &str) -> Option<String> {
-        Some(self.registry.get(agent)?.record.current.as_ref()?.version.hash.clone())
-    }
-
-    /// Notes something that was learnt of an agent in the course of a call.
     pub(crate) async fn add_evidence(
         &self,
         entry: &Entry,
         evidence: Evidence,
-    ) -> Result<Arc<Entry>, Problem> {
-        self.amend_entry(entry, |record| record.note(evidence.clone())).await
+    ) -> Result<(), Problem> {
+        self.amend(entry, |record| record.note(evidence.clone())).await.map(drop)
     }
-}
 
-/// What [`check_name`] takes, for the API's description, with a length of at most 64.
-pub(crate) const NAME_PATTERN: &str = "^[A-Za-z0-9](_?[A-Za-z0-9.-])*_?$";
-
-/// Names of agents and callers go into URLs, headers and tool names unescaped.
-pub(crate) fn check_name(name: &str) -> Result<(), Error> {
-    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-    if is_plain
-        && name.len() <= 64
-        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && !name.contains("__")
-    {
-        return Ok(());
+    /// Adds the repairs that were counted in memory to the agent's record.
+    pub(crate) async fn store_repairs(&self, entry: &Entry) -> Result<(), Problem> {
+        let counted = entry.state.unstored_repairs();
+        if !counted.is_empty() {
+            self.amend(entry, |record| record.add_repairs(&counted)).await?;
+            entry.state.mark_stored(&counted);
+        }
+        Ok(())
     }
-    let shown = format!("{name:.80}");
-    Err(invalid(format!(
-        "{shown:?} cannot be a name: use up to 64 letters, digits, `-`, `.` and single `_`, starting with a letter or digit"
-    )))
+
+    /// Keeps the entry's cards for `attache agent versions`.
+    pub(crate) async fn keep_versions(&self, entry: &Entry) -> Result<(), Problem> {
+        for card in entry.record.current.iter().chain(&entry.record.pending) {
+            self.store.add_card(&entry.name, &card.version).await?;
+        }
+        Ok(())
+    }
+
+    /// Removes an agent, also one whose record cannot be read.
+    pub(crate) async fn remove(&self, name: &str) -> Result<(), Problem> {
+        let _writing = self.writing.lock().await;
+        loop {
+            let old = self.store.document(Kind::Agent, name).await?;
+            let old = old.ok_or_else(|| Problem::not_found("agent", name))?;
+            if self.store.swap(Kind::Agent, name, Some(&old), None).await? {
+                self.set(name, None);
+                return Ok(());
+            }
+        }
+    }
+
+    /// A record that cannot be read takes its own agent out of use, and no other.
+    fn install(&self, name: &str, document: Option<&str>) {
+        let read = document.map(|text| self.make_entry(name, Record::read(text)?)).transpose();
+        let cause = read.as_ref().err().map(|error| error.message().to_owned());
+        self.set(name, read.unwrap_or_default());
+        if let Some(cause) = cause {
+            tracing::error!(
+                agent = name,
+                cause,
+                "an agent's record cannot be read, so it is not served here"
+            );
+            self.snapshot.write().unreadable.insert(name.into(), cause);
+        }
+    }
+
+    fn make_entry(&self, name: &str, record: Record) -> Result<Arc<Entry>, Error> {
+        let old = self.get(name);
+        let has_same_settings = |old: &&Arc<Entry>| {
+            (&old.record.sealed_spec, &old.record.private_hosts)
+                == (&record.sealed_spec, &record.private_hosts)
+        };
+        let (spec, state) = match old.as_ref().filter(has_same_settings) {
+            Some(old) => (Arc::clone(&old.spec), Arc::clone(&old.state)),
+            None => {
+                let stored = self.stored_settings(name, &record)?;
+                let spec = AgentSpec::new(&stored.body()?)?;
+                let unmoved = old.filter(|old| old.spec.address() == spec.address());
+                let state = AgentState::new(
+                    self.egress_for(&record.private_hosts),
+                    unmoved.map(|old| old.state.retired.clone()).unwrap_or_default(),
+                    // A row of a shared database must not be able to make this gateway run a program.
+                    spec.program.as_ref().is_some_and(|program| !self.programs.contains(program)),
+                    stored.unknown_fields(),
+                );
+                (Arc::new(spec), Arc::new(state))
+            }
+        };
+        Ok(Arc::new(Entry::new(name, spec, record, state, &self.policy())))
+    }
+
+    fn set(&self, name: &str, entry: Option<Arc<Entry>>) {
+        let mut snapshot = self.snapshot.write();
+        snapshot.unreadable.remove(name);
+        if let Some(old) = snapshot.by_name.remove(name) {
+            old.spec.host.iter().for_each(|host| drop(snapshot.by_host.remove(host)));
+            if entry.as_ref().is_none_or(|new| new.spec.address() != old.spec.address()) {
+                old.state.retired.cancel();
+            }
+        }
+        if let Some(entry) = entry {
+            snapshot.by_host.extend(entry.spec.host.clone().map(|host| (host, name.to_owned())));
+            snapshot.by_name.insert(name.into(), entry);
+        }
+    }
 }

@@ -1,64 +1,124 @@
 //! What is stored of an agent.
 
-use attache_protocol::card::{Interface, KeySet, Signature, SignatureStatus};
-use attache_protocol::{Binding, Timestamp, Version};
+use std::collections::BTreeMap;
+
+use attache_protocol::card::{Card, Interface, KeySet, Signature, SignatureStatus};
+use attache_protocol::{Binding, Error, Timestamp, Version};
 use attache_store::CardVersion;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
-use super::AgentKind;
+use super::Listing;
+use crate::problem::internal;
+use crate::settings::AgentKind;
+use crate::vault::fingerprint;
+
+/// A later version adds fields freely. It raises this only when a gateway that ignored them would
+/// do harm, and such a gateway then refuses the record.
+const VERSION: u32 = 1;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Record {
-    /// The [`super::AgentSpec`], encrypted for the sake of its secrets.
-    pub(super) sealed_spec: String,
+    version: RecordVersion,
+    /// The agent's settings, encrypted for the sake of its secrets.
+    pub(crate) sealed_spec: String,
     /// It comes from `--agent` or the settings file, and goes when they no longer name it.
-    pub(super) declared: bool,
+    pub(crate) declared: bool,
     /// The typed hosts that were private at registration, with their addresses then.
-    pub(super) private_hosts: Vec<String>,
+    pub(crate) private_hosts: Vec<String>,
     /// The files that the spec names are on this machine, so a refresh reads them again.
-    pub(super) local_files: bool,
-    pub(super) pinned_keys: KeySet,
+    pub(crate) local_files: bool,
+    pub(crate) pinned_keys: KeySet,
     /// The card in use. `None` while a declared agent has yet to be reached.
-    pub(super) current: Option<Seen>,
-    pub(super) pending: Option<Seen>,
+    pub(crate) current: Option<FetchedCard>,
+    pub(crate) pending: Option<FetchedCard>,
     /// The `identity` of the card that an operator approved while it was probed.
-    pub(super) approved: Option<String>,
-    pub(super) ever_approved: bool,
+    pub(crate) approved: Option<String>,
+    pub(crate) ever_approved: bool,
     /// The latest of each kind; for probes, of each interface.
-    pub(super) evidence: Vec<Evidence>,
+    pub(crate) evidence: Vec<Evidence>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) repairs: RepairCounts,
+    /// The fields of a newer gateway, which are written back as they are.
+    #[serde(flatten)]
+    unknown: Map<String, Value>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct RecordVersion(u32);
+
+impl Default for RecordVersion {
+    fn default() -> Self {
+        Self(VERSION)
+    }
+}
+
+/// By the name of the repair.
+pub(crate) type RepairCounts = BTreeMap<String, RepairCount>;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct RepairCount {
+    pub(super) count: u64,
+    pub(super) last: Timestamp,
+}
+
+pub(super) fn add_counts(total: &mut RepairCounts, more: &RepairCounts) {
+    for (name, more) in more {
+        let total = total.entry(name.clone()).or_default();
+        (total.count, total.last) = (total.count + more.count, total.last.max(more.last));
+    }
 }
 
 /// A card as it was found.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Seen {
+pub(crate) struct FetchedCard {
     /// For an MCP server, the text of `version` is its tool list.
     #[serde(default)]
-    pub(super) kind: AgentKind,
-    pub(super) version: CardVersion,
+    pub(crate) kind: AgentKind,
+    pub(crate) version: CardVersion,
     /// A hash of the content without signatures, which some agents make anew for every request.
-    pub(super) identity: String,
-    pub(super) url: String,
-    pub(super) signature: Signature,
+    pub(crate) identity: String,
+    pub(crate) url: String,
+    pub(crate) signature: Signature,
     /// What a pinned key showed while it was in force, if none does now.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) lapsed_signature: Option<Signature>,
-    pub(super) etag: Option<String>,
-    pub(super) last_modified: Option<String>,
+    pub(crate) lapsed_signature: Option<Signature>,
+    pub(crate) etag: Option<String>,
+    pub(crate) last_modified: Option<String>,
 }
 
-impl Seen {
-    /// The signature that bounds what is believed of the card. Losing a key widens nothing.
-    pub(super) fn bounding_signature(&self) -> Option<&Signature> {
+impl FetchedCard {
+    pub(crate) fn card(&self) -> Result<Card, Error> {
+        Card::read(self.version.text.clone())
+    }
+
+    pub(crate) fn title(&self) -> Result<String, Error> {
+        match self.kind {
+            AgentKind::A2a => Ok(self.card()?.model().name.clone()),
+            AgentKind::Mcp => Ok(Listing::read(&self.version.text)?.card().name),
+        }
+    }
+
+    /// The card that calls go by: anyone could have changed what a trusted signature leaves out.
+    pub(crate) fn reliable_card(&self) -> Result<Card, Error> {
+        match self.bounding_signature() {
+            Some(signature) => self.card()?.covered(signature),
+            None => self.card(),
+        }
+    }
+
+    /// The signature that limits which fields are believed. It stays in force when its key is lost.
+    pub(crate) fn bounding_signature(&self) -> Option<&Signature> {
         match self.signature.status {
             SignatureStatus::Verified | SignatureStatus::Partial => Some(&self.signature),
             _ => self.lapsed_signature.as_ref(),
         }
     }
 
-    pub(super) fn set_signature(&mut self, signature: Signature) {
+    pub(crate) fn set_signature(&mut self, signature: Signature) {
         let holds =
             matches!(signature.status, SignatureStatus::Verified | SignatureStatus::Partial);
         self.lapsed_signature = self.bounding_signature().filter(|_| !holds).cloned();
@@ -127,21 +187,44 @@ impl Evidence {
 }
 
 impl Record {
+    pub(super) fn read(document: &str) -> Result<Self, Error> {
+        let json: Value = serde_json::from_str(document).map_err(internal)?;
+        match json["version"].as_u64() {
+            Some(version) if version > VERSION.into() => Err(internal(format!(
+                "it has version {version}, from a newer attache, and this one reads up to {VERSION}"
+            ))),
+            _ => serde_json::from_str(document).map_err(internal),
+        }
+    }
+
+    /// A new record for the same agent at another address. Once approved, it stays under review.
+    pub(crate) fn started_afresh(&self) -> Self {
+        Self { ever_approved: self.ever_approved, declared: self.declared, ..Self::default() }
+    }
+
+    pub(crate) fn is_signed(&self) -> bool {
+        self.current.as_ref().is_some_and(|card| card.signature.status == SignatureStatus::Verified)
+    }
+
+    pub(super) fn add_repairs(&mut self, counted: &RepairCounts) {
+        add_counts(&mut self.repairs, counted);
+    }
+
     /// Replaces the evidence of that kind.
-    pub(super) fn note(&mut self, evidence: Evidence) {
+    pub(crate) fn note(&mut self, evidence: Evidence) {
         self.forget(evidence.kind);
         self.evidence.push(evidence);
     }
 
-    pub(super) fn forget(&mut self, kind: EvidenceKind) {
+    pub(crate) fn forget(&mut self, kind: EvidenceKind) {
         self.evidence.retain(|old| old.kind != kind);
     }
 
-    pub(super) fn latest(&self, kind: EvidenceKind) -> Option<&Evidence> {
+    pub(crate) fn latest(&self, kind: EvidenceKind) -> Option<&Evidence> {
         self.evidence.iter().find(|evidence| evidence.kind == kind)
     }
 
-    pub(super) fn probe_of(&self, interface: &Interface) -> Option<&Evidence> {
+    pub(crate) fn probe_of(&self, interface: &Interface) -> Option<&Evidence> {
         self.evidence.iter().find(|evidence| {
             evidence.kind == EvidenceKind::Probe
                 && (evidence.binding, evidence.version)
@@ -150,11 +233,42 @@ impl Record {
         })
     }
 
-    /// Puts a card in use. A conformance run spoke of the card that it replaces.
-    pub(super) fn adopt(&mut self, seen: Seen) {
+    /// Puts a card in use. A conformance run was about the old card, so it no longer counts.
+    pub(crate) fn adopt(&mut self, seen: FetchedCard) {
         if self.current.as_ref().is_some_and(|current| current.identity != seen.identity) {
             self.forget(EvidenceKind::Conformance);
         }
         (self.current, self.pending) = (Some(seen), None);
+    }
+}
+
+pub(crate) fn text_hash(text: &str) -> String {
+    format!("sha256:{}", hex::encode(fingerprint(text)))
+}
+
+/// A hash of a card that ignores its signatures and how its JSON is laid out.
+pub(crate) fn content_hash(text: &str) -> String {
+    let mut json: Value =
+        serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default();
+    json.as_object_mut().map(|card| card.remove("signatures"));
+    text_hash(&serde_json_canonicalizer::to_string(&json).unwrap_or_else(|_| text.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn unknown_fields_are_kept_and_a_newer_version_is_refused() {
+        let record = Record::read(r#"{"declared": true, "team": "billing"}"#).unwrap();
+        assert_eq!(
+            (&json!(record)["team"], &json!(record)["version"]),
+            (&json!("billing"), &json!(1))
+        );
+        let refused =
+            Record::read(r#"{"version": 2, "evidence": "of another shape"}"#).err().unwrap();
+        assert!(refused.message().contains("newer attache"), "{refused}");
     }
 }

@@ -9,12 +9,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::contract::scheme_kinds;
-use super::{AgentKind, AgentSpec, Entry, Registry, Tier};
-use crate::Disclosure;
+use super::{Entry, Registry};
+use crate::settings::{AgentKind, AgentSpec, Disclosure, Tier};
 
 /// A card cannot take more memory, or match more queries, by being longer.
-const MOST_WORDS: usize = 4000;
-const MOST_QUERY_WORDS: usize = 32;
+const MAX_WORDS: usize = 4000;
+const MAX_QUERY_WORDS: usize = 32;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -46,7 +46,7 @@ impl Words {
         let mut words = Vec::new();
         let mut add = |text: &str, weight: u8, is_public: bool| {
             let weights = [if is_public { weight } else { 0 }, weight];
-            words.extend(terms(text).take(MOST_WORDS - words.len()).map(|hash| (hash, weights)));
+            words.extend(terms(text).take(MAX_WORDS - words.len()).map(|hash| (hash, weights)));
         };
         add(name, 8, true);
         add(&card.name, 8, true);
@@ -91,7 +91,7 @@ fn terms(text: &str) -> impl Iterator<Item = u32> {
     let hash = |word: &str| {
         BuildHasherDefault::<DefaultHasher>::default().hash_one(stem(&word.to_lowercase())) as u32
     };
-    let letters: Vec<char> = text.chars().take(8 * MOST_WORDS).collect();
+    let letters: Vec<char> = text.chars().take(8 * MAX_WORDS).collect();
     let mut found = Vec::new();
     let together = |a: &char, b: &char| {
         a.is_alphanumeric() && b.is_alphanumeric() && is_unspaced(*a) == is_unspaced(*b)
@@ -117,69 +117,63 @@ fn stem(word: &str) -> &str {
     stripped.filter(|_| !word.ends_with("ss")).unwrap_or(word)
 }
 
-impl Entry {
-    fn matches(&self, query: &SearchQuery) -> bool {
-        let (Ok(card), Some(seen)) = (self.card(), &self.record.current) else { return false };
-        let speaks = match self.terms() {
-            Ok(terms) => terms.listed.iter().chain(&terms.candidates).any(|interface| {
-                query.binding.is_none_or(|binding| binding == interface.binding)
-                    && query.version.is_none_or(|version| version == interface.version)
-            }),
-            Err(_) => query.binding.is_none() && query.version.is_none(),
-        };
-        let takes = |wanted: &String| match scheme_kinds(card) {
-            kinds if kinds.is_empty() => wanted == "none",
-            kinds => {
-                kinds.iter().any(|kind| kind.eq_ignore_ascii_case(&wanted.replace(['-', '_'], "")))
-            }
-        };
-        speaks
-            && query.kind.is_none_or(|kind| kind == self.spec.kind)
-            && query.auth.as_ref().is_none_or(takes)
-            && query
-                .extension
-                .as_ref()
-                .is_none_or(|uri| card.extensions().iter().any(|e| e.uri == *uri))
-            && query.signature.is_none_or(|status| status == seen.signature.status)
-            && query.tier.is_none_or(|tier| self.tier() >= Some(tier))
-    }
+fn matches(entry: &Entry, query: &SearchQuery) -> bool {
+    let (Ok(card), Some(seen)) = (entry.card(), &entry.record.current) else { return false };
+    let speaks = match entry.routing() {
+        Ok(routing) => routing.listed.iter().chain(&routing.candidates).any(|interface| {
+            query.binding.is_none_or(|binding| binding == interface.binding)
+                && query.version.is_none_or(|version| version == interface.version)
+        }),
+        Err(_) => query.binding.is_none() && query.version.is_none(),
+    };
+    let takes = |wanted: &String| match scheme_kinds(card) {
+        kinds if kinds.is_empty() => wanted == "none",
+        kinds => {
+            kinds.iter().any(|kind| kind.eq_ignore_ascii_case(&wanted.replace(['-', '_'], "")))
+        }
+    };
+    speaks
+        && query.kind.is_none_or(|kind| kind == entry.spec.kind)
+        && query.auth.as_ref().is_none_or(takes)
+        && query
+            .extension
+            .as_ref()
+            .is_none_or(|uri| card.extensions().iter().any(|e| e.uri == *uri))
+        && query.signature.is_none_or(|status| status == seen.signature.status)
+        && query.tier.is_none_or(|tier| entry.tier() >= Some(tier))
 }
 
-impl Registry {
-    /// All matches among the agents that are `visible`, best first, each with its score.
-    pub(crate) fn search(
-        &self,
-        query: &SearchQuery,
-        visible: impl Fn(&Entry) -> bool,
-    ) -> Vec<(f32, Arc<Entry>)> {
-        let mut wanted: Vec<_> = terms(&query.query).take(MOST_QUERY_WORDS).collect();
-        wanted.sort_unstable();
-        wanted.dedup();
-        let level = query.disclose.unwrap_or(Disclosure::Extended);
-        let entries: Vec<_> =
-            self.all().into_iter().filter(|entry| visible(entry) && entry.matches(query)).collect();
-        let mut scores = vec![0.0_f32; entries.len()];
-        for hash in &wanted {
-            let weight =
-                |entry: &Arc<Entry>| entry.words().map_or(0, |words| words.weight(*hash, level));
-            let weights: Vec<_> = entries.iter().map(weight).collect();
-            let holders = weights.iter().filter(|weight| **weight > 0).count().max(1);
-            let rarity = (1.0 + entries.len() as f32 / holders as f32).ln();
-            // The root makes two words anywhere count for more than one in the name.
-            scores
-                .iter_mut()
-                .zip(weights)
-                .for_each(|(score, weight)| *score += f32::from(weight).sqrt() * rarity);
-        }
-        let lists_all = query.query.trim().is_empty();
-        let mut found: Vec<_> = scores
-            .into_iter()
-            .zip(entries)
-            .filter(|(score, _)| lists_all || *score > 0.0)
-            .collect();
-        found.sort_by_cached_key(|(score, entry)| {
-            std::cmp::Reverse((score.to_bits(), entry.tier()))
-        });
-        found
+/// All matches among the agents that are `visible`, best first, each with its score.
+pub(crate) fn search(
+    registry: &Registry,
+    query: &SearchQuery,
+    visible: impl Fn(&Entry) -> bool,
+) -> Vec<(f32, Arc<Entry>)> {
+    let mut wanted: Vec<_> = terms(&query.query).take(MAX_QUERY_WORDS).collect();
+    wanted.sort_unstable();
+    wanted.dedup();
+    let level = query.disclose.unwrap_or(Disclosure::Extended);
+    let entries: Vec<_> = registry
+        .all()
+        .into_iter()
+        .filter(|entry| visible(entry) && matches(entry, query))
+        .collect();
+    let mut scores = vec![0.0_f32; entries.len()];
+    for hash in &wanted {
+        let weight =
+            |entry: &Arc<Entry>| entry.words.as_ref().map_or(0, |words| words.weight(*hash, level));
+        let weights: Vec<_> = entries.iter().map(weight).collect();
+        let holders = weights.iter().filter(|weight| **weight > 0).count().max(1);
+        let rarity = (1.0 + entries.len() as f32 / holders as f32).ln();
+        // The root makes two words anywhere count for more than one in the name.
+        scores
+            .iter_mut()
+            .zip(weights)
+            .for_each(|(score, weight)| *score += f32::from(weight).sqrt() * rarity);
     }
+    let lists_all = query.query.trim().is_empty();
+    let mut found: Vec<_> =
+        scores.into_iter().zip(entries).filter(|(score, _)| lists_all || *score > 0.0).collect();
+    found.sort_by_cached_key(|(score, entry)| std::cmp::Reverse((score.to_bits(), entry.tier())));
+    found
 }

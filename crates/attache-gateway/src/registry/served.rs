@@ -1,51 +1,51 @@
 //! The gateway's own card for an agent: its claims, with the gateway's addresses, security and signature.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use attache_protocol::card::Interface;
+use attache_protocol::card::{Interface, SigningKey};
 use attache_protocol::*;
 use attache_transport::internal::{ServedCard, interfaces_at};
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{AgentSpec, Entry, Terms};
+use super::{Entry, Registry, Routing};
 use crate::oauth::GATEWAY_SCHEME;
 use crate::problem::internal;
-use crate::web::Entrance;
-use crate::{Disclosure, Gateway};
+use crate::settings::{CardView, Disclosure, Site};
 
-const KEY_SCHEME: &str = "attacheKey";
+/// The name under which the gateway's cards ask for its key.
+pub const KEY_SCHEME: &str = "attacheKey";
 
-/// What the gateway lets callers ask of the agent.
-pub(super) fn offer(card: &AgentCard, spec: &AgentSpec) -> AgentCard {
-    let capabilities = AgentCapabilities::default()
-        .with_streaming(card.streams() || !spec.no_fill)
-        .with_push_notifications(card.pushes() || !spec.no_fill)
-        .with_extended_agent_card(card.has_extended_card() || !spec.extended_skills.is_empty())
-        .with_extensions(card.extensions().to_vec());
-    AgentCard::default().with_capabilities(capabilities)
+/// Writes and signs the cards that the gateway serves.
+pub(crate) struct Cards {
+    pub(crate) registry: Arc<Registry>,
+    pub(crate) site: Arc<Site>,
+    pub(crate) signer: Arc<SigningKey>,
+    /// The bindings to list. All of them, if empty.
+    pub(crate) bindings: Vec<Binding>,
+    /// The discovery URL of the issuer of callers' JWTs.
+    pub(crate) issuer_url: Option<String>,
 }
 
-impl AgentSpec {
-    pub(crate) fn shows(&self, skill: &AgentSkill, level: Disclosure) -> bool {
-        level == Disclosure::Extended || !self.extended_skills.contains(&skill.id)
-    }
-}
+/// An entry's signed cards at the public URL, by `by_host` and by `without_grpc`.
+#[derive(Default)]
+struct Signed([[OnceLock<Arc<ServedCard>>; 2]; 2]);
 
-impl Gateway {
-    pub(crate) fn served_card(
+impl Cards {
+    pub(crate) fn public_card(
         &self,
         entry: &Entry,
-        entrance: &Entrance,
+        view: &CardView,
     ) -> Result<Arc<ServedCard>, Error> {
-        let terms = entry.terms()?;
-        let kept =
-            Some(&terms.served[usize::from(entrance.by_host)]).filter(|_| entrance.base.is_none());
+        let (routing, signed) = (entry.routing()?, entry.cache.get_or_make(Signed::default));
+        let kept = &signed.0[usize::from(view.by_host)][usize::from(view.without_grpc)];
+        // Any name can be asked for, so the cards at other origins are not kept.
+        let kept = Some(kept).filter(|_| view.base.is_none());
         if let Some(card) = kept.and_then(|kept| kept.get()) {
             return Ok(Arc::clone(card));
         }
-        let card = self.rewrite(entry, terms, &terms.card, Disclosure::Public, entrance);
-        let served = Arc::new(ServedCard::new(&card, |json| self.sign_card(json, entrance))?);
+        let card = self.rewrite(entry, routing, &routing.card, Disclosure::Public, view);
+        let served = Arc::new(ServedCard::new(&card, |json| self.sign_card(json, view))?);
         Ok(Arc::clone(kept.map_or(&served, |kept| kept.get_or_init(|| Arc::clone(&served)))))
     }
 
@@ -55,31 +55,31 @@ impl Gateway {
         entry: &Entry,
         upstream: &AgentCard,
         level: Disclosure,
-        entrance: &Entrance,
+        view: &CardView,
     ) -> Result<AgentCard, Error> {
-        let mut json = json!(self.rewrite(entry, entry.terms()?, upstream, level, entrance));
-        self.sign_card(&mut json, entrance)?;
+        let mut json = json!(self.rewrite(entry, entry.routing()?, upstream, level, view));
+        self.sign_card(&mut json, view)?;
         serde_json::from_value(json).map_err(internal)
     }
 
-    fn sign_card(&self, json: &mut Value, entrance: &Entrance) -> Result<(), Error> {
-        let base = entrance.base.as_ref().unwrap_or(&self.site.url);
+    fn sign_card(&self, json: &mut Value, view: &CardView) -> Result<(), Error> {
+        let base = view.base.as_ref().unwrap_or(&self.site.url);
         self.signer.sign(json, Some(&format!("{base}.well-known/jwks.json")))
     }
 
     fn rewrite(
         &self,
         entry: &Entry,
-        terms: &Terms,
+        routing: &Routing,
         upstream: &AgentCard,
         level: Disclosure,
-        entrance: &Entrance,
+        view: &CardView,
     ) -> AgentCard {
-        let forwards = entry.spec.forward_auth;
-        let origins: Vec<_> = terms
+        let forwards = entry.spec.forwards();
+        let origins: Vec<_> = routing
             .listed
             .iter()
-            .chain(&terms.candidates)
+            .chain(&routing.candidates)
             .filter_map(|i| i.http_url().ok())
             .chain(entry.record.current.as_ref().and_then(|seen| seen.url.parse().ok()))
             .map(|url| url.origin())
@@ -88,7 +88,7 @@ impl Gateway {
             |link: &String| Url::parse(link).is_ok_and(|link| !origins.contains(&link.origin()));
         let skills = upstream.skills.iter().filter(|skill| entry.spec.shows(skill, level)).cloned();
         let mut card =
-            terms
+            routing
                 .offer
                 .clone()
                 .with_name(&upstream.name)
@@ -99,9 +99,7 @@ impl Gateway {
                 .with_skills(skills.map(|skill| {
                     if forwards { skill } else { skill.with_security_requirements([]) }
                 }))
-                .with_supported_interfaces(
-                    self.gateway_interfaces(entry, entrance).iter().map(Into::into),
-                );
+                .with_supported_interfaces(self.interfaces(entry, view).iter().map(Into::into));
         card.documentation_url = upstream.documentation_url.clone().filter(is_elsewhere);
         card.icon_url = upstream.icon_url.clone().filter(is_elsewhere);
         card.provider =
@@ -109,7 +107,7 @@ impl Gateway {
                 true => provider,
                 false => provider.with_url(self.site.url.as_str()),
             });
-        self.declare_security(&mut card, forwards.then_some(&*terms.card));
+        self.declare_security(&mut card, forwards.then_some(&*routing.card));
         card
     }
 
@@ -147,9 +145,9 @@ impl Gateway {
             }
         }
         // This scheme means `Authorization`, which under `--forward-auth` is the agent's.
-        if let Some(issuer) = self.issuer.as_ref().filter(|_| forwarded.is_none()) {
+        if let Some(url) = self.issuer_url.as_ref().filter(|_| forwarded.is_none()) {
             let scheme = OpenIdConnectSecurityScheme::default()
-                .with_open_id_connect_url(issuer.discovery_url())
+                .with_open_id_connect_url(url)
                 .with_description("A token from the attache gateway's issuer");
             let scheme = SecurityScheme::default().with_open_id_connect_security_scheme(scheme);
             card.security_schemes.insert(GATEWAY_SCHEME.into(), scheme);
@@ -161,15 +159,15 @@ impl Gateway {
     }
 
     /// Only those that an unmodified client can use, 1.0 first.
-    pub(super) fn gateway_interfaces(&self, entry: &Entry, entrance: &Entrance) -> Vec<Interface> {
-        let policy = self.access.policy();
-        let base = entrance.base.as_ref().unwrap_or(&self.site.url);
+    pub(super) fn interfaces(&self, entry: &Entry, view: &CardView) -> Vec<Interface> {
+        let policy = self.registry.policy();
+        let base = view.base.as_ref().unwrap_or(&self.site.url);
         let own_host = entry.spec.host.as_deref().and_then(|host| self.site.host_url(host));
         let under_gateway = self.site.agent_url(base, &entry.name);
         let interface = |dialect: &Dialect| {
             let at = |base| interfaces_at(base, &[*dialect]).pop();
             match (dialect.binding, dialect.version, &own_host) {
-                (_, _, Some(host)) if entrance.by_host => at(host),
+                (_, _, Some(host)) if view.by_host => at(host),
                 // 0.3 has no tenant, so only the authority can say which agent is meant.
                 (Binding::Grpc, Version::V0_3, host) => at(host.as_ref()?),
                 // gRPC has no place for a path prefix.
@@ -184,6 +182,8 @@ impl Gateway {
         Dialect::ALL
             .iter()
             .filter(|dialect| policy.allows(**dialect))
+            .filter(|dialect| self.bindings.is_empty() || self.bindings.contains(&dialect.binding))
+            .filter(|dialect| !view.without_grpc || dialect.binding != Binding::Grpc)
             .filter_map(interface)
             .collect()
     }

@@ -1,143 +1,103 @@
 //! How far the evidence about an agent goes. It is worked out when asked, never stored.
 
-use std::fmt;
 use std::time::Duration;
 
 use attache_protocol::card::SignatureStatus;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 use super::Entry;
-use super::record::{Evidence, EvidenceKind, Record};
-use crate::gateway::ago;
+use super::record::{EvidenceKind, Record};
+use crate::settings::{Tier, ago};
 
 const RECENT_CONFORMANCE: Duration = Duration::from_hours(24 * 30);
 
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
-#[serde(rename_all = "lowercase")]
-pub enum Tier {
-    #[default]
-    Listed,
-    Probed,
-    Verified,
-    Trusted,
+/// `None` until the card has been read.
+pub(super) fn tier(record: &Record, is_probed: bool) -> Option<Tier> {
+    record.current.as_ref()?;
+    Some(match () {
+        () if !is_probed => Tier::Listed,
+        () if is_approved(record) => Tier::Trusted,
+        () if record.is_signed() && conforms(record) => Tier::Verified,
+        () => Tier::Probed,
+    })
 }
 
-impl fmt::Display for Tier {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
+fn is_approved(record: &Record) -> bool {
+    record.current.as_ref().is_some_and(|card| Some(&card.identity) == record.approved.as_ref())
 }
 
-impl Record {
-    fn tier(&self, is_probed: bool) -> Option<Tier> {
-        self.current.as_ref()?;
-        Some(match () {
-            () if !is_probed => Tier::Listed,
-            () if self.is_approved() => Tier::Trusted,
-            () if self.is_signed() && self.conforms() => Tier::Verified,
-            () => Tier::Probed,
-        })
-    }
+fn conforms(record: &Record) -> bool {
+    let run = record.latest(EvidenceKind::Conformance);
+    run.is_some_and(|run| run.passed() && run.time > ago(RECENT_CONFORMANCE))
+}
 
-    pub(super) fn is_signed(&self) -> bool {
-        self.current.as_ref().is_some_and(|seen| seen.signature.status == SignatureStatus::Verified)
-    }
-
-    fn is_approved(&self) -> bool {
-        self.current.as_ref().is_some_and(|seen| Some(&seen.identity) == self.approved.as_ref())
-    }
-
-    fn conforms(&self) -> bool {
-        let run = self.latest(EvidenceKind::Conformance);
-        run.is_some_and(|run| run.passed() && run.time > ago(RECENT_CONFORMANCE))
+pub(crate) fn probe_reason(entry: &Entry) -> String {
+    match (entry.card(), entry.selected_probe()) {
+        (Err(error), _) => error.message().to_owned(),
+        (_, Some(probe)) if probe.passed() => "the selected interface passes its probe".into(),
+        (_, Some(probe)) => format!(
+            "the selected interface fails its probe: {}",
+            probe.detail.as_deref().unwrap_or_default()
+        ),
+        (_, None) => "the selected interface has not been probed yet".into(),
     }
 }
 
-impl Entry {
-    /// `None` until the card has been read.
-    pub(crate) fn tier(&self) -> Option<Tier> {
-        self.record.tier(self.is_probed())
+pub(super) fn reasons(entry: &Entry) -> Vec<String> {
+    let Some(seen) = &entry.record.current else {
+        return vec![format!(
+            "the card has not been read: {}",
+            entry.card_problem().unwrap_or("no answer yet")
+        )];
+    };
+    let probe = probe_reason(entry);
+    let signature = match entry.spec.pins_keys() {
+        _ if entry.record.is_signed() => "a pinned key signed the card".into(),
+        true => format!("the card's signature is {}", seen.signature.status),
+        false => "no signing key is pinned".into(),
+    };
+    let conformance = match entry.record.latest(EvidenceKind::Conformance) {
+        _ if conforms(&entry.record) => "a recent conformance run failed no MUST",
+        Some(run) if !run.passed() => "the last conformance run failed a MUST",
+        _ => "there is no conformance run of this card from the last 30 days",
+    };
+    let approval = match entry.record.ever_approved {
+        _ if is_approved(&entry.record) => "an operator approved this card",
+        true => "this exact card has not been approved while it was probed",
+        false => "no operator has approved it",
+    };
+    if entry.is_server() {
+        return vec!["the tool list was read".into(), probe, approval.into()];
     }
+    vec!["the card was read".into(), probe, signature, conformance.into(), approval.into()]
+}
 
-    fn selected_probe(&self) -> Option<&Evidence> {
-        if self.is_server() {
-            return self.record.latest(EvidenceKind::Probe);
+pub(super) fn next_step(entry: &Entry) -> Option<String> {
+    let name = &entry.name;
+    let approve =
+        format!("for `trusted`, review the contract and run `attache agent approve {name}`");
+    Some(match entry.tier() {
+        None => {
+            format!("start the agent or correct its URL, then run `attache agent refresh {name}`")
         }
-        self.record.probe_of(self.terms().ok()?.selected()?)
-    }
-
-    pub(super) fn is_probed(&self) -> bool {
-        self.selected_probe().is_some_and(Evidence::passed)
-    }
-
-    pub(super) fn tier_reasons(&self) -> Vec<String> {
-        let Some(seen) = &self.record.current else {
-            return vec![format!(
-                "the card has not been read: {}",
-                self.card_problem().unwrap_or("no answer yet")
-            )];
-        };
-        let probe = match (self.card(), self.selected_probe()) {
-            (Err(error), _) => error.message().to_owned(),
-            (_, Some(probe)) if probe.passed() => "the selected interface passes its probe".into(),
-            (_, Some(probe)) => format!(
-                "the selected interface fails its probe: {}",
-                probe.detail.as_deref().unwrap_or_default()
-            ),
-            (_, None) => "the selected interface has not been probed yet".into(),
-        };
-        let signature = match self.spec.pins_keys() {
-            _ if self.is_signed() => "a pinned key signed the card".into(),
-            true => format!("the card's signature is {}", seen.signature.status),
-            false => "no signing key is pinned".into(),
-        };
-        let conformance = match self.record.latest(EvidenceKind::Conformance) {
-            _ if self.record.conforms() => "a recent conformance run failed no MUST",
-            Some(run) if !run.passed() => "the last conformance run failed a MUST",
-            _ => "there is no conformance run of this card from the last 30 days",
-        };
-        let approval = match self.record.ever_approved {
-            _ if self.record.is_approved() => "an operator approved this card",
-            true => "this exact card has not been approved while it was probed",
-            false => "no operator has approved it",
-        };
-        if self.is_server() {
-            return vec!["the tool list was read".into(), probe, approval.into()];
+        Some(Tier::Listed) => format!(
+            "for `probed`, mend what the probe reports, then run `attache agent refresh {name}`"
+        ),
+        // An MCP server signs nothing, so it cannot be `verified`.
+        Some(Tier::Probed) if entry.is_server() => approve,
+        Some(Tier::Probed) if !entry.record.is_signed() => {
+            let status = entry.record.current.as_ref().map(|seen| seen.signature.status);
+            let is_only_unpinned = status == Some(SignatureStatus::UntrustedKey);
+            let sign = if is_only_unpinned { "" } else { "have the card signed and " };
+            format!(
+                "for `verified`, {sign}pin the key with `attache agent update {name} --jwks URL`; {approve}"
+            )
         }
-        vec!["the card was read".into(), probe, signature, conformance.into(), approval.into()]
-    }
-
-    pub(super) fn next_step(&self) -> Option<String> {
-        let name = &self.name;
-        let approve =
-            format!("for `trusted`, review the contract and run `attache agent approve {name}`");
-        Some(match self.tier() {
-            None => format!(
-                "start the agent or correct its URL, then run `attache agent refresh {name}`"
-            ),
-            Some(Tier::Listed) => format!(
-                "for `probed`, mend what the probe reports, then run `attache agent refresh {name}`"
-            ),
-            // An MCP server signs nothing, so it cannot be `verified`.
-            Some(Tier::Probed) if self.is_server() => approve,
-            Some(Tier::Probed) if !self.is_signed() => {
-                let status = self.record.current.as_ref().map(|seen| seen.signature.status);
-                let is_only_unpinned = status == Some(SignatureStatus::UntrustedKey);
-                let sign = if is_only_unpinned { "" } else { "have the card signed and " };
-                format!(
-                    "for `verified`, {sign}pin the key with `attache agent update {name} --jwks URL`; {approve}"
-                )
-            }
-            Some(Tier::Probed) => {
-                format!("for `verified`, run `attache agent check {name}`; {approve}")
-            }
-            Some(Tier::Verified) => approve,
-            Some(Tier::Trusted) => return None,
-        })
-    }
+        Some(Tier::Probed) => {
+            format!("for `verified`, run `attache agent check {name}`; {approve}")
+        }
+        Some(Tier::Verified) => approve,
+        Some(Tier::Trusted) => return None,
+    })
 }
 
 #[cfg(test)]
@@ -146,9 +106,9 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::registry::record::Seen;
+    use crate::registry::record::{Evidence, FetchedCard};
 
-    fn seen(identity: &str, status: &str) -> Seen {
+    fn seen(identity: &str, status: &str) -> FetchedCard {
         let version = attache_store::CardVersion {
             hash: identity.into(),
             fetched_at: Timestamp::now(),
@@ -174,13 +134,13 @@ mod tests {
     #[test]
     fn verified_needs_a_probe_a_pinned_signature_and_a_recent_clean_run() {
         let clean = Some((true, 29));
-        assert_eq!(record("verified", clean).tier(true), Some(Tier::Verified));
-        assert_eq!(record("verified", clean).tier(false), Some(Tier::Listed));
+        assert_eq!(tier(&record("verified", clean), true), Some(Tier::Verified));
+        assert_eq!(tier(&record("verified", clean), false), Some(Tier::Listed));
         for status in ["unsigned", "partial", "untrusted-key", "invalid"] {
-            assert_eq!(record(status, clean).tier(true), Some(Tier::Probed), "{status}");
+            assert_eq!(tier(&record(status, clean), true), Some(Tier::Probed), "{status}");
         }
         for run in [None, Some((false, 0)), Some((true, 31))] {
-            assert_eq!(record("verified", run).tier(true), Some(Tier::Probed), "{run:?}");
+            assert_eq!(tier(&record("verified", run), true), Some(Tier::Probed), "{run:?}");
         }
     }
 
@@ -188,8 +148,8 @@ mod tests {
     fn a_run_speaks_only_of_the_card_that_it_checked() {
         let mut record = record("verified", Some((true, 0)));
         record.adopt(seen("a", "verified"));
-        assert_eq!(record.tier(true), Some(Tier::Verified));
+        assert_eq!(tier(&record, true), Some(Tier::Verified));
         record.adopt(seen("b", "verified"));
-        assert_eq!(record.tier(true), Some(Tier::Probed));
+        assert_eq!(tier(&record, true), Some(Tier::Probed));
     }
 }

@@ -12,11 +12,11 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use crate::{Gateway, Tier};
+use crate::settings::Tier;
 
 pub(crate) const MEDIA_TYPE: &str = prometheus_text::CONTENT_TYPE;
 /// Agents that are first called after this many share one label.
-const MOST_AGENTS: usize = 500;
+const MAX_AGENTS: usize = 500;
 const SECONDS: [f64; 12] = [0.001, 0.005, 0.025, 0.1, 0.25, 1., 2.5, 10., 30., 120., 600., 3600.];
 
 type Word = Cow<'static, str>;
@@ -84,7 +84,7 @@ impl Metrics {
         };
 
         let mut in_use = self.in_use.lock();
-        let has_label = in_use.len() < MOST_AGENTS || in_use.contains_key(agent);
+        let has_label = in_use.len() < MAX_AGENTS || in_use.contains_key(agent);
         let agent = if has_label { agent } else { "(other)" };
         let mut known = in_use.get(agent).into_iter().flatten();
         if let Some(series) = known.find(|it| it.operation == operation && it.course == course) {
@@ -97,14 +97,12 @@ impl Metrics {
         count(&series);
         in_use.entry(agent.into()).or_default().push(series);
     }
-}
 
-impl Gateway {
-    pub(crate) fn metrics_page(&self) -> String {
-        let Metrics { calls, durations, open_calls, .. } = &self.telemetry.metrics;
-        let (entries, tiers) = (self.registry.all(), Family::<_, Gauge>::default());
+    pub(super) fn page(&self, status: &Status) -> String {
+        let Self { calls, durations, open_calls, .. } = self;
+        let tiers = Family::<_, Gauge>::default();
         for tier in [Tier::Listed, Tier::Probed, Tier::Verified, Tier::Trusted] {
-            let count = entries.iter().filter(|entry| entry.tier() == Some(tier)).count();
+            let count = status.tiers.iter().filter(|held| **held == tier).count();
             tiers.get_or_create(&[("tier", tier.to_string())]).set(count as i64);
         }
         let gauge = |value: usize| {
@@ -112,9 +110,6 @@ impl Gateway {
             gauge.set(value as i64);
             gauge
         };
-        let pending = entries.iter().filter_map(|entry| entry.pending_change()).count();
-        let is_writable = self.store.health().is_ok();
-
         let mut all = Registry::with_prefix("attache");
         all.register("calls", "Calls that have ended", calls.clone());
         all.register(
@@ -124,13 +119,35 @@ impl Gateway {
         );
         all.register("open_calls", "Calls and streams under way", open_calls.clone());
         all.register("agents", "Entries of the registry whose card has been read", tiers);
-        all.register("pending_changes", "Changed cards that wait for approval", gauge(pending));
-        all.register("store_writable", "1 while calls can be taken", gauge(is_writable.into()));
+        all.register(
+            "pending_changes",
+            "Changed cards that wait for approval",
+            gauge(status.pending_changes),
+        );
+        all.register(
+            "store_writable",
+            "1 while calls can be taken",
+            gauge(status.is_writable.into()),
+        );
+        all.register(
+            "unreadable_records",
+            "Stored agents, keys and policies that this gateway cannot read",
+            gauge(status.unreadable_records),
+        );
         let mut page = String::new();
         // Writing to a string cannot fail.
         let _ = prometheus_text::encode(&mut page, &all);
         page
     }
+}
+
+/// How the gateway stands at the moment of a scrape.
+pub(crate) struct Status {
+    /// The tier of each entry whose card has been read.
+    pub(crate) tiers: Vec<Tier>,
+    pub(crate) pending_changes: usize,
+    pub(crate) is_writable: bool,
+    pub(crate) unreadable_records: usize,
 }
 
 #[cfg(test)]
@@ -140,7 +157,7 @@ mod tests {
     #[test]
     fn agents_past_the_bound_share_a_label() {
         let metrics = Metrics::default();
-        for number in 0..2 * MOST_AGENTS {
+        for number in 0..2 * MAX_AGENTS {
             metrics.count(&format!("agent{number}"), &Receipt::default());
         }
         let calls = |agent: &str| {

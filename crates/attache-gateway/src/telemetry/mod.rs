@@ -1,21 +1,25 @@
-//! What the gateway tells of its calls besides their receipts: metrics, traffic over time, spans.
+//! What the gateway tells of its calls: the start of a receipt, metrics, traffic over time, spans.
 
 mod metrics;
 mod otlp;
 mod spans;
 mod traffic;
 
-use attache_protocol::Error;
-use attache_store::Receipt;
+use std::sync::Arc;
+
+use attache_protocol::{Error, Timestamp};
+use attache_store::{CompatMode, Leg, Receipt, Store};
 use attache_transport::Call;
 use prometheus_client::metrics::gauge::Gauge;
 
-pub(crate) use metrics::MEDIA_TYPE as METRICS_MEDIA_TYPE;
+pub(crate) use metrics::{MEDIA_TYPE as METRICS_MEDIA_TYPE, Status};
 pub(crate) use traffic::{Period, Traffic};
 
-use crate::{Gateway, Settings};
+use crate::problem::Problem;
+use crate::settings::Settings;
 
 pub(crate) struct Telemetry {
+    store: Store,
     metrics: metrics::Metrics,
     uncounted: traffic::Uncounted,
     spans: Option<spans::Spans>,
@@ -34,8 +38,9 @@ impl Drop for Observation {
 }
 
 impl Telemetry {
-    pub(crate) fn new(settings: &Settings) -> Result<Self, Error> {
+    pub(crate) fn new(settings: &Settings, store: Store) -> Result<Self, Error> {
         Ok(Self {
+            store,
             metrics: metrics::Metrics::default(),
             uncounted: traffic::Uncounted::default(),
             spans: otlp::exporter(settings)?.map(spans::Spans::new),
@@ -50,16 +55,18 @@ impl Telemetry {
             span: self.spans.as_ref().map(|spans| Box::new(spans.begin(receipt, call))),
         }
     }
-}
 
-impl Gateway {
-    /// Takes note of a receipt that is complete.
-    pub(crate) fn observe_end(&self, receipt: &Receipt, observation: Option<&mut Observation>) {
+    /// Takes note of a receipt that is complete. `is_known` says that its agent is in the registry.
+    pub(crate) fn end(
+        &self,
+        receipt: &Receipt,
+        is_known: bool,
+        observation: Option<&mut Observation>,
+    ) {
         // Anyone can make up a name, so only those of the registry are counted apart.
-        let is_known = receipt.card_hash.is_some() || self.registry.get(&receipt.agent).is_some();
         let agent = if is_known { &receipt.agent } else { "(unknown)" };
-        self.telemetry.metrics.count(agent, receipt);
-        self.telemetry.uncounted.add(agent, receipt);
+        self.metrics.count(agent, receipt);
+        self.uncounted.add(agent, receipt);
         if let Some(span) = observation.and_then(|observation| observation.span.take()) {
             spans::end(*span, receipt);
         }
@@ -74,9 +81,25 @@ impl Gateway {
         );
     }
 
-    pub(crate) async fn close_telemetry(&self) {
-        self.store_traffic().await;
-        if let Some(spans) = &self.telemetry.spans {
+    pub(crate) fn metrics_page(&self, status: &Status) -> String {
+        self.metrics.page(status)
+    }
+
+    pub(crate) async fn traffic(&self, period: Period) -> Result<Traffic, Problem> {
+        self.uncounted.store(&self.store).await;
+        traffic::read(&self.store, period).await
+    }
+
+    pub(crate) async fn keep_storing_traffic(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(traffic::STORE_EVERY).await;
+            self.uncounted.store(&self.store).await;
+        }
+    }
+
+    pub(crate) async fn close(&self) {
+        self.uncounted.store(&self.store).await;
+        if let Some(spans) = &self.spans {
             spans.flush().await;
         }
     }
@@ -84,4 +107,25 @@ impl Gateway {
 
 fn outcome(receipt: &Receipt) -> &str {
     receipt.error.as_ref().map_or("ok", |error| &error.name)
+}
+
+pub(crate) fn new_receipt(agent: &str, caller: Option<&str>) -> Receipt {
+    Receipt {
+        id: uuid::Uuid::now_v7()
+            .as_hyphenated()
+            .encode_lower(&mut uuid::Uuid::encode_buffer())
+            .to_owned(),
+        time: Timestamp::now(),
+        caller: caller.map(Into::into),
+        agent: agent[..agent.floor_char_boundary(64)].into(),
+        ..Receipt::default()
+    }
+}
+
+pub(crate) fn compat_mode(legs: [&Option<Leg>; 2]) -> CompatMode {
+    if legs.into_iter().flatten().any(|leg| leg.version == "0.3") {
+        CompatMode::V0_3
+    } else {
+        CompatMode::Native
+    }
 }

@@ -12,9 +12,8 @@ use opentelemetry_http::{HttpClient, HttpError};
 use opentelemetry_otlp::{Protocol, SpanExporter, WithExportConfig, WithHttpConfig};
 use url::Url;
 
-use crate::Settings;
 use crate::problem::invalid;
-use crate::settings::read_text;
+use crate::settings::{Settings, read_text};
 
 const GRPC_METHOD: &str = "/opentelemetry.proto.collector.trace.v1.TraceService/Export";
 
@@ -57,7 +56,7 @@ pub(super) fn exporter(settings: &Settings) -> Result<Option<SpanExporter>, Erro
         // The operator typed this host, so it may be private.
         http: Http::new(settings.egress()?.allow_host(endpoint.host_str().unwrap_or("")), tls()?),
         runtime: tokio::runtime::Handle::current(),
-        patience: Duration::from_millis(millis),
+        time_limit: Duration::from_millis(millis),
         is_grpc,
     };
     let mut builder =
@@ -85,7 +84,7 @@ struct Courier {
     http: Http,
     /// The SDK exports from a thread of its own, which has no runtime.
     runtime: tokio::runtime::Handle,
-    patience: Duration,
+    time_limit: Duration,
     is_grpc: bool,
 }
 
@@ -100,7 +99,7 @@ impl HttpClient for Courier {
     async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
         let courier = self.clone();
         let delivery = async move {
-            let answer = tokio::time::timeout(courier.patience, courier.deliver(request)).await;
+            let answer = tokio::time::timeout(courier.time_limit, courier.deliver(request)).await;
             let answer = answer.unwrap_or_else(|late| Err(late.into()));
             match &answer {
                 Ok(answer) if answer.status().is_success() => {}

@@ -1,20 +1,18 @@
 //! Calls, errors, latency and the use of 0.3 over time. They are counted in memory, and added to
 //! the store every few seconds.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use attache_protocol::Timestamp;
-use attache_store::{Counts, Delivery, Leg, Receipt, Step, Subject, Tally};
+use attache_store::{Counter, Counts, Delivery, Leg, Receipt, Step, Store, Subject};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Gateway;
 use crate::problem::Problem;
 
-const STORE_EVERY: Duration = Duration::from_secs(10);
+pub(super) const STORE_EVERY: Duration = Duration::from_secs(10);
 /// Durations are counted in classes, each a quarter of a doubling wide, from this one up.
 const SHORTEST_MS: f64 = 0.1;
 /// The class of streams, notifications and refusals, whose durations are no latency.
@@ -31,6 +29,25 @@ struct Recent {
 }
 
 impl Uncounted {
+    pub(super) async fn store(&self, store: &Store) {
+        // Until the store is back, the counts wait.
+        if store.health().is_err() {
+            return;
+        }
+        let recent = std::mem::take(&mut *self.0.lock());
+        let of = |subject| move |(name, counts)| (subject, name, counts);
+        let durations = recent.durations.into_iter().map(|(at, counts)| (at.to_string(), counts));
+        let all: Vec<_> = (durations.map(of(Subject::Duration)))
+            .chain(recent.agents.into_iter().map(of(Subject::Agent)))
+            .chain(recent.callers.into_iter().map(of(Subject::Caller)))
+            .collect();
+        if !all.is_empty()
+            && let Err(error) = store.count(Timestamp::now(), all).await
+        {
+            tracing::warn!(%error, "the last calls are missing from the console's overview");
+        }
+    }
+
     pub(super) fn add(&self, agent: &str, receipt: &Receipt) {
         let is_old = |leg: &Option<Leg>| leg.as_ref().is_some_and(|leg| leg.version == "0.3");
         let (inbound, upstream) = (is_old(&receipt.inbound), is_old(&receipt.upstream));
@@ -105,12 +122,12 @@ struct Party {
 }
 
 impl Interval {
-    fn of(start: i64, tallies: &[&Tally]) -> Self {
+    fn of(start: i64, counters: &[&Counter]) -> Self {
         let (mut sum, mut timed) = (Counts::default(), [0; UNTIMED as usize]);
-        for tally in tallies {
-            sum += tally.counts;
-            if let Some(class) = tally.name.parse().ok().and_then(|at: usize| timed.get_mut(at)) {
-                *class += tally.counts.calls;
+        for counter in counters {
+            sum += counter.counts;
+            if let Some(class) = counter.name.parse().ok().and_then(|at: usize| timed.get_mut(at)) {
+                *class += counter.counts.calls;
             }
         }
         let all: i64 = timed.iter().sum();
@@ -133,63 +150,34 @@ impl Interval {
     }
 }
 
-impl Gateway {
-    pub(crate) async fn keep_storing_traffic(self: Arc<Self>) {
-        loop {
-            tokio::time::sleep(STORE_EVERY).await;
-            self.store_traffic().await;
-        }
-    }
-
-    pub(super) async fn store_traffic(&self) {
-        // Until the store is back, the counts wait.
-        if self.store.health().is_err() {
-            return;
-        }
-        let recent = std::mem::take(&mut *self.telemetry.uncounted.0.lock());
-        let of = |subject| move |(name, counts)| (subject, name, counts);
-        let durations = recent.durations.into_iter().map(|(at, counts)| (at.to_string(), counts));
-        let all: Vec<_> = (durations.map(of(Subject::Duration)))
-            .chain(recent.agents.into_iter().map(of(Subject::Agent)))
-            .chain(recent.callers.into_iter().map(of(Subject::Caller)))
-            .collect();
-        if !all.is_empty()
-            && let Err(error) = self.store.count(Timestamp::now(), all).await
-        {
-            tracing::warn!(%error, "the last calls are missing from the console's overview");
-        }
-    }
-
-    pub(crate) async fn traffic(&self, period: Period) -> Result<Traffic, Problem> {
-        self.store_traffic().await;
-        let (step, steps) = match period {
-            Period::Hour => (Step::Minute, 60),
-            Period::Day => (Step::Hour, 24),
-            Period::Week => (Step::Hour, 7 * 24),
-            Period::Month => (Step::Day, 30),
+pub(super) async fn read(store: &Store, period: Period) -> Result<Traffic, Problem> {
+    let (step, steps) = match period {
+        Period::Hour => (Step::Minute, 60),
+        Period::Day => (Step::Hour, 24),
+        Period::Week => (Step::Hour, 7 * 24),
+        Period::Month => (Step::Day, 30),
+    };
+    let since = step.floor(Timestamp::now()) - (steps - 1) * step.millis();
+    let durations = store.counters(Subject::Duration, step, since).await?;
+    let interval = |index| {
+        let start = since + index * step.millis();
+        let within = durations.iter().filter(|counter| counter.start.unix_millis() == start);
+        Interval::of(start, &within.collect::<Vec<_>>())
+    };
+    let parties = async |subject| {
+        let party = |Counter { name, counts, last_old, .. }| {
+            let Counts { calls, errors, old } = counts;
+            Party { name, calls, errors, v03: old, last_v03: last_old }
         };
-        let since = step.floor(Timestamp::now()) - (steps - 1) * step.millis();
-        let durations = self.store.tallies(Subject::Duration, step, since).await?;
-        let interval = |index| {
-            let start = since + index * step.millis();
-            let within = durations.iter().filter(|tally| tally.start.unix_millis() == start);
-            Interval::of(start, &within.collect::<Vec<_>>())
-        };
-        let parties = async |subject| {
-            let party = |Tally { name, counts, last_old, .. }| {
-                let Counts { calls, errors, old } = counts;
-                Party { name, calls, errors, v03: old, last_v03: last_old }
-            };
-            let totals = self.store.totals(subject, step, since).await;
-            totals.map(|totals| totals.into_iter().map(party).collect())
-        };
-        Ok(Traffic {
-            total: Interval::of(since, &durations.iter().collect::<Vec<_>>()),
-            series: (0..steps).map(interval).collect(),
-            callers: parties(Subject::Caller).await?,
-            agents: parties(Subject::Agent).await?,
-        })
-    }
+        let totals = store.totals(subject, step, since).await;
+        totals.map(|totals| totals.into_iter().map(party).collect())
+    };
+    Ok(Traffic {
+        total: Interval::of(since, &durations.iter().collect::<Vec<_>>()),
+        series: (0..steps).map(interval).collect(),
+        callers: parties(Subject::Caller).await?,
+        agents: parties(Subject::Agent).await?,
+    })
 }
 
 #[cfg(test)]
@@ -206,14 +194,15 @@ mod tests {
             let error = serde_json::from_str(r#"{"name": "UnauthenticatedError"}"#).unwrap();
             uncounted.add("a", &Receipt { error, ..Receipt::default() });
         }
-        let tally = |(class, counts): (u8, Counts)| Tally {
+        let counter = |(class, counts): (u8, Counts)| Counter {
             start: Timestamp::now(),
             name: class.to_string(),
             counts,
             last_old: None,
         };
-        let tallies: Vec<_> = uncounted.0.into_inner().durations.into_iter().map(tally).collect();
-        let interval = Interval::of(0, &tallies.iter().collect::<Vec<_>>());
+        let counters: Vec<_> =
+            uncounted.0.into_inner().durations.into_iter().map(counter).collect();
+        let interval = Interval::of(0, &counters.iter().collect::<Vec<_>>());
         assert_eq!(interval.calls, 3000);
         assert!((interval.p50_ms.unwrap() / 500.0 - 1.0).abs() < 0.1);
         assert!((interval.p95_ms.unwrap() / 950.0 - 1.0).abs() < 0.1);

@@ -317,16 +317,24 @@ pub fn error_from_http(operation: Operation, status: u16, body: &[u8]) -> Error 
     let kind = by_code.unwrap_or(kind_of_status(operation, status, true));
     let error = received.into_error(kind, status.to_string());
     let is_guess = by_code.is_none() && error.details().iter().find_map(kind_named_by).is_none();
-    if is_guess && kind == ErrorKind::TaskNotFound && !speaks_of_task(error.message()) {
+    if is_guess && kind == ErrorKind::TaskNotFound && is_from_web_server(operation, error.message())
+    {
         return wrong_endpoint(status);
     }
     error
 }
 
-/// A web server's own 404 may quote the path, which has "task" in it too.
-fn speaks_of_task(message: &str) -> bool {
-    let mut words = message.split_whitespace().filter(|word| !word.contains('/'));
-    words.any(|word| ["task", "config"].iter().any(|noun| word.to_lowercase().contains(noun)))
+/// Whether a 404 that names no A2A error is about the route, and not about a task.
+fn is_from_web_server(operation: Operation, message: &str) -> bool {
+    let message = message.to_lowercase();
+    // A quoted path has "task" in it too.
+    let (paths, words): (Vec<_>, Vec<_>) =
+        message.split_whitespace().partition(|it| it.contains('/'));
+    let is_stock =
+        ["not found", "the agent answered", "route", "page"].iter().any(|it| message.contains(it));
+    let is_send = matches!(operation, Operation::SendMessage | Operation::SendStreamingMessage);
+    (is_send || is_stock || !paths.is_empty())
+        && !words.iter().any(|word| word.contains("task") || word.contains("config"))
 }
 
 /// The error for a 404 or 405 that comes from the agent's web server, and not from the agent.

@@ -89,6 +89,8 @@ struct OtherVersion {
 
 impl Client {
     /// Finds the card of `reference`: a host, a base URL, the URL of a card, or a file.
+    ///
+    /// If the agent refuses the one version that its card names and speaks the other, calls move to that.
     pub async fn connect(reference: &str, options: &ClientOptions) -> Result<Self, Error> {
         let http = Http::new(options.egress.clone(), options.tls.clone());
         let found = find_card(
@@ -111,8 +113,7 @@ impl Client {
             &choose_interfaces(card, None, options)?,
             http,
             options,
-        )?
-        .or_other_version(options)
+        )
     }
 
     /// The agent's public card, in 1.0 terms.
@@ -148,7 +149,8 @@ impl Client {
     /// Lets calls move to the other version if the agent turns out to speak only that.
     #[doc(hidden)]
     pub fn or_other_version(mut self, options: &ClientOptions) -> Result<Self, Error> {
-        if options.version.is_none() {
+        let versions: Vec<_> = self.interfaces().map(|interface| interface.version).collect();
+        if options.version.is_none() && versions.windows(2).all(|pair| pair[0] == pair[1]) {
             let others = self.interfaces().map(|one| Target::new(&in_other_version(one)));
             let targets = others.collect::<Result<_, _>>()?;
             self.other_version = Some(Arc::new(OtherVersion { targets, is_in_use: false.into() }));

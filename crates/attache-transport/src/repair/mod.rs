@@ -235,11 +235,11 @@ impl Repairer {
             BuildHasherDefault::<DefaultHasher>::default().hash_one(&artifact.artifact_id)
         };
         match (&mut event.payload, &mut self.begun) {
-            (Some(Event::Task(task)), begun) => {
-                // A subscription's snapshot may lag behind its chunks, so it proves nothing.
-                if begun.is_some() || self.purpose == Purpose::FollowUp {
-                    begun.get_or_insert_default().extend(task.artifacts.iter().map(hash));
-                }
+            // A subscription's snapshot may lag behind its chunks, so it proves nothing.
+            (Some(Event::Task(task)), begun)
+                if begun.is_some() || self.purpose == Purpose::FollowUp =>
+            {
+                begun.get_or_insert_default().extend(task.artifacts.iter().map(hash));
             }
             (Some(Event::ArtifactUpdate(update)), Some(begun)) => {
                 let is_first = update.artifact.as_ref().is_some_and(|it| begun.insert(hash(it)));

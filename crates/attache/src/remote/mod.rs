@@ -133,6 +133,12 @@ impl Remote {
             if !losses.is_empty() {
                 out.note(format_args!("Warning: lost in translation: {}", losses.join(", ")));
             }
+            if let repairs @ [_, ..] = &session.call.repairs()[..] {
+                out.note(format_args!("Note: the agent's answer was repaired: {}", repairs.join(", ")));
+            }
+            if session.client.has_switched_version() {
+                out.note("Warning: the card names another A2A version than the agent speaks; its author should correct `protocolVersion`");
+            }
             match result.as_ref().err().and_then(|failure| failure.a2a_code.as_ref()) {
                 Some(code) => debug(&format_args!("the agent sent the error code {code}")),
                 None => debug(&"finished"),

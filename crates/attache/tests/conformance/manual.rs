@@ -1,6 +1,25 @@
-//! Keeps `docs/conformance.md` in step with the checks.
+//! Generates `docs/checks.md`, and keeps `docs/conformance.md` in step with the checks.
 
 use attache_check::conformance::{AREAS, CHECKS, Level};
+
+const CHECKS_PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/checks.md");
+
+const INTRODUCTION: &str = "\
+# The checks
+
+These are the checks that [`attache check`](conformance.md) makes. Look here for the rule behind an id in a report, such
+as `task.send`. The sections are those of specifications 1.0.1 and 0.3.0, and the last column has the matching ids of
+the draft ACTS suite.
+
+This page is generated from the checks' catalogue. After a change to that, write it again:
+
+```sh
+UPDATE_DOCS=1 cargo test -p attache --test conformance manual
+```
+
+| Id | Checks that | 1.0 | 0.3 | ACTS |
+|---|---|---|---|---|
+";
 
 fn page() -> String {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/conformance.md");
@@ -22,11 +41,12 @@ fn the_table_of_checks_is_the_catalogue() {
         let (current, old, acts) = (rule(check.current), rule(check.old), check.acts.join(", "));
         format!("| `{}` | {} | {current} | {old} | {acts} |\n", check.id, check.title)
     });
-    let table: String = rows.collect();
-    assert!(
-        page().replace("\r\n", "\n").contains(&format!("---|\n{table}\n")),
-        "the table should be:\n{table}"
-    );
+    let generated = INTRODUCTION.to_owned() + &rows.collect::<String>();
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        std::fs::write(CHECKS_PAGE, &generated).unwrap();
+    }
+    let page = std::fs::read_to_string(CHECKS_PAGE).unwrap().replace("\r\n", "\n");
+    assert_eq!(page, generated, "run this test with UPDATE_DOCS=1 to write the page again");
 }
 
 #[test]

@@ -46,6 +46,18 @@ impl Gateway {
         self.process = launch(self.data(), &self.url.replace("http://", ""), &self.flags).0;
     }
 
+    /// Stops the gateway as a service manager does, and waits for it to exit.
+    pub(crate) fn stop(&mut self) {
+        let signal = format!("kill {}", self.process.id());
+        assert!(Command::new("sh").args(["-c", &signal]).status().unwrap().success());
+        tokio::task::block_in_place(|| self.process.wait().unwrap());
+    }
+
+    pub(crate) fn stop_and_restart(&mut self) {
+        self.stop();
+        self.crash_and_restart();
+    }
+
     pub(crate) fn data(&self) -> &Path {
         self.data.path()
     }

@@ -27,6 +27,10 @@ impl Mcp {
         self
     }
 
+    pub(crate) fn query(self, query: &str) -> Self {
+        Self { url: format!("{}?{query}", self.url), ..self }
+    }
+
     pub(crate) async fn send(&self, method: &str, body: impl ToString) -> Fetched {
         let mut headers =
             vec![("content-type", "application/json"), ("mcp-protocol-version", self.revision)];

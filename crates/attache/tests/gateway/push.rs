@@ -14,7 +14,7 @@ use tokio::time::sleep;
 use crate::harness::*;
 use crate::scripted::*;
 
-const LOOPBACK: [&str; 2] = ["--allow-net", "127.0.0.0/8"];
+pub(crate) const LOOPBACK: [&str; 2] = ["--allow-net", "127.0.0.0/8"];
 
 #[derive(Default)]
 struct Inbox {
@@ -23,10 +23,10 @@ struct Inbox {
     accepted: Vec<(http::HeaderMap, Value)>,
 }
 
-struct Webhook(Arc<Mutex<Inbox>>, String);
+pub(crate) struct Webhook(Arc<Mutex<Inbox>>, String);
 
 impl Webhook {
-    async fn start(is_down: bool) -> Self {
+    pub(crate) async fn start(is_down: bool) -> Self {
         let (listener, url) = listen().await;
         let inbox = Arc::new(Mutex::new(Inbox { is_down, ..Inbox::default() }));
         let webhook = Self(Arc::clone(&inbox), url);
@@ -50,7 +50,7 @@ impl Webhook {
         webhook
     }
 
-    fn config(&self) -> TaskPushNotificationConfig {
+    pub(crate) fn config(&self) -> TaskPushNotificationConfig {
         let secret = AuthenticationInfo::default().with_scheme("Bearer").with_credentials("s3cret");
         TaskPushNotificationConfig::default()
             .with_url(&self.1)
@@ -58,12 +58,17 @@ impl Webhook {
             .with_authentication(secret)
     }
 
-    async fn add_to(&self, client: &Client, call: &Call, task: &str) -> TaskPushNotificationConfig {
+    pub(crate) async fn add_to(
+        &self,
+        client: &Client,
+        call: &Call,
+        task: &str,
+    ) -> TaskPushNotificationConfig {
         client.create_push_config(call, self.config().with_task_id(task)).await.unwrap()
     }
 
     /// All bodies, once one of them has `word` in it.
-    async fn until(&self, word: &str) -> Vec<Value> {
+    pub(crate) async fn until(&self, word: &str) -> Vec<Value> {
         eventually(word, async || {
             let bodies: Vec<_> =
                 self.0.lock().accepted.iter().map(|(_, body)| body.clone()).collect();
@@ -77,7 +82,7 @@ impl Webhook {
             .await;
     }
 
-    async fn events(&self) -> Vec<StreamResponse> {
+    pub(crate) async fn events(&self) -> Vec<StreamResponse> {
         serde_json::from_str(&json!(self.until("COMPLETED").await).to_string()).unwrap()
     }
 }

@@ -23,6 +23,8 @@ pub(crate) struct Stage {
     tasks: HashMap<String, (Task, Vec<UnboundedSender<StreamResponse>>)>,
     pub(crate) sends: Vec<SendMessageRequest>,
     pub(crate) subscriptions: usize,
+    /// The tasks that it was asked to cancel, which it refuses.
+    pub(crate) canceled: Vec<String>,
     /// What follows each message at once.
     pub(crate) script: Vec<StreamResponse>,
     /// Stores an artifact's chunks as one part.
@@ -98,6 +100,9 @@ impl Puppet {
         let Some(send) = request.send() else {
             let id = request.task_id().unwrap_or_default();
             let task = stage.tasks.get(id).ok_or_else(|| Error::task_not_found(id))?.0.clone();
+            stage
+                .canceled
+                .extend((request.operation() == Operation::CancelTask).then(|| id.into()));
             return match request.operation() {
                 Operation::GetTask => Ok(Reply::One(Response::Task(task))),
                 Operation::SubscribeToTask if !task.state().is_terminal() => {

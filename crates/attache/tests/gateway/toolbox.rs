@@ -108,6 +108,14 @@ impl Shelf {
                     answer["result"] = json!({"content": text(said), "structuredContent": {"said": said}, "isError": true})
                 }
                 "echo" => answer["result"] = json!({"content": params["arguments"]["content"]}),
+                "cut" => {
+                    answer["result"] = json!({"content": text("marmalade HALF")});
+                    let body = answer.to_string().replace("HALF", r"\ud83d");
+                    return Response::builder()
+                        .header("content-type", "application/json")
+                        .body(body.into())
+                        .unwrap();
+                }
                 "break" => {
                     let stream = Response::builder().header("content-type", "text/event-stream");
                     return stream.body(Body::from(": working\n\n")).unwrap();

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use attache_gateway::{AgentSpec, Span};
+use attache_gateway::{AgentBody, AgentSettings, Span};
 use attache_protocol::{Binding, Version};
 use serde_json::{Map, Value, json};
 
@@ -99,7 +99,7 @@ pub(crate) struct Flags {
 impl Flags {
     /// The fields that were given, as the admin API takes them.
     pub(super) fn fields(self, url: Option<String>) -> Result<Map<String, Value>, Failure> {
-        let mut spec = AgentSpec {
+        let written = AgentBody {
             url: url.unwrap_or_default(),
             transports: self.transport,
             a2a_version: self.a2a_version,
@@ -134,10 +134,10 @@ impl Flags {
             extended_client_id: self.extended_client_id,
             extended_client_secret: self.extended_client_secret,
             extended_refresh_token: self.extended_refresh_token,
-            ..AgentSpec::default()
+            ..AgentBody::default()
         };
-        spec.read_files(Path::new(""))?;
-        let (given, unset) = (json!(spec), json!(AgentSpec::default()));
+        let spec = AgentSettings::new(written).read_files(Path::new(""))?;
+        let (given, unset) = (json!(spec), json!(AgentBody::default()));
         let fields =
             given.as_object().into_iter().flatten().filter(|(name, value)| unset[name] != **value);
         Ok(fields.map(|(name, value)| (name.clone(), value.clone())).collect())
@@ -147,7 +147,7 @@ impl Flags {
 /// The API's name for the setting that a flag gives.
 pub(super) fn field_of(flag: &str) -> Result<String, String> {
     let letters = |name: &str| name.replace('-', "").trim_end_matches('s').to_lowercase();
-    let all = json!(AgentSpec::default());
+    let all = json!(AgentBody::default());
     let found =
         all.as_object().into_iter().flatten().find(|(name, _)| letters(name) == letters(flag));
     found

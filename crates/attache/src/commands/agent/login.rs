@@ -1,6 +1,6 @@
 //! The gateway has no person at hand, so the command logs in and hands it the refresh token.
 
-use attache_gateway::{AgentKind, AgentSpec, Contract, Disclosure};
+use attache_gateway::{AgentBody, AgentKind, Contract, Disclosure};
 use attache_protocol::ErrorKind;
 use attache_protocol::card::Card;
 use attache_transport::internal::{Http, find_card};
@@ -24,7 +24,7 @@ pub(super) async fn complete(
     redirect_port: Option<u16>,
     out: Output,
 ) -> Result<(), Failure> {
-    let mut spec: AgentSpec =
+    let mut spec: AgentBody =
         serde_json::from_value(fields.clone().into()).map_err(Failure::other)?;
     for (level, field, callers) in LEVELS {
         let Some(wanted) = spec.registration(level).filter(|_| spec.needs_login(level)) else {

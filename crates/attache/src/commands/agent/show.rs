@@ -49,6 +49,11 @@ fn fields(contract: &Contract, out: Output) {
             ),
         );
     }
+    if !contract.repairs.is_empty() {
+        let counts: Vec<_> =
+            contract.repairs.iter().map(|(name, count)| format!("{name} {count}")).collect();
+        out.field("Repairs", counts.join(", "));
+    }
     out.field("Tier", word(&contract.tier));
     out.field("Because", contract.tier_reasons.join("; "));
     contract.next_step.iter().for_each(|step| out.field("Next", step));

@@ -37,6 +37,9 @@ pub(crate) struct Args {
     /// A JSON object to send as the request's metadata
     #[arg(long, value_name = "JSON")]
     metadata: Option<JsonObject>,
+    /// A JSON object to send as the message's metadata
+    #[arg(long, value_name = "JSON")]
+    message_metadata: Option<JsonObject>,
     #[command(flatten)]
     remote: Remote,
 }
@@ -47,12 +50,16 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
         return Err(Failure::usage("--task-id is empty"));
     }
     let id = args.message_id.unwrap_or_else(|| Uuid::new_v4().to_string());
-    let message = Message::user(id, args.parts.read()?)
+    let mut message = Message::user(id, args.parts.read()?)
         .with_task_id(args.task_id.unwrap_or_default())
         .with_context_id(args.context_id.unwrap_or_default());
+    message.metadata = args.message_metadata;
     let mut request = SendMessageRequest::from(message);
     request.metadata = args.metadata;
     args.remote.talk(out, async |session| {
+        if let Some(message) = &mut request.message {
+            fill_context(session, message).await;
+        }
         if let Some(message) =
             request.message.as_ref().filter(|_| args.remote.verbose && !out.is_json())
         {
@@ -64,6 +71,20 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
         }
         send(session, request, args.wait || !args.immediately).await
     })
+}
+
+/// Some agents do not look up the context of a follow-up's task. A gateway does it for them.
+async fn fill_context(session: &Session<'_>, message: &mut Message) {
+    let is_gateway =
+        session.client.card().security_schemes.contains_key(attache_gateway::KEY_SCHEME);
+    if message.task_id.is_empty() || !message.context_id.is_empty() || is_gateway {
+        return;
+    }
+    let get = GetTaskRequest::default().with_id(&message.task_id).with_history_length(1);
+    // If the task cannot be read, the send itself will say why.
+    if let Ok(task) = session.client.get_task(&session.call.again(), get).await {
+        message.context_id = task.context_id;
+    }
 }
 
 async fn send(

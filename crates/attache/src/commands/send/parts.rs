@@ -12,10 +12,15 @@ use crate::failure::Failure;
 use crate::input::{unreadable, utf8};
 
 /// A flag's name, its value's name, and its help.
-const FLAGS: [(&str, &str, &str); 4] = [
+const FLAGS: [(&str, &str, &str); 5] = [
     ("text", "TEXT", "Add a text part"),
     ("file", "PATH|URL", "Add a file: a local one is sent, a URL is passed on"),
     ("data", "PATH|-", "Add a data part from a JSON file, or from standard input"),
+    (
+        "parts",
+        "JSON|@FILE",
+        "Add A2A parts as written, with their metadata: a JSON array, or one part",
+    ),
     ("media-type", "TYPE", "The media type of the part just before"),
 ];
 const POSITIONAL: &str = "message";
@@ -66,13 +71,13 @@ impl Parts {
                 }
                 "file" => parts.push(file(&value)?),
                 "data" => parts.push(data(&value)?),
+                "parts" => parts.extend(written(&value)?),
                 _ => parts.push(Part::text(value)),
             }
         }
         if parts.is_empty() {
-            return Err(
-                Failure::usage("the message is empty").hint("give TEXT, --text, --file or --data")
-            );
+            return Err(Failure::usage("the message is empty")
+                .hint("give TEXT, --text, --file, --data or --parts"));
         }
         Ok(parts)
     }
@@ -99,6 +104,28 @@ fn data(source: &str) -> Result<Part, Failure> {
     let json =
         json.map_err(|error| Failure::usage(format!("{name} is not JSON: {}", error.message())))?;
     Ok(Part::data(json))
+}
+
+fn written(given: &str) -> Result<Vec<Part>, Failure> {
+    let text = match given.strip_prefix('@') {
+        Some(path) => utf8(&contents(path)?, &path)?.to_owned(),
+        None => given.to_owned(),
+    };
+    let refuse = |problem: String| {
+        Failure::usage(format!("--parts: {problem}"))
+            .hint(r#"give JSON such as '[{"data": {"ok": true}, "metadata": {}}]', or @FILE"#)
+    };
+    let parts = match text.trim_start().starts_with('[') {
+        true => serde_json::from_str::<Vec<Part>>(&text),
+        false => serde_json::from_str(&text).map(|part| vec![part]),
+    };
+    let parts = parts.map_err(|error| refuse(error.to_string()))?;
+    match parts.iter().position(|part| part.content.is_none()) {
+        Some(index) => {
+            Err(refuse(format!("part {} has none of text, data, url and raw", index + 1)))
+        }
+        None => Ok(parts),
+    }
 }
 
 fn contents(source: &str) -> Result<Vec<u8>, Failure> {

@@ -3,7 +3,10 @@
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use attache_gateway::{AgentSpec, Anonymous, LogFormat, LogLevel, Settings, Span, read_secret};
+use attache_gateway::{
+    AgentBody, AgentSettings, Anonymous, LogFormat, LogLevel, Settings, Span, read_secret,
+};
+use attache_protocol::Binding;
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use url::Url;
 
@@ -84,6 +87,9 @@ pub(crate) struct Args {
         help_heading = "Security"
     )]
     file_host: Vec<String>,
+    /// The bindings that agents' cards list, for clients that refuse the others [default: all]
+    #[arg(long, env = "ATTACHE_CARD_BINDINGS", value_name = "BINDING", value_delimiter = ',')]
+    card_bindings: Vec<Binding>,
     /// Make every outbound connection through this HTTP proxy
     #[arg(
         long,
@@ -202,6 +208,9 @@ impl Args {
         if settings.data.as_os_str().is_empty() {
             settings.data = default_data();
         }
+        if !self.card_bindings.is_empty() {
+            settings.card_bindings = self.card_bindings;
+        }
         let mut named = std::collections::HashSet::new();
         for declaration in &self.agent {
             let pair = declaration
@@ -211,8 +220,8 @@ impl Args {
             if !named.insert(name) {
                 return Err(Failure::usage(format!("--agent names {name:?} twice")));
             }
-            let mut found = AgentSpec { url: url.into(), ..AgentSpec::default() };
-            found.read_files(here)?;
+            let written = AgentSettings::new(AgentBody { url: url.into(), ..AgentBody::default() });
+            let found = written.read_files(here)?;
             // The file may say more of the same agent.
             let spec = settings.agents.entry(name.into()).or_default();
             (spec.url, spec.card) = (found.url, found.card);

@@ -4,7 +4,7 @@ mod log;
 use std::io::IsTerminal;
 use std::path::Path;
 
-use attache_gateway::{AgentSpec, Gateway, Settings, Started};
+use attache_gateway::{AgentBody, Gateway, Settings};
 use attache_protocol::{Binding, Dialect, Version};
 use serde_json::json;
 use tokio::net::TcpListener;
@@ -64,13 +64,13 @@ async fn start_demo_agents(settings: &mut Settings) -> Result<(), Failure> {
             ..Default::default()
         };
         tokio::spawn(demo::serve(listener, options, std::future::pending()));
-        let spec = AgentSpec { url, bearer: Some("test-token".into()), ..AgentSpec::default() };
+        let spec = AgentBody { url, bearer: Some("test-token".into()), ..AgentBody::default() };
         settings.agents.entry(name.into()).or_insert(spec);
     }
     Ok(())
 }
 
-fn announce(started: &Started, data: &Path, with_demo: bool, out: Output) {
+fn announce(started: &Gateway, data: &Path, with_demo: bool, out: Output) {
     let (url, anonymous) = (started.url.as_str().trim_end_matches('/'), started.allows_anonymous);
     if out.is_json() {
         return out.json_line(&json!({"url": url, "adminUrl": started.admin_url, "data": data, "anonymous": anonymous}));

@@ -162,10 +162,10 @@ async fn subscribe(session: &Session<'_>, id: String, stream: bool) -> Result<()
     if stream || !session.out.is_json() {
         return session.show_stream(events).await;
     }
-    let mut task = Task::default();
+    let mut collector = answer::Collector::default();
     while let Some(event) = events.next().await {
-        task.apply(&event?);
+        collector.push(&event?);
     }
-    session.show_task(&task, &task);
+    collector.task().inspect(|task| session.show_task(task, task));
     Ok(())
 }

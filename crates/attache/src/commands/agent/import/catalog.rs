@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use attache_gateway::{AgentKind, AgentSpec};
+use attache_gateway::{AgentBody, AgentKind};
 use serde_json::Value;
 use url::Url;
 
@@ -94,17 +94,17 @@ impl Reader {
         Ok((json.map_err(|error| Failure::other(format!("it is not valid JSON: {error}")))?, url))
     }
 
-    fn agent(&self, entry: &Value, place: &Url, identifier: &str) -> Result<AgentSpec, Failure> {
+    fn agent(&self, entry: &Value, place: &Url, identifier: &str) -> Result<AgentBody, Failure> {
         if !entry["data"].is_object() {
             return self.card_at(&link(entry, place)?);
         }
         let mut url = place.clone();
         url.set_fragment(Some(identifier));
         let card = Some(entry["data"].to_string());
-        Ok(AgentSpec { url: url.into(), card, imported: true, ..AgentSpec::default() })
+        Ok(AgentBody { url: url.into(), card, imported: true, ..AgentBody::default() })
     }
 
-    async fn server(&mut self, entry: &Value, place: &Url) -> Result<AgentSpec, Failure> {
+    async fn server(&mut self, entry: &Value, place: &Url) -> Result<AgentBody, Failure> {
         let (card, _) = self.artifact(entry, place).await?;
         let mut remotes = card["remotes"].as_array().into_iter().flatten();
         let remote = remotes.find(|remote| remote["type"] == "streamable-http");
@@ -112,7 +112,7 @@ impl Reader {
         let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
         let url =
             url.ok_or_else(|| Failure::other("the server's card has no Streamable HTTP URL"))?;
-        Ok(AgentSpec { kind: AgentKind::Mcp, ..self.card_at(&url)? })
+        Ok(AgentBody { kind: AgentKind::Mcp, ..self.card_at(&url)? })
     }
 }
 

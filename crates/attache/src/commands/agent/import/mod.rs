@@ -3,7 +3,7 @@
 mod catalog;
 mod sources;
 
-use attache_gateway::{AgentSpec, Contract, Tier};
+use attache_gateway::{AgentBody, Contract, Tier};
 use attache_transport::Egress;
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
@@ -60,7 +60,7 @@ struct Row {
 struct Named<'a> {
     name: Option<&'a str>,
     #[serde(flatten)]
-    spec: AgentSpec,
+    spec: AgentBody,
 }
 
 pub(super) async fn run(args: Args, admin: &Admin, out: Output) -> Result<(), Failure> {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use attache_gateway::AgentSpec;
+use attache_gateway::AgentBody;
 use attache_protocol::AgentCard;
 use attache_transport::internal::{Http, Reference};
 use attache_transport::{Call, Credential, Egress, Tls};
@@ -23,7 +23,7 @@ const LARGEST_DOCUMENT: usize = 64 << 20;
 pub(super) struct Candidate {
     /// How the source names it.
     pub(super) source: String,
-    pub(super) spec: Result<AgentSpec, (Fate, String)>,
+    pub(super) spec: Result<AgentBody, (Fate, String)>,
 }
 
 pub(super) struct Reader {
@@ -165,15 +165,15 @@ impl Reader {
         Ok(())
     }
 
-    pub(super) fn card_at(&self, url: &Url) -> Result<AgentSpec, Failure> {
+    pub(super) fn card_at(&self, url: &Url) -> Result<AgentBody, Failure> {
         // With its byte order mark, if it has one: the gateway compares the text with the file.
         let card = path_of(url)
             .map(|path| read_text(&path).and_then(|_| Ok(std::fs::read_to_string(path)?)));
         let (card, bearer) = (card.transpose()?, self.token_for(url));
-        Ok(AgentSpec { url: url.to_string(), card, bearer, imported: true, ..AgentSpec::default() })
+        Ok(AgentBody { url: url.to_string(), card, bearer, imported: true, ..AgentBody::default() })
     }
 
-    pub(super) fn note(&mut self, source: String, spec: Result<AgentSpec, Failure>) {
+    pub(super) fn note(&mut self, source: String, spec: Result<AgentBody, Failure>) {
         match spec {
             Ok(spec) if !self.added.insert(spec.url.clone()) => {
                 self.skip(source, "an earlier entry has the same URL".into());

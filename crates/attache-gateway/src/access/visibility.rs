@@ -1,0 +1,23 @@
+//! Which agents a caller is offered.
+
+use super::Identity;
+use crate::registry::Entry;
+use crate::settings::Policy;
+
+/// Why the evidence about an agent is not enough for this caller, or for the gateway's policy.
+pub(crate) fn shortfall(policy: &Policy, entry: &Entry, identity: &Identity) -> Option<String> {
+    let tier = entry.tier().unwrap_or_default();
+    let least = policy.min_tier.max(identity.caller.rights.min_tier);
+    if tier < least {
+        return Some(format!("the agent's tier is {tier}, and this caller needs {least}"));
+    }
+    (policy.require_signature && !entry.record.is_signed())
+        .then(|| "the gateway's policy requires a card signed by a pinned key".into())
+}
+
+/// Whether searches, tool lists and the catalog show this caller an entry.
+pub(crate) fn is_offered(policy: &Policy, entry: &Entry, identity: &Identity) -> bool {
+    identity.caller.may_use(&entry.name)
+        && shortfall(policy, entry, identity).is_none()
+        && !entry.state.runs_elsewhere
+}

@@ -1,0 +1,151 @@
+//! Starts a gateway, runs it, and stops it. `parts` builds it, and `jobs` runs beside its calls.
+
+mod jobs;
+mod parts;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use attache_protocol::Error;
+use attache_transport::Tls;
+use attache_transport::internal::{Http, Listener, ServerTls};
+use tokio::net::TcpListener;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use url::Url;
+
+use crate::access::Issuer;
+use crate::audit::SETTINGS_OPERATOR;
+use crate::ingress::{Router, Serves, Services};
+use crate::manage::{declare_agents, set_policy};
+use crate::problem::{internal, invalid};
+use crate::settings::{Settings, Site, read_text};
+use crate::tasks::Notifier;
+
+/// A gateway whose ports are bound and whose agents are loaded.
+pub struct Gateway {
+    services: Arc<Services>,
+    notifier: Arc<Notifier>,
+    retention: Option<Duration>,
+    listener: Listener,
+    admin_listener: Option<Listener>,
+    /// Where callers reach it.
+    pub url: Url,
+    /// Where the admin API is reached from this machine.
+    pub admin_url: Url,
+    pub allows_anonymous: bool,
+}
+
+impl Gateway {
+    pub async fn start(settings: Settings) -> Result<Self, Error> {
+        let http = Http::new(settings.egress()?, Tls::default());
+        let issuer = settings.oidc.as_ref().map(|oidc| Issuer::new(oidc, &http)).transpose()?;
+        let tls = server_tls(&settings)?;
+        let (listener, address) = bind(&settings.listen, &tls, &settings).await?;
+        let admin = match &settings.admin_listen {
+            Some(listen) => Some(bind(listen, &tls, &settings).await?),
+            None => None,
+        };
+        let site = Site::new(&settings, address)?;
+        let admin_url =
+            Site::local_url(&settings, admin.as_ref().map_or(address, |admin| admin.1))?;
+
+        let (url, allows_anonymous) = (site.url.clone(), site.allows_anonymous);
+        let (services, notifier) = parts::build(&settings, site, http, issuer).await?;
+        // The other commands find the gateway by this file.
+        let written = tokio::fs::write(settings.data.join("server.url"), format!("{admin_url}\n"));
+        written.await.map_err(internal)?;
+
+        let Services { access, registry, store, agents, calls, .. } = &services;
+        access.reload().await?;
+        registry.load().await?;
+        if let Some(policy) = settings.policy.as_ref().filter(|it| **it != *registry.policy()) {
+            set_policy(store, registry, SETTINGS_OPERATOR, policy).await?;
+        }
+        declare_agents(agents, &settings.agents).await?;
+        calls.retries.restore(store).await?;
+        Ok(Self {
+            services: Arc::new(services),
+            notifier: Arc::new(notifier),
+            retention: settings.retention.map(|retention| retention.0),
+            listener,
+            admin_listener: admin.map(|admin| admin.0),
+            url,
+            admin_url,
+            allows_anonymous,
+        })
+    }
+
+    /// Opens the console signed in, once.
+    pub fn sign_in_link(&self) -> Result<Url, Error> {
+        let (mut link, code) =
+            (self.admin_url.clone(), self.services.console_sessions.new_sign_in_code()?);
+        link.set_fragment(Some(&format!("code={code}")));
+        Ok(link)
+    }
+
+    /// Serves until `shutdown` completes, and then lets open calls end.
+    pub async fn serve(self, shutdown: impl Future<Output = ()>) {
+        let Self { services, notifier, retention, listener, admin_listener, .. } = self;
+        let stop = services.background.stop_on_drop();
+        jobs::start(&services, notifier, retention);
+        let closing = CancellationToken::new();
+        let serve = |listener: Listener, serves| {
+            let router = Arc::new(Router::new(Arc::clone(&services), serves));
+            listener.serve(
+                move |request, peer| Arc::clone(&router).answer(request, peer),
+                closing.cancelled(),
+            )
+        };
+        let calls =
+            serve(listener, if admin_listener.is_some() { Serves::Calls } else { Serves::All });
+        let admin = async {
+            if let Some(listener) = admin_listener {
+                serve(listener, Serves::Admin).await;
+            }
+        };
+        let signal = async {
+            shutdown.await;
+            closing.cancel();
+        };
+        tokio::join!(calls, admin, signal);
+        drop(stop);
+        // Connections that outlasted the drain are being dropped, and their streams leave receipts.
+        sleep(Duration::from_millis(20)).await;
+        services.background.drain(Duration::from_secs(3)).await;
+        services.monitor.store_repairs().await;
+        services.telemetry.close().await;
+        if let Err(error) = services.store.close().await {
+            tracing::error!(%error, "the store did not close cleanly");
+        }
+    }
+}
+
+async fn bind(
+    address: &str,
+    tls: &Option<ServerTls>,
+    settings: &Settings,
+) -> Result<(Listener, SocketAddr), Error> {
+    let failed = |error| {
+        invalid(format!(
+            "cannot listen on {address}: {error}; choose another address with --listen"
+        ))
+    };
+    let socket = TcpListener::bind(address).await.map_err(failed)?;
+    let bound = socket.local_addr().map_err(failed)?;
+    let mut listener = Listener::new(socket);
+    (listener.tls, listener.drain) = (tls.clone(), settings.drain.0);
+    Ok((listener, bound))
+}
+
+fn server_tls(settings: &Settings) -> Result<Option<ServerTls>, Error> {
+    match (&settings.tls_cert, &settings.tls_key) {
+        (Some(certificate), Some(key)) => {
+            ServerTls::from_pem(read_text(certificate)?.as_bytes(), read_text(key)?.as_bytes())
+                .map(Some)
+        }
+        (None, None) => Ok(None),
+        _ => Err(invalid("TLS needs both --tls-cert and --tls-key")),
+    }
+}

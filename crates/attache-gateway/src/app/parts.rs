@@ -1,0 +1,179 @@
+//! Builds the parts of a gateway from its settings, and hands each what it needs.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use attache_protocol::Error;
+use attache_protocol::card::SigningKey;
+use attache_store::{Kind, Store};
+use attache_transport::internal::Http;
+
+use crate::access::{Access, ConsoleSessions, Issuer, OPERATOR_PREFIX};
+use crate::backend::Backends;
+use crate::background::Background;
+use crate::call::{Calls, ContractFinder, Receipts};
+use crate::ingress::Services;
+use crate::manage::{AgentManager, KeyManager};
+use crate::monitor::{Conformance, Monitor};
+use crate::problem::internal;
+use crate::registry::{Cards, Registry};
+use crate::response::{LinkGuard, Responses};
+use crate::settings::{Settings, Site, make_folder};
+use crate::tasks::{Feeds, NamedTasks, Notifier, Retries, Tasks, Webhooks};
+use crate::telemetry::Telemetry;
+use crate::vault::{Vault, secret_file};
+
+const SIGNING_KEY: &str = "signing-key";
+
+/// `http` has the gateway's egress policy. The parts are made from the bottom up.
+pub(super) async fn build(
+    settings: &Settings,
+    site: Site,
+    http: Http,
+    issuer: Option<Arc<Issuer>>,
+) -> Result<(Services, Notifier), Error> {
+    make_folder(&settings.data).await?;
+    let store = open_store(settings).await?;
+    let secret = async |given: &Option<String>, file: PathBuf, prefix: &'static str| match given {
+        Some(secret) => Ok(secret.clone()),
+        None => tokio::task::spawn_blocking(move || secret_file(&file, prefix))
+            .await
+            .map_err(internal)?,
+    };
+    let vault =
+        Vault::new(&secret(&settings.secret_key, settings.data.join("secret.key"), "").await?)?;
+    let admin_token =
+        secret(&settings.admin_token, settings.data.join("admin.token"), OPERATOR_PREFIX).await?;
+    let signer = Arc::new(signing_key(&store, &vault).await?);
+    store.sign_with(Arc::clone(&signer));
+
+    let (site, background, egress) = (Arc::new(site), Background::default(), http.egress().clone());
+    let telemetry = Arc::new(Telemetry::new(settings, store.clone())?);
+    let registry = Arc::new(Registry::new(settings, store.clone(), vault.clone(), egress.clone()));
+    let cards = Arc::new(Cards {
+        registry: Arc::clone(&registry),
+        site: Arc::clone(&site),
+        signer,
+        bindings: settings.card_bindings.clone(),
+        issuer_url: issuer.as_ref().map(|issuer| issuer.discovery_url()),
+    });
+    let access = Arc::new(Access::new(store.clone(), &admin_token, issuer, site.allows_anonymous)?);
+    let limits = settings.limits();
+    let backends = Backends {
+        store: store.clone(),
+        vault: vault.clone(),
+        background: background.clone(),
+        limits,
+    };
+    let monitor = Arc::new(Monitor::new(settings, Arc::clone(&registry), backends.clone()));
+    let conformance = Arc::new(Conformance {
+        registry: Arc::clone(&registry),
+        backends: backends.clone(),
+        store: store.clone(),
+        vault: vault.clone(),
+        interval: settings.check_interval.0,
+    });
+    let responses = Arc::new(Responses {
+        store: store.clone(),
+        registry: Arc::clone(&registry),
+        links: LinkGuard::new(&settings.file_hosts),
+        background: background.clone(),
+    });
+    let webhooks = Arc::new(Webhooks::new(store.clone(), vault.clone()));
+    let tasks = Arc::new(Tasks {
+        store: store.clone(),
+        access: Arc::clone(&access),
+        backends: backends.clone(),
+        responses,
+        feeds: Feeds::default(),
+        named: NamedTasks { store: store.clone(), vault: vault.clone() },
+        webhooks: Arc::clone(&webhooks),
+        vault: vault.clone(),
+        background: background.clone(),
+    });
+    let notifier = Notifier {
+        tasks: Arc::clone(&tasks),
+        registry: Arc::clone(&registry),
+        telemetry: Arc::clone(&telemetry),
+        http,
+        follow_for: settings.follow_for,
+        give_up_after: settings.push_give_up,
+    };
+    let agents = AgentManager {
+        store: store.clone(),
+        registry: Arc::clone(&registry),
+        backends,
+        monitor: Arc::clone(&monitor),
+        conformance: Arc::clone(&conformance),
+        site: Arc::clone(&site),
+    };
+    let keys = KeyManager {
+        store: store.clone(),
+        access: Arc::clone(&access),
+        registry: Arc::clone(&registry),
+        webhooks,
+    };
+    let receipts = Receipts {
+        store: store.clone(),
+        registry: Arc::clone(&registry),
+        telemetry: Arc::clone(&telemetry),
+        background: background.clone(),
+    };
+    let calls = Arc::new(Calls {
+        contracts: ContractFinder {
+            registry: Arc::clone(&registry),
+            monitor: Arc::clone(&monitor),
+            store: store.clone(),
+        },
+        tasks,
+        retries: Retries::new(settings.retry_window.0),
+        receipts: Arc::new(receipts),
+        cards: Arc::clone(&cards),
+        egress,
+    });
+    let (console_sessions, data) =
+        (ConsoleSessions::new(Arc::clone(&access), vault), settings.data.clone());
+    let services = Services {
+        calls,
+        agents,
+        keys,
+        monitor,
+        conformance,
+        access,
+        console_sessions,
+        registry,
+        cards,
+        telemetry,
+        store,
+        site,
+        limits,
+        data,
+        background,
+    };
+    Ok((services, notifier))
+}
+
+async fn open_store(settings: &Settings) -> Result<Store, Error> {
+    let options = attache_store::Options {
+        data: settings.data.clone(),
+        database_url: settings.database_url.clone(),
+        sync_each_answer: settings.sync_each_answer,
+    };
+    Store::open(options).await.map_err(internal)
+}
+
+/// The key is in the store, so that gateways which share one sign alike.
+async fn signing_key(store: &Store, vault: &Vault) -> Result<SigningKey, Error> {
+    loop {
+        if let Some(document) =
+            store.document(Kind::Setting, SIGNING_KEY).await.map_err(internal)?
+        {
+            let sealed: String = serde_json::from_str(&document).map_err(internal)?;
+            return SigningKey::from_pem(vault.open::<String>(SIGNING_KEY, &sealed)?.as_bytes());
+        }
+        let document =
+            serde_json::Value::from(vault.seal(SIGNING_KEY, &SigningKey::generate()?.to_pem())?)
+                .to_string();
+        store.swap(Kind::Setting, SIGNING_KEY, None, Some(&document)).await.map_err(internal)?;
+    }
+}

@@ -1,0 +1,123 @@
+//! An A2A agent as a backend.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use attache_protocol::card::Interface;
+use attache_protocol::{Error, GetTaskRequest, Operation, Request};
+use attache_transport::internal::{Failure, Reply, in_other_version, refuses_version};
+use attache_transport::{Call, Client, Limits};
+use futures_util::future::join_all;
+
+use super::{Backend, Connection, Target, probe};
+use crate::registry::{Entry, Evidence, EvidenceKind};
+use crate::settings::{Disclosure, Policy};
+
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(crate) struct A2aAgent {
+    pub(crate) connection: Arc<Connection>,
+    /// For public and for extended callers.
+    clients: [Client; 2],
+    limits: Limits,
+}
+
+impl A2aAgent {
+    pub(super) fn new(
+        entry: &Entry,
+        connection: Arc<Connection>,
+        limits: Limits,
+    ) -> Result<Self, Error> {
+        let routing = entry.routing()?;
+        let client = |level| {
+            let (card, options) =
+                (Arc::clone(&routing.card), entry.spec.client_options(level, limits));
+            Client::assemble(card, &routing.order, connection.http.clone(), &options)
+        };
+        let clients = [client(Disclosure::Public)?, client(Disclosure::Extended)?];
+        Ok(Self { connection, clients, limits })
+    }
+
+    async fn send(
+        &self,
+        client: &Client,
+        target: Target<'_>,
+        request: Request,
+    ) -> Result<Reply, Failure> {
+        match self.connection.tokens(target.level) {
+            None => client.call(target.call, request).await,
+            Some(tokens) => {
+                Box::pin(tokens.call(&target.entry.record, client, target.call, request)).await
+            }
+        }
+    }
+
+    /// Probes an interface as the card gives it, and at the other version if the agent refuses that.
+    async fn probe_declared(
+        &self,
+        entry: &Entry,
+        policy: &Policy,
+        declared: &Interface,
+    ) -> Vec<Evidence> {
+        let (evidence, is_wrong_version) = self.probe_interface(entry, declared).await;
+        let other = in_other_version(declared);
+        let is_declared = entry.routing().is_ok_and(|routing| routing.candidates.contains(&other));
+        let may_switch = entry.spec.a2a_version.is_none() && policy.allows(other.dialect());
+        if !is_wrong_version || is_declared || !may_switch {
+            return vec![evidence];
+        }
+        let spoken = Some(self.probe_interface(entry, &other).await.0).filter(Evidence::passed);
+        std::iter::once(evidence).chain(spoken).collect()
+    }
+
+    /// Asks for a task that cannot exist. Also returns whether the agent refused the version.
+    async fn probe_interface(&self, entry: &Entry, interface: &Interface) -> (Evidence, bool) {
+        let id = uuid::Uuid::new_v4().to_string();
+        let error = self.get_absent_task(entry, interface, &id).await.err();
+        let refuses = error.as_ref().is_some_and(refuses_version);
+        let error = error.map(|error| self.connection.hide_secrets(&entry.spec, error));
+        // Without the id, the same fault reads the same each time.
+        let outcome =
+            probe::of_agent(&entry.spec, interface, error).map_err(|it| it.replace(&id, "ID"));
+        let is_wrong_version = refuses && outcome.is_err();
+        (Evidence::new(EvidenceKind::Probe, outcome).at(interface), is_wrong_version)
+    }
+
+    async fn get_absent_task(
+        &self,
+        entry: &Entry,
+        interface: &Interface,
+        id: &str,
+    ) -> Result<Reply, Error> {
+        let (card, level) = (entry.card()?, Disclosure::Public);
+        let mut options = entry.spec.client_options(level, self.limits);
+        options.timeout = options.timeout.min(PROBE_TIMEOUT);
+        let (only, http) = (std::slice::from_ref(interface), self.connection.http.clone());
+        let client = Client::assemble(Arc::clone(card), only, http, &options)?;
+        let required = card.extensions().iter().filter(|extension| extension.required);
+        let call =
+            required.fold(Call::default(), |call, extension| call.with_extension(&extension.uri));
+        let request = Request::GetTask(GetTaskRequest::default().with_id(id));
+        Ok(self.send(&client, Target { entry, caller: "", level, call: &call }, request).await?)
+    }
+}
+
+impl Backend for A2aAgent {
+    type Request = Request;
+    type Reply = Reply;
+
+    async fn call(&self, mut target: Target<'_>, request: Request) -> Result<Reply, Failure> {
+        if request.operation() == Operation::GetExtendedAgentCard {
+            target.level = Disclosure::Extended;
+        }
+        let client = &self.clients[usize::from(target.level == Disclosure::Extended)];
+        let reply = self.send(client, target, request).await;
+        reply.map_err(|failure| failure.map(|error| self.connection.explain(target.entry, error)))
+    }
+
+    async fn probe(&self, entry: &Entry, policy: &Policy) -> Vec<Evidence> {
+        let declared = entry.routing().map_or(&[][..], |routing| &routing.candidates);
+        let probes = declared.iter().map(|interface| self.probe_declared(entry, policy, interface));
+        join_all(probes).await.concat()
+    }
+}

@@ -1,0 +1,113 @@
+//! The things that the gateway calls: A2A agents and MCP servers, with their credentials.
+//!
+//! A backend knows how to reach its peer and nothing of callers' rights, tasks or receipts. To add
+//! a kind, implement [`Backend`] in a module beside `a2a` and `mcp`.
+
+mod a2a;
+mod connection;
+mod logins;
+mod mcp;
+mod probe;
+mod secrets;
+mod tokens;
+
+use std::sync::Arc;
+
+use attache_protocol::Error;
+use attache_store::Store;
+use attache_transport::internal::{Failure, Http};
+use attache_transport::{Call, Egress, Limits};
+
+pub(crate) use a2a::A2aAgent;
+pub(crate) use connection::Connection;
+pub(crate) use logins::forget_login;
+pub(crate) use mcp::{McpServer, ProgressSender, ToolRequest, implementation, leg};
+pub(crate) use secrets::{Forwarded, forwarded};
+
+use crate::background::Background;
+use crate::registry::{Entry, Evidence};
+use crate::settings::{AgentSpec, Disclosure, Policy};
+use crate::vault::Vault;
+
+/// Something that calls can be made to.
+pub(crate) trait Backend {
+    type Request;
+    type Reply;
+
+    /// Makes one call. The failure says whether it may have had an effect, and holds no secret.
+    fn call(
+        &self,
+        target: Target<'_>,
+        request: Self::Request,
+    ) -> impl Future<Output = Result<Self::Reply, Failure>> + Send;
+
+    /// Checks, without any effect on the peer, that it is up and takes the gateway's credential.
+    fn probe(&self, entry: &Entry, policy: &Policy) -> impl Future<Output = Vec<Evidence>> + Send;
+}
+
+/// Whom a call goes to, and for whom it is made.
+#[derive(Clone, Copy)]
+pub(crate) struct Target<'a> {
+    pub(crate) entry: &'a Entry,
+    pub(crate) caller: &'a str,
+    /// Chooses which of the gateway's credentials is used.
+    pub(crate) level: Disclosure,
+    /// The headers to send. It also collects what becomes known during the call.
+    pub(crate) call: &'a Call,
+}
+
+/// Makes the backend of an entry on first use, and keeps it with the entry.
+#[derive(Clone)]
+pub(crate) struct Backends {
+    pub(crate) store: Store,
+    pub(crate) vault: Vault,
+    pub(crate) background: Background,
+    pub(crate) limits: Limits,
+}
+
+impl Backends {
+    pub(crate) fn agent(&self, entry: &Entry) -> Result<Arc<A2aAgent>, Error> {
+        match entry.cache.get() {
+            Some(agent) => Ok(agent),
+            None => {
+                Ok(entry.cache.keep(A2aAgent::new(entry, self.connection(entry), self.limits)?))
+            }
+        }
+    }
+
+    /// `None` for an A2A agent, and for a stdio server that this gateway may not run.
+    pub(crate) fn server(&self, entry: &Entry) -> Option<Arc<McpServer>> {
+        let make = || self.new_server(&entry.spec, self.connection(entry));
+        (entry.is_server() && !entry.state.runs_elsewhere)
+            .then(|| entry.state.cache.get_or_make(make))
+    }
+
+    pub(crate) fn connection(&self, entry: &Entry) -> Arc<Connection> {
+        entry
+            .state
+            .cache
+            .get_or_make(|| self.new_connection(&entry.spec, entry.state.egress.clone()))
+    }
+
+    /// For settings that are not in the registry yet.
+    pub(crate) fn new_connection(&self, spec: &AgentSpec, egress: Egress) -> Connection {
+        Connection::new(spec, Http::new(egress, spec.tls.clone()), self)
+    }
+
+    pub(crate) fn new_server(
+        &self,
+        spec: &Arc<AgentSpec>,
+        connection: Arc<Connection>,
+    ) -> McpServer {
+        McpServer::new(Arc::clone(spec), connection, self.limits, self.background.clone())
+    }
+
+    /// Probes whichever kind of backend the entry has.
+    pub(crate) async fn probe(&self, entry: &Entry, policy: &Policy) -> Vec<Evidence> {
+        match (self.server(entry), self.agent(entry)) {
+            (Some(server), _) => server.probe(entry, policy).await,
+            (_, Ok(agent)) => agent.probe(entry, policy).await,
+            _ => Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! A call as it comes in, and its answer.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use attache_protocol::{Error, ErrorKind, Operation, Request};
+use attache_store::Leg;
+use attache_transport::Call;
+use attache_transport::internal::{Reply, Share};
+use futures_util::future::BoxFuture;
+use rmcp::model::CallToolResult;
+
+use super::no_such_tool;
+use crate::access::Identity;
+use crate::backend::ToolRequest;
+use crate::problem::internal;
+use crate::registry::Entry;
+use crate::settings::CardView;
+
+/// One that could not be read or identified is a call all the same, and leaves a receipt.
+pub(crate) struct Arrival {
+    /// The name of the agent or MCP server. It may be empty.
+    pub(crate) agent: String,
+    pub(crate) view: CardView,
+    pub(crate) identity: Result<Identity, Error>,
+    pub(crate) call: Call,
+    pub(crate) inbound: Leg,
+    /// The request's part of the memory for bodies.
+    pub(crate) body: Option<Arc<Share>>,
+    pub(crate) work: Work,
+}
+
+/// What is asked, and so which backend answers.
+#[allow(clippy::large_enum_variant)]
+pub(crate) enum Work {
+    /// An operation of an A2A agent.
+    Agent {
+        operation: Option<Operation>,
+        request: Result<Request, Error>,
+        /// How long the caller waits for a new task's id. After that the gateway names the task.
+        answer_within: Option<Duration>,
+    },
+    /// A tool of an MCP server.
+    Tool(Box<ToolRequest>),
+    /// A tool that the gateway answers by itself, such as `search_agents`.
+    Own {
+        /// `None` for a request that was refused unread.
+        tool: Option<String>,
+        /// Whether `run` is given the entry that the call names.
+        needs_contract: bool,
+        run: OwnTool,
+    },
+}
+
+type OwnTool =
+    Box<dyn FnOnce(Option<Arc<Entry>>) -> BoxFuture<'static, Result<CallToolResult, Error>> + Send>;
+
+impl Work {
+    pub(crate) fn own<F>(
+        tool: Option<&str>,
+        needs_contract: bool,
+        run: impl FnOnce(Option<Arc<Entry>>) -> F + Send + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<CallToolResult, Error>> + Send + 'static,
+    {
+        Self::Own {
+            tool: tool.map(Into::into),
+            needs_contract,
+            run: Box::new(|entry| Box::pin(run(entry))),
+        }
+    }
+
+    /// A tool call that is turned away, and only has to be counted and recorded.
+    pub(crate) fn refused(tool: Option<&str>, error: Error) -> Self {
+        Self::own(tool, false, async |_| Err(error))
+    }
+
+    pub(super) fn needs_contract(&self, agent: &str) -> bool {
+        match self {
+            // A broken gRPC request does not get as far as naming its agent.
+            Self::Agent { request, .. } => !agent.is_empty() || request.is_ok(),
+            Self::Tool(_) => true,
+            Self::Own { needs_contract, .. } => *needs_contract,
+        }
+    }
+
+    pub(super) fn has_backend(&self) -> bool {
+        !matches!(self, Self::Own { .. })
+    }
+
+    /// To an MCP client, a server that is not there is a tool that is not there.
+    pub(super) fn if_absent(&self, server: &str, error: Error) -> Error {
+        match self {
+            Self::Tool(request) if error.kind() == ErrorKind::AgentNotFound => {
+                no_such_tool(&format!("{server}__{}", request.params.name))
+            }
+            _ => error,
+        }
+    }
+}
+
+#[allow(clippy::large_enum_variant)]
+pub(crate) enum Answer {
+    /// To [`Work::Agent`].
+    Agent(Reply),
+    /// To either kind of tool.
+    Tool(CallToolResult),
+}
+
+impl Answer {
+    pub(crate) fn of_agent(self) -> Result<Reply, Error> {
+        if let Self::Agent(reply) = self {
+            Ok(reply)
+        } else {
+            Err(internal("a tool answered for an agent"))
+        }
+    }
+
+    pub(crate) fn of_tool(self) -> Result<CallToolResult, Error> {
+        if let Self::Tool(result) = self {
+            Ok(result)
+        } else {
+            Err(internal("an agent answered for a tool"))
+        }
+    }
+}

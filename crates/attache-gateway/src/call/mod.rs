@@ -1,0 +1,160 @@
+//! The life of a call. Whatever it came in by, and whatever it goes to, it passes these stages.
+//!
+//! ```text
+//! request   identify ▶ limit ▶ find contract ▶ authorize ▶ credentials ▶ deduplicate ▶ backend
+//! response  store receipt ◀ check links ◀ record task ◀ verify ◀ repair ◀───────────── backend
+//! ```
+//!
+//! `ingress` decodes and identifies before this, and encodes after it. The response stages are in
+//! `response`, because events that outlive their call pass them too.
+
+mod agent;
+mod arrival;
+mod authorize;
+mod contract;
+mod credentials;
+mod deduplicate;
+mod detached;
+mod list;
+mod naming;
+mod ownership;
+mod receipt;
+mod send;
+mod stream;
+mod tool;
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use attache_protocol::Error;
+use attache_transport::Egress;
+
+pub(crate) use arrival::{Answer, Arrival, Work};
+pub(crate) use contract::{ContractFinder, no_such_agent, no_such_tool};
+use detached::Detached;
+pub(crate) use receipt::Receipts;
+use receipt::{CallState, Outcome, Recorder};
+
+use crate::problem::store_failed;
+use crate::registry::Cards;
+use crate::tasks::{Retries, Session, Tasks};
+
+/// A call that is still open after this long gets a receipt, in case the gateway dies under it.
+const OPEN_RECEIPT_AFTER: Duration = Duration::from_secs(1);
+
+pub(crate) struct Calls {
+    pub(crate) contracts: ContractFinder,
+    pub(crate) tasks: Arc<Tasks>,
+    pub(crate) retries: Retries,
+    pub(crate) receipts: Arc<Receipts>,
+    pub(crate) cards: Arc<Cards>,
+    /// For the addresses that callers put in their requests.
+    pub(crate) egress: Egress,
+}
+
+impl Calls {
+    /// A call runs to its end even if its caller leaves, so that its task has an owner and a retry
+    /// can find it.
+    pub(crate) fn run(
+        self: &Arc<Self>,
+        arrival: Arrival,
+    ) -> impl Future<Output = Result<Answer, Error>> + use<> {
+        // The size of this future shows in the CPU time of a call. Hence the boxes, here and around
+        // the rarer stages.
+        let (calls, arrival) = (Arc::clone(self), Box::new(arrival));
+        Detached::new(|| calls.run_with_receipt(arrival), self.tasks.background.tracker())
+    }
+
+    /// Every call leaves a receipt, refused ones too, and it is stored before the answer leaves.
+    async fn run_with_receipt(self: Arc<Self>, mut arrival: Box<Arrival>) -> Result<Answer, Error> {
+        let recorder = Recorder::begin(&self.receipts, &mut arrival);
+        let mut state = CallState::default();
+        let outcome = {
+            let mut stages = pin!(self.stages(arrival, &recorder, &mut state));
+            match tokio::time::timeout(OPEN_RECEIPT_AFTER, &mut stages).await {
+                Ok(outcome) => outcome,
+                Err(_) => tokio::join!(stages, recorder.open()).0,
+            }
+        };
+        match outcome {
+            Ok(Outcome::Stream(subscriber)) => {
+                Box::pin(stream::relay(subscriber, recorder, state)).await
+            }
+            Ok(Outcome::Whole(answer)) => {
+                recorder.close_answered(state, &answer).await.map(|()| answer)
+            }
+            Err(error) => {
+                let _ = recorder.close(state, Some(&error)).await;
+                Err(error)
+            }
+        }
+    }
+
+    async fn stages(
+        &self,
+        arrival: Box<Arrival>,
+        recorder: &Recorder,
+        state: &mut CallState,
+    ) -> Result<Outcome, Error> {
+        let Arrival { agent, view, identity, mut call, mut work, body, .. } = *arrival;
+        let Tasks { store, access, responses, .. } = &*self.tasks;
+        // The request counts against the memory for bodies until this call has freed it.
+        state.body = body;
+
+        let identity = identity?;
+        // Rate-limit first, so that malformed requests count against the caller too.
+        state.permit = Some((identity.caller.permit()?, Arc::clone(&identity.caller)));
+        // A call that could leave no receipt must not reach the agent.
+        store.health().map_err(store_failed)?;
+
+        // Find the contract. An agent that the caller may not use looks absent, whatever was asked.
+        if !work.needs_contract(&agent) {
+            return Box::pin(tool::without_backend(work, None)).await;
+        }
+        let entry = self.contracts.find(&agent, &identity, &mut state.detail).await;
+        let entry = entry.map_err(|error| work.if_absent(&agent, error))?;
+
+        // May this caller ask this of this agent?
+        authorize::check(&self.contracts.registry.policy(), &entry, &identity, &call, &mut work)?;
+        // Choose which of the caller's headers go on. The gateway's own keys never do.
+        let last_event_id = call.header("last-event-id").map(str::to_owned);
+        if work.has_backend() {
+            credentials::forward(&mut call, &entry, access.issuer.as_deref())?;
+        }
+
+        let (mut request, answer_within) = match work {
+            Work::Agent { request, answer_within, .. } => (request?, answer_within),
+            Work::Tool(request) => {
+                return Box::pin(tool::call(&self.tasks, entry, &identity, &call, request, state))
+                    .await;
+            }
+            own => return Box::pin(tool::without_backend(own, Some(entry))).await,
+        };
+
+        // The stages from here on are about tasks and messages, which only agents have.
+        // The agent sees one client, so only the gateway can keep callers' tasks apart.
+        state.task =
+            ownership::check(store, &entry.name, &identity.caller.name, &mut request).await?;
+        // The agent would fetch these URLs from inside its own network.
+        responses.links.check_request(&self.egress, &request).await?;
+        let session =
+            Session::new(&self.tasks, entry, &identity.caller.name, identity.disclosure, call)?;
+        // A message that is sent again must not start a second task.
+        let send = deduplicate::check(&self.retries, &session, &mut request, state).await;
+
+        let (cards, identity, view) = (&*self.cards, &identity, &view);
+        let call = agent::AgentCall {
+            session,
+            send,
+            answer_within,
+            last_event_id,
+            cards,
+            identity,
+            view,
+            recorder,
+            state,
+        };
+        call.run(request).await
+    }
+}

@@ -1,0 +1,255 @@
+//! Sends a message, with the waiting and streaming that the agent lacks.
+
+use std::time::Duration;
+
+use attache_protocol::*;
+use attache_store::Delivery;
+use attache_transport::internal::{
+    Failure, Follower, Poller, Reply, TaskSource, get_task, task_has_ended,
+};
+use futures_util::{FutureExt, TryFutureExt};
+use tokio::time::timeout;
+
+use super::agent::AgentCall;
+use super::naming::{self, Opening};
+use crate::tasks::{FirstSend, Session, Subscriber, Ticket, wrong_answer};
+
+/// How long an agent has to name its task for a caller that does not want to wait at all.
+const LEAST_WAIT_FOR_ID: Duration = Duration::from_secs(1);
+
+pub(super) async fn unary(
+    call: &mut AgentCall<'_>,
+    mut send: SendMessageRequest,
+) -> Result<Response, Error> {
+    let wanted = send.configuration.clone().unwrap_or_default();
+    if wanted.return_immediately {
+        call.answer_within.get_or_insert_default();
+    }
+    // Notifications need the task's id, and must not wait for a call that may time out.
+    if call.send.sending.push.is_some() && call.state.task.is_none() {
+        send.configuration.get_or_insert_default().return_immediately = true;
+    }
+    let sent = match (call.send.first.take(), wait_for_id(call)) {
+        (Some(first), _) => Box::pin(repeat(&call.session, first, wanted.history_length))
+            .await
+            .map(Into::into)
+            .map_err(Failure::NotSent),
+        (None, Some(limit)) => Box::pin(send_within(call, send, limit)).await,
+        (None, None) => call.session.ask_once(Request::SendMessage(send)).await.and_then(as_sent),
+    };
+    let mut sent = sent.map_err(|failure| failed(call, failure))?;
+    let answer: StreamResponse = sent.payload.take().ok_or_else(wrong_answer)?.into();
+    let mut path =
+        call.session.response_path(call.state.task.take(), &wanted.accepted_output_modes);
+    let accepted = call.accept(&mut path, &answer).await;
+
+    let (state, ticket) = (&mut *call.state, call.send.sending.ticket.take());
+    let mut task = match answer.payload {
+        Some(Event::Task(task)) => task,
+        Some(Event::Message(message)) => {
+            state.entry.context_id = Some(message.context_id.clone()).filter(|it| !it.is_empty());
+            state.first = ticket.zip(outcome(&accepted, || FirstSend::message(&message)));
+            sent.payload = Some(Answer::Message(message));
+            return accepted.map(|()| Response::Sent(sent));
+        }
+        _ => return Err(wrong_answer()),
+    };
+    // The store keeps a retry key only beside its task's record.
+    if ticket.is_some() && path.task.known().is_some_and(|known| known.id == task.id) {
+        state.entry.retry_key = ticket.as_ref().map(Ticket::key);
+        state.entry.task = state.entry.task.take().or_else(|| path.task.known().cloned());
+    }
+    state.first = ticket.zip(outcome(&accepted, || FirstSend::Task(task.id.as_str().into())));
+    accepted?;
+
+    let is_under_way = matches!(task.state(), TaskState::Submitted | TaskState::Working);
+    let waits = call.session.fills() && !wanted.return_immediately && is_under_way;
+    if waits || call.send.sending.push.is_some() {
+        Box::pin(commit(call, &task.id)).await?;
+    }
+    if waits {
+        call.state.delivery = Some(Delivery::Poll);
+        let settled = Box::pin(wait_until_settled(&call.session, &task.id, wanted.history_length));
+        let settled = Event::Task(settled.await?).into();
+        call.accept(&mut path, &settled).await?;
+        let Some(Event::Task(settled)) = settled.payload else { return Err(wrong_answer()) };
+        task = settled;
+    }
+    task.limit_history(wanted.history_length.filter(|_| call.session.fills()));
+    sent.payload = Some(Answer::Task(task));
+    Ok(Response::Sent(sent))
+}
+
+pub(super) async fn streaming(
+    call: &mut AgentCall<'_>,
+    send: SendMessageRequest,
+) -> Result<Box<Subscriber>, Error> {
+    let (session, wanted) = (call.session.clone(), send.configuration.clone().unwrap_or_default());
+    call.state.history = wanted.history_length.filter(|_| session.fills());
+    if let Some(first) = call.send.first.take() {
+        call.state.delivery = Some(Delivery::Resubscribe);
+        let FirstSend::Task(id) = first else {
+            return Ok(Subscriber::of_one(&session, repeat(&session, first, None).await?.into()));
+        };
+        let subscriber =
+            Subscriber::join(&session, &id, call.state.task.take()).await?.until_settled();
+        return call.send.sending.start_push(&session, &id).await.map(|()| subscriber);
+    }
+    let opened = match wait_for_id(call) {
+        None => open(session.clone(), send).await.map(|follower| (follower, None)),
+        Some(limit) => {
+            let naming = naming::SendDetails::of(&send);
+            let mut opening = Box::pin(open_and_read(session.clone(), send));
+            match timeout(limit, &mut opening).await {
+                Ok(opened) => opened.map(|opening| (opening.0, Some(Box::new(opening.1)))),
+                Err(_) => {
+                    let late = opening.map_ok(|(follower, first)| Opening {
+                        first: first.event,
+                        rest: Some(follower),
+                    });
+                    return stream_of_named(call, naming, late.boxed()).await;
+                }
+            }
+        }
+    };
+    let opened = opened.map_err(|failure| failed(call, failure))?;
+    let path = session.response_path(call.state.task.take(), &wanted.accepted_output_modes);
+    Ok(Subscriber::first_of(&session, opened, path, std::mem::take(&mut call.send.sending)))
+}
+
+/// How long the agent has to name the task before the gateway does. `None` if there is no limit.
+fn wait_for_id(call: &AgentCall<'_>) -> Option<Duration> {
+    let is_new_task = call.state.task.is_none();
+    call.answer_within
+        .filter(|_| is_new_task && call.session.fills())
+        .map(|limit| limit.max(LEAST_WAIT_FOR_ID))
+}
+
+async fn send_within(
+    call: &mut AgentCall<'_>,
+    send: SendMessageRequest,
+    limit: Duration,
+) -> Result<SendMessageResponse, Failure> {
+    let (session, naming) = (call.session.clone(), naming::SendDetails::of(&send));
+    let mut sending =
+        Box::pin(
+            async move { session.ask_once(Request::SendMessage(send)).await.and_then(as_sent) },
+        );
+    if let Ok(sent) = timeout(limit, &mut sending).await {
+        return sent;
+    }
+    let late = sending.map(|sent| {
+        let answer = sent?.payload.ok_or_else(|| Failure::MaybeApplied(wrong_answer()))?;
+        Ok(Opening { first: answer.into(), rest: None })
+    });
+    let named = naming::name_task(call, naming, late.boxed()).await;
+    named.map(|task| Answer::Task(task).into()).map_err(Failure::MaybeApplied)
+}
+
+/// A stream of nothing but the task that the gateway has named.
+async fn stream_of_named(
+    call: &mut AgentCall<'_>,
+    request: naming::SendDetails,
+    late: naming::Late,
+) -> Result<Box<Subscriber>, Error> {
+    let named = naming::name_task(call, request, late).await;
+    let task = named.map_err(|error| failed(call, Failure::MaybeApplied(error)))?;
+    if let Some(ticket) = call.send.sending.ticket.take() {
+        ticket.settle(FirstSend::Task(task.id.as_str().into()));
+    }
+    call.send.sending.start_push(&call.session, &task.id).await?;
+    Ok(Subscriber::of_one(&call.session, Event::Task(task).into()))
+}
+
+async fn open(session: Session, send: SendMessageRequest) -> Result<Follower<Session>, Failure> {
+    if session.fills() {
+        return Follower::send(session, send).await;
+    }
+    match session.ask(Request::SendStreamingMessage(send)).await? {
+        Reply::Stream(events) => Ok(Follower::passive(session, events)),
+        Reply::One(_) => Err(Failure::MaybeApplied(wrong_answer())),
+    }
+}
+
+async fn open_and_read(
+    session: Session,
+    send: SendMessageRequest,
+) -> Result<(Follower<Session>, attache_transport::internal::Followed), Failure> {
+    let mut follower = open(session.clone(), send).await?;
+    let first =
+        follower.next().await.map_err(|error| Failure::after_sending(session.explain(error)))?;
+    Ok((follower, first.ok_or_else(|| Failure::MaybeApplied(wrong_answer()))?))
+}
+
+fn as_sent(response: Response) -> Result<SendMessageResponse, Failure> {
+    if let Response::Sent(sent) = response {
+        Ok(sent)
+    } else {
+        Err(Failure::MaybeApplied(wrong_answer()))
+    }
+}
+
+/// Notes a failed send for its retries, and gives the error that the caller gets.
+fn failed(call: &mut AgentCall<'_>, failure: Failure) -> Error {
+    use ErrorKind::{Internal, InvalidParams, InvalidRequest, Other, Unavailable};
+    call.send.sending.fail(&failure);
+    let (was_sent, error) = (!matches!(failure, Failure::NotSent(_)), Error::from(failure));
+    // A 0.3 agent has no error for this, and one over HTTP+JSON may just break the connection.
+    let is_generic = matches!(error.kind(), InvalidParams | InvalidRequest | Internal | Other)
+        || (error.kind(), error.received_as()) == (Unavailable, None);
+    match call.state.task.as_ref().filter(|task| task.state.is_terminal()) {
+        Some(ended) if was_sent && is_generic => task_has_ended(&ended.id, error),
+        _ => error,
+    }
+}
+
+/// What a retry gets. The agent has acted on a send even if its answer was refused.
+fn outcome(accepted: &Result<(), Error>, answer: impl FnOnce() -> FirstSend) -> Option<FirstSend> {
+    match accepted {
+        Ok(()) => Some(answer()),
+        Err(error) => FirstSend::failed(&Failure::MaybeApplied(error.clone())),
+    }
+}
+
+async fn repeat(
+    session: &Session,
+    first: FirstSend,
+    history: Option<i32>,
+) -> Result<Answer, Error> {
+    match first {
+        FirstSend::Task(id) => get_task(session, &id, history).await.map(Answer::Task),
+        FirstSend::Message(message) => {
+            session.confirm_access().await.map(|()| Answer::Message(Message::clone(&message)))
+        }
+        FirstSend::Unknown(error) => Err(error),
+    }
+}
+
+/// Stores the task's owner ahead of the receipt and sets its webhook, since the call may go on long.
+async fn commit(call: &mut AgentCall<'_>, task: &str) -> Result<(), Error> {
+    call.session.store(std::mem::take(&mut call.state.entry)).await?;
+    if let Some((ticket, first)) = call.state.first.take() {
+        ticket.settle(first);
+    }
+    call.send.sending.start_push(&call.session, task).await
+}
+
+async fn wait_until_settled(
+    session: &Session,
+    id: &str,
+    history: Option<i32>,
+) -> Result<Task, Error> {
+    let (limit, mut poller) = (session.entry().timeout(), Poller::default());
+    let settled = async {
+        loop {
+            let task = poller.next(session, id, history).await?;
+            if task.state().is_settled() {
+                return Ok(task);
+            }
+        }
+    };
+    timeout(limit, settled).await.unwrap_or_else(|_| {
+        let message = format!("task {id} is still running after the agent's time-out of {limit:?}; get it or subscribe to it");
+        Err(Error::new(ErrorKind::Timeout, message))
+    })
+}

@@ -1,0 +1,98 @@
+//! A request to an agent, in any of the six dialects.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use attache_protocol::ErrorKind;
+use attache_transport::internal::{Body, Inbound, is_card_path, receive};
+use http::{Request, Response};
+use hyper::body::Incoming;
+
+use super::{Services, card, error_response};
+use crate::access::{KEY_HEADER, KEY_PREFIX, bearer};
+use crate::call::{Answer, Arrival, Work};
+use crate::settings::authority;
+
+/// Under an agent's path, this is the same agent with a card that has no gRPC interface.
+const HTTP_ONLY: &str = "/http";
+/// All that is read of a stranger's body: enough to refuse it in its own dialect.
+const STRANGER_BYTES: usize = 64 << 10;
+
+/// How a request says which agent it is for.
+pub(super) enum Addressee {
+    Path(String),
+    Host(String),
+    /// gRPC has one path for all, and names the agent in the request.
+    Tenant,
+}
+
+pub(super) async fn answer(
+    gateway: &Arc<Services>,
+    addressee: Addressee,
+    request: Request<Incoming>,
+    peer: SocketAddr,
+) -> Response<Body> {
+    let by_host = matches!(addressee, Addressee::Host(_));
+    let (name, mut mount) = match addressee {
+        Addressee::Path(name) => {
+            let mount = "/agents/".len() + name.len();
+            (Some(name), mount)
+        }
+        Addressee::Host(name) => (Some(name), 0),
+        Addressee::Tenant => (None, 0),
+    };
+    let rest = request.uri().path()[mount..].strip_prefix(HTTP_ONLY);
+    let view = if rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/')) {
+        mount += HTTP_ONLY.len();
+        gateway.site.http_view(&request, by_host)
+    } else {
+        gateway.site.view(authority(&request), by_host)
+    };
+    let origin = gateway.site.check_origin(&request, by_host);
+    if let Some(name) =
+        name.as_ref().filter(|_| is_card_path(request.method(), &request.uri().path()[mount..]))
+    {
+        let card = async { origin.and(card::answer(gateway, name, &view, &request).await) };
+        return Box::pin(card).await.unwrap_or_else(error_response);
+    }
+
+    let forwards =
+        |name: &str| gateway.registry.get(name).is_some_and(|entry| entry.spec.forwards());
+    // Until the tenant is read, `Authorization` might be meant for the agent.
+    let mut identity = match origin {
+        Ok(()) => {
+            gateway.access.identify(request.headers(), name.as_deref().is_none_or(forwards)).await
+        }
+        Err(error) => Err(error),
+    };
+    let may_be_ours = name.is_none()
+        && !request.headers().contains_key(KEY_HEADER)
+        && !bearer(request.headers()).is_some_and(|token| token.starts_with(KEY_PREFIX));
+    let as_ours = match &identity {
+        Err(error) if error.kind() != ErrorKind::Unauthenticated => None,
+        _ if may_be_ours => Some(gateway.access.identify(request.headers(), false).await),
+        _ => None,
+    };
+    let mut limits = gateway.limits;
+    if identity.is_err() && as_ours.as_ref().is_none_or(Result::is_err) {
+        limits.message_bytes = limits.message_bytes.min(STRANGER_BYTES);
+    }
+    let Inbound { responder, call, request, share } = receive(request, mount, &limits).await;
+    let agent = name.unwrap_or_else(|| responder.tenant().to_owned());
+    if let Some(as_ours) = as_ours.filter(|_| !forwards(&agent)) {
+        identity = as_ours;
+    }
+    if identity.is_err()
+        && let Err(flood) = gateway.access.failed_logins.count(peer.ip())
+    {
+        return responder.respond(&call, Err(flood));
+    }
+    let (notes, inbound, operation) =
+        (call.notes_only(), responder.dialect().into(), responder.operation());
+    let (work, body) =
+        (Work::Agent { operation, request, answer_within: None }, Some(Arc::new(share)));
+    let answer =
+        gateway.calls.run(Arrival { agent, view, identity, call, inbound, body, work }).await;
+    let reply = answer.and_then(Answer::of_agent);
+    responder.respond(&notes, reply)
+}

@@ -1,0 +1,98 @@
+//! The routes for keys, operators, the policy and the record of changes.
+
+use attache_store::{Change, Kind, Page};
+use axum::Json;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::input::Object;
+use super::{Answer, Api, By, Created, Done, Input, Name, Paging, Query, Shared};
+use crate::access::{KeyInfo, OperatorInfo, Role};
+use crate::manage::{self, NewSecret};
+use crate::problem::Problem;
+use crate::settings::{NAME_PATTERN, Policy, Rights};
+
+pub(super) fn routes(api: Api) -> Api {
+    api.route("GET /keys", "List callers' keys", list_keys)
+        .route("POST /keys", "Make a key, which is shown once", create_key)
+        .route("DELETE /keys/{name}", "Revoke a key", revoke_key)
+        .route("POST /keys/{name}/rotate", "Replace a key, keeping its caller's tasks", rotate_key)
+        .route("GET /operators", "List operators", list_operators)
+        .route("POST /operators", "Make an operator's token, which is shown once", create_operator)
+        .route("DELETE /operators/{name}", "Revoke an operator's token", revoke_operator)
+        .route("GET /policy", "Show the policy for all callers", show_policy)
+        .route("PUT /policy", "Replace that policy", set_policy)
+        .route("GET /changes", "List who changed what, newest first", changes)
+}
+
+async fn list_keys(gateway: Shared, Query(paging): Query<Paging>) -> Answer<Page<KeyInfo>> {
+    Ok(Json(paging.page(gateway.keys.secrets(Kind::Key).await?, |key: &KeyInfo| &key.name)))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct NewKey {
+    #[schemars(regex(pattern = NAME_PATTERN), length(max = 64))]
+    name: String,
+    #[serde(default)]
+    rights: Object<Rights>,
+}
+
+async fn create_key(
+    gateway: Shared,
+    by: By,
+    Input(new): Input<NewKey>,
+) -> Result<Created<NewSecret>, Problem> {
+    Ok(Created(gateway.keys.create_key(&by.name, &new.name, new.rights.0).await?))
+}
+
+async fn rotate_key(gateway: Shared, by: By, Name(name): Name) -> Answer<NewSecret> {
+    gateway.keys.rotate_key(&by.name, &name).await.map(Json)
+}
+
+async fn revoke_key(gateway: Shared, by: By, Name(name): Name) -> Result<Done, Problem> {
+    gateway.keys.revoke(&by.name, Kind::Key, &name).await.map(|()| Done)
+}
+
+async fn list_operators(
+    gateway: Shared,
+    Query(paging): Query<Paging>,
+) -> Answer<Page<OperatorInfo>> {
+    Ok(Json(paging.page(gateway.keys.secrets(Kind::Operator).await?, |operator: &OperatorInfo| {
+        &operator.name
+    })))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct NewOperator {
+    #[schemars(regex(pattern = NAME_PATTERN), length(max = 64))]
+    name: String,
+    role: Role,
+}
+
+async fn create_operator(
+    gateway: Shared,
+    by: By,
+    Input(new): Input<NewOperator>,
+) -> Result<Created<NewSecret>, Problem> {
+    Ok(Created(gateway.keys.create_operator(&by.name, &new.name, new.role).await?))
+}
+
+async fn revoke_operator(gateway: Shared, by: By, Name(name): Name) -> Result<Done, Problem> {
+    gateway.keys.revoke(&by.name, Kind::Operator, &name).await.map(|()| Done)
+}
+
+async fn show_policy(gateway: Shared) -> Json<std::sync::Arc<Policy>> {
+    Json(gateway.registry.policy())
+}
+
+async fn set_policy(gateway: Shared, by: By, Input(policy): Input<Policy>) -> Answer<Policy> {
+    manage::set_policy(&gateway.store, &gateway.registry, &by.name, &policy)
+        .await
+        .map(|()| Json(policy))
+}
+
+async fn changes(gateway: Shared, Query(paging): Query<Paging>) -> Answer<Page<Change>> {
+    Ok(Json(gateway.store.changes(paging.cursor.as_deref(), paging.limit()).await?))
+}

@@ -1,0 +1,186 @@
+//! The routes for agents and MCP servers.
+
+use std::borrow::Cow;
+
+use attache_store::{CardVersion, Page};
+use axum::Json;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::{Answer, Api, By, Created, Done, Input, Name, Paging, Query, Shared};
+use crate::problem::Problem;
+use crate::registry::{
+    self, Contract, PendingChange, SearchQuery, contract, manifest, pending_change,
+};
+use crate::settings::{AgentBody, Disclosure, NAME_PATTERN};
+
+pub(super) fn routes(api: Api) -> Api {
+    api.route("GET /agents", "List agents and MCP servers by name", list)
+        .route("POST /agents", "Add an agent or an MCP server", add)
+        .route("GET /agents/{name}", "Show a contract", show)
+        .route("PATCH /agents/{name}", "Change settings; null returns one to its default", update)
+        .route("DELETE /agents/{name}", "Remove an agent; its receipts stay", remove)
+        .route("POST /agents/{name}/refresh", "Read the card and probe now", refresh)
+        .route(
+            "POST /agents/{name}/approve",
+            "Approve the card, adopting a pending change",
+            approve,
+        )
+        .route("GET /agents/{name}/diff", "Show the pending change", diff)
+        .route(
+            "GET /agents/{name}/manifest",
+            "Describe an agent within a budget of bytes",
+            show_manifest,
+        )
+        .route("GET /agents/{name}/versions", "List the cards seen, newest first", versions)
+        .route("GET /search", "Find agents, best first", search)
+}
+
+async fn list(gateway: Shared, Query(paging): Query<Paging>) -> Json<Page<Contract>> {
+    let Page { items, next } = paging.page(gateway.registry.all(), |entry| &entry.name);
+    Json(Page { items: items.iter().map(|entry| contract(entry, &gateway.site)).collect(), next })
+}
+
+/// The fields of an [`AgentBody`], any of which may be null. A new agent may also have a `name`.
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct Fields<const IS_NEW: bool>(Map<String, Value>);
+
+impl<const IS_NEW: bool> JsonSchema for Fields<IS_NEW> {
+    fn schema_name() -> Cow<'static, str> {
+        if IS_NEW { "NewAgent" } else { "AgentChange" }.into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let mut spec = AgentBody::json_schema(generator).to_value();
+        if IS_NEW {
+            spec["properties"]["name"] =
+                json!({"type": "string", "pattern": NAME_PATTERN, "maxLength": 64});
+        }
+        let fields = spec["properties"].as_object().into_iter().flatten();
+        let or_null = |(name, schema): (&String, _)| {
+            (name.clone(), json!({"anyOf": [schema, {"type": "null"}]}))
+        };
+        let (fields, required): (Map<_, _>, &[&str]) =
+            (fields.map(or_null).collect(), if IS_NEW { &["url"] } else { &[] });
+        json_schema!({"type": "object", "properties": fields, "required": required, "additionalProperties": false})
+    }
+}
+
+async fn add(
+    gateway: Shared,
+    by: By,
+    Input(Fields(mut fields)): Input<Fields<true>>,
+) -> Result<Created<Contract>, Problem> {
+    let invalid = |error: serde_json::Error| Problem::invalid(error.to_string());
+    let name: Option<String> =
+        serde_json::from_value(fields.remove("name").unwrap_or_default()).map_err(invalid)?;
+    fields.retain(|_, value| !value.is_null());
+    let spec: AgentBody = serde_json::from_value(fields.into()).map_err(invalid)?;
+    let entry = gateway.agents.add(&by.name, name.as_deref(), spec).await?;
+    Ok(Created(contract(&entry, &gateway.site)))
+}
+
+async fn show(gateway: Shared, Name(name): Name) -> Answer<Contract> {
+    Ok(Json(contract(&*gateway.registry.require(&name)?, &gateway.site)))
+}
+
+async fn update(
+    gateway: Shared,
+    by: By,
+    Name(name): Name,
+    Input(Fields(patch)): Input<Fields<false>>,
+) -> Answer<Contract> {
+    let entry = gateway.agents.update(&by.name, &name, &patch).await?;
+    Ok(Json(contract(&entry, &gateway.site)))
+}
+
+async fn remove(gateway: Shared, by: By, Name(name): Name) -> Result<Done, Problem> {
+    gateway.agents.remove(&by.name, &name).await.map(|()| Done)
+}
+
+async fn refresh(gateway: Shared, Name(name): Name) -> Answer<Contract> {
+    let entry = gateway.monitor.refresh(gateway.registry.require(&name)?, true).await?;
+    Ok(Json(contract(&entry, &gateway.site)))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Approval {
+    card_hash: Option<String>,
+}
+
+async fn approve(
+    gateway: Shared,
+    by: By,
+    Name(name): Name,
+    Query(approval): Query<Approval>,
+) -> Answer<Contract> {
+    let entry = gateway.agents.approve(&by.name, &name, approval.card_hash.as_deref()).await?;
+    Ok(Json(contract(&entry, &gateway.site)))
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Diff {
+    name: String,
+    card_hash: Option<String>,
+    pending_change: Option<PendingChange>,
+}
+
+async fn diff(gateway: Shared, Name(name): Name) -> Answer<Diff> {
+    let pending_change = pending_change(&*gateway.registry.require(&name)?);
+    Ok(Json(Diff { card_hash: gateway.registry.card_hash(&name), name, pending_change }))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct ManifestQuery {
+    budget: Option<usize>,
+    #[serde(default)]
+    disclose: Disclosure,
+}
+
+async fn show_manifest(
+    gateway: Shared,
+    Name(name): Name,
+    Query(query): Query<ManifestQuery>,
+) -> Answer<Value> {
+    let entry = gateway.registry.require(&name)?;
+    Ok(Json(manifest(&gateway.cards, &entry, query.disclose, query.budget.unwrap_or(4096))?))
+}
+
+async fn versions(
+    gateway: Shared,
+    Name(name): Name,
+    Query(paging): Query<Paging>,
+) -> Answer<Page<CardVersion>> {
+    gateway.registry.require(&name)?;
+    paging.in_order(gateway.store.cards(&name).await?).map(Json)
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Match {
+    score: f32,
+    #[serde(flatten)]
+    contract: Contract,
+}
+
+async fn search(gateway: Shared, Query(query): Query<SearchQuery>) -> Answer<Page<Match>> {
+    let paging = Paging { cursor: query.cursor.clone(), limit: query.limit.or(Some(20)) };
+    let Page { items, next } =
+        paging.in_order(registry::search(&gateway.registry, &query, |_| true))?;
+    let found = items.into_iter().map(|(score, entry)| {
+        let mut contract = contract(&entry, &gateway.site);
+        if query.disclose == Some(Disclosure::Public) {
+            contract.skills.retain(|skill| entry.spec.shows(skill, Disclosure::Public));
+            if let Some(mcp) = &mut contract.mcp {
+                mcp.tools = entry.tools(Disclosure::Public).map(|tool| json!(tool)).collect();
+            }
+            (contract.extended_skills, contract.pending_change) = (Vec::new(), None);
+        }
+        Match { score, contract }
+    });
+    Ok(Json(Page { items: found.collect(), next }))
+}

@@ -1,0 +1,28 @@
+//! The routes for conformance runs.
+
+use attache_check::conformance::Report;
+use axum::Json;
+
+use super::{Answer, Api, By, Input, Name, Shared};
+use crate::monitor::CheckOrder;
+
+pub(super) fn routes(api: Api) -> Api {
+    api.route("GET /agents/{name}/check", "Show the last conformance report", latest).route(
+        "POST /agents/{name}/check",
+        "Run the conformance checks",
+        run,
+    )
+}
+
+async fn latest(gateway: Shared, Name(name): Name) -> Answer<Report> {
+    Ok(Json(gateway.conformance.latest_check(&name).await?))
+}
+
+async fn run(
+    gateway: Shared,
+    by: By,
+    Name(name): Name,
+    Input(order): Input<CheckOrder>,
+) -> Answer<Report> {
+    Ok(Json(gateway.conformance.check_agent(&by.name, &name, order).await?))
+}

@@ -1,0 +1,149 @@
+//! The admin API under `/api/v1`. Reading takes a read-only token, and changing an admin's.
+
+mod access;
+mod agents;
+mod conformance;
+mod input;
+mod messages;
+mod openapi;
+mod operations;
+mod paging;
+mod receipts;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use attache_transport::internal::{Body, read_body};
+use axum::Router;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::response::IntoResponse;
+use futures_util::StreamExt;
+use http::request::Parts;
+use http::{Method, Request, Response};
+use http_body_util::{BodyExt, BodyStream};
+use hyper::body::{Body as _, Incoming};
+use tower_service::Service;
+
+use input::{Input, Name, Query};
+use openapi::Api;
+use paging::Paging;
+
+use super::{Services, error_response, problem_response};
+use crate::access::{Operator, Role, bearer};
+use crate::problem::Problem;
+
+const MAX_REQUEST_BYTES: usize = 8 << 20;
+/// Its body is not used, and is read before anyone is known.
+const LARGEST_SIGN_IN: usize = 1024;
+const BASE: &str = "/api/v1";
+const METRICS: &str = "/metrics";
+const SESSIONS: &str = "/api/v1/sessions";
+
+type Shared = State<Arc<Services>>;
+type By = axum::Extension<Operator>;
+type Answer<T> = Result<axum::Json<T>, Problem>;
+
+pub(super) fn router(gateway: &Arc<Services>) -> Router {
+    let unknown =
+        |status, message: &str| Problem { status, code: "NotFoundError", message: message.into() };
+    let all = [
+        agents::routes,
+        conformance::routes,
+        messages::routes,
+        access::routes,
+        receipts::routes,
+        operations::routes,
+    ];
+    let Api { router, routes } = all.into_iter().fold(Api::default(), |api, add| add(api));
+    let routes = Arc::new(routes);
+    let description = move || async move { axum::Json(openapi::description(&routes)) };
+    Router::new()
+        .nest(BASE, router.route("/openapi.json", axum::routing::get(description)))
+        .route(METRICS, axum::routing::get(operations::metrics))
+        .fallback(move || async move {
+            unknown(404, "the admin API has no such route; see /api/v1/openapi.json")
+        })
+        .method_not_allowed_fallback(move || async move {
+            unknown(405, "this route does not take that method; see /api/v1/openapi.json")
+        })
+        .layer(DefaultBodyLimit::disable())
+        .with_state(Arc::clone(gateway))
+}
+
+pub(super) async fn answer(
+    gateway: &Services,
+    mut router: Router,
+    request: Request<Incoming>,
+) -> Response<Body> {
+    let (mut head, mut body) = request.into_parts();
+    // Signing in checks its own credential, which may be the one-time code.
+    let is_sign_in = (&head.method, head.uri.path()) == (&Method::POST, SESSIONS);
+    if !is_sign_in {
+        match authorize(gateway, &head) {
+            Ok(operator) => drop(head.extensions.insert(operator)),
+            Err(problem) => return problem_response(&problem),
+        }
+    }
+    let largest = if is_sign_in { LARGEST_SIGN_IN } else { MAX_REQUEST_BYTES };
+    let body = match read_body(&mut body, largest, Duration::from_secs(15)).await {
+        Ok(body) => axum::body::Body::from(body),
+        Err(error) => return error_response(error),
+    };
+    // A change that has begun is finished and recorded, even if the operator's connection drops.
+    let routed =
+        gateway.background.spawn_to_finish(router.call(Request::from_parts(head, body))).await;
+    let Ok(Ok(response)) = routed else {
+        return error_response(crate::problem::internal(
+            "the request failed; see the gateway's log",
+        ));
+    };
+    let (mut head, body) = response.into_parts();
+    head.headers.insert(http::header::CACHE_CONTROL, http::HeaderValue::from_static("no-store"));
+    let body = match body.size_hint().exact() {
+        Some(_) => body.collect().await.map(|whole| whole.to_bytes()).unwrap_or_default().into(),
+        None => Body::stream(BodyStream::new(body).filter_map(async |frame| frame.ok())),
+    };
+    Response::from_parts(head, body)
+}
+
+fn authorize(gateway: &Services, head: &Parts) -> Result<Operator, Problem> {
+    let operator = gateway.console_sessions.operator(bearer(&head.headers))?;
+    let needed = match head.method {
+        Method::GET | Method::HEAD if head.uri.path() == METRICS => Role::Metrics,
+        Method::GET | Method::HEAD => Role::ReadOnly,
+        _ => Role::Admin,
+    };
+    require_role(needed, &operator.name, operator.role).map(|()| operator)
+}
+
+fn require_role(needed: Role, name: &str, held: Role) -> Result<(), Problem> {
+    if held >= needed {
+        return Ok(());
+    }
+    let [held, needed] = [held, needed].map(|role| serde_json::json!(role));
+    let message = format!(
+        "the token {name:?} has the role {held}, and this needs {needed}; an admin can make such a token with `attache operator create`"
+    );
+    Err(Problem { status: 403, code: "PermissionDeniedError", message })
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> axum::response::Response {
+        problem_response(&self).map(axum::body::Body::new)
+    }
+}
+
+struct Created<T>(T);
+struct Done;
+
+impl<T: serde::Serialize> IntoResponse for Created<T> {
+    fn into_response(self) -> axum::response::Response {
+        (http::StatusCode::CREATED, axum::Json(self.0)).into_response()
+    }
+}
+
+impl IntoResponse for Done {
+    fn into_response(self) -> axum::response::Response {
+        http::StatusCode::NO_CONTENT.into_response()
+    }
+}

@@ -1,0 +1,82 @@
+//! Signing in, watching the gateway, and backing it up.
+
+use std::path::PathBuf;
+
+use attache_protocol::Timestamp;
+use attache_protocol::card::Lint;
+use axum::Json;
+use axum::response::IntoResponse;
+use http::HeaderMap;
+use http::header::CONTENT_TYPE;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Answer, Api, By, Input, Query, Shared, require_role};
+use crate::access::{ConsoleSession, Role, bearer};
+use crate::audit::record_change;
+use crate::ingress::unreadable_records;
+use crate::registry::pending_change;
+use crate::settings::make_folder;
+use crate::telemetry::{METRICS_MEDIA_TYPE, Period, Status, Traffic};
+
+pub(super) fn routes(api: Api) -> Api {
+    api.route("POST /sessions", "Get a token that stands for this one for twelve hours", sign_in)
+        .route("GET /traffic", "Count calls, errors and the use of 0.3 over time", traffic)
+        .route("POST /backups", "Write a backup of an SQLite store", back_up)
+        .route("POST /lint", "Fetch a card and list what is wrong with it", lint)
+}
+
+async fn sign_in(gateway: Shared, headers: HeaderMap) -> Answer<ConsoleSession> {
+    let session = gateway.console_sessions.sign_in(bearer(&headers).unwrap_or_default())?;
+    require_role(Role::ReadOnly, &session.name, session.role).map(|()| Json(session))
+}
+
+pub(super) async fn metrics(gateway: Shared) -> impl IntoResponse {
+    let entries = gateway.registry.all();
+    let status = Status {
+        tiers: entries.iter().filter_map(|entry| entry.tier()).collect(),
+        pending_changes: entries.iter().filter_map(|entry| pending_change(entry)).count(),
+        is_writable: gateway.store.health().is_ok(),
+        unreadable_records: unreadable_records(&gateway),
+    };
+    ([(CONTENT_TYPE, METRICS_MEDIA_TYPE)], gateway.telemetry.metrics_page(&status))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct TrafficQuery {
+    #[serde(default)]
+    period: Period,
+}
+
+async fn traffic(gateway: Shared, Query(query): Query<TrafficQuery>) -> Answer<Traffic> {
+    gateway.telemetry.traffic(query.period).await.map(Json)
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Backup {
+    /// On the gateway's machine.
+    path: PathBuf,
+}
+
+/// The gateway chooses the name, so that a token gives no way to write elsewhere.
+async fn back_up(gateway: Shared, by: By) -> Answer<Backup> {
+    let folder = gateway.data.join("backups");
+    let name = format!("attache-{}.db", Timestamp::now().to_string().replace(':', ""));
+    make_folder(&folder).await?;
+    gateway.store.backup(&folder.join(&name)).await?;
+    record_change(&gateway.store, &by.name, "store.backup", &name, None).await?;
+    Ok(Json(Backup { path: std::path::absolute(folder).unwrap_or_default().join(name) }))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct CardSource {
+    /// A host, a base URL or a card's URL.
+    url: String,
+    bearer: Option<String>,
+}
+
+async fn lint(gateway: Shared, Input(source): Input<CardSource>) -> Answer<Lint> {
+    gateway.agents.lint(source.url, source.bearer).await.map(Json)
+}

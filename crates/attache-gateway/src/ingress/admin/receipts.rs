@@ -1,0 +1,34 @@
+//! The routes for receipts and their export.
+
+use attache_store::{Page, Receipt, ReceiptFilter};
+use axum::Json;
+
+use super::{Answer, Api, Name, Query, Shared};
+use crate::problem::Problem;
+
+pub(super) fn routes(api: Api) -> Api {
+    api.route("GET /receipts", "List receipts, newest first", list)
+        .route("GET /receipts/{id}", "Show a receipt", show)
+        .route("GET /export", "Get the lines of the signed export", export)
+}
+
+async fn list(gateway: Shared, Query(filter): Query<ReceiptFilter>) -> Answer<Page<Receipt>> {
+    Ok(Json(gateway.store.receipts(&filter).await?))
+}
+
+async fn show(gateway: Shared, Name(id): Name) -> Answer<Receipt> {
+    gateway.store.receipt(&id).await?.map(Json).ok_or_else(|| Problem::not_found("receipt", &id))
+}
+
+/// The store chooses the size of an export's pages.
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Position {
+    /// The `next` of the page before.
+    cursor: Option<String>,
+}
+
+/// Each item is one line of the export, as text, since the chain is over its exact bytes.
+async fn export(gateway: Shared, Query(from): Query<Position>) -> Answer<Page<String>> {
+    Ok(Json(gateway.store.export(from.cursor.as_deref()).await?))
+}

@@ -1,0 +1,183 @@
+//! Where requests come in: the A2A routes, MCP, the admin API and the console.
+//!
+//! Each turns a request into a call or a change, and the answer into a response. None of them
+//! decides what a caller may do.
+
+mod a2a;
+mod admin;
+mod card;
+mod catalog;
+mod console;
+mod mcp;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use attache_protocol::{Error, ErrorKind};
+use attache_store::Store;
+use attache_transport::Limits;
+use attache_transport::internal::{Body, is_grpc};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::{HeaderValue, Request, Response, StatusCode};
+use hyper::body::Incoming;
+use serde_json::{Value, json};
+
+use a2a::Addressee;
+use mcp::Endpoint;
+
+use crate::access::{Access, ConsoleSessions};
+use crate::background::Background;
+use crate::call::Calls;
+use crate::manage::{AgentManager, KeyManager};
+use crate::monitor::{Conformance, Monitor};
+use crate::problem::{Problem, Refusal};
+use crate::registry::{Cards, Registry};
+use crate::settings::{Site, authority};
+use crate::telemetry::Telemetry;
+
+/// The parts that the routes use.
+pub(crate) struct Services {
+    pub(crate) calls: Arc<Calls>,
+    pub(crate) agents: AgentManager,
+    pub(crate) keys: KeyManager,
+    pub(crate) monitor: Arc<Monitor>,
+    pub(crate) conformance: Arc<Conformance>,
+    pub(crate) access: Arc<Access>,
+    pub(crate) console_sessions: ConsoleSessions,
+    pub(crate) registry: Arc<Registry>,
+    pub(crate) cards: Arc<Cards>,
+    pub(crate) telemetry: Arc<Telemetry>,
+    pub(crate) store: Store,
+    pub(crate) site: Arc<Site>,
+    pub(crate) limits: Limits,
+    /// The data folder, for backups.
+    pub(crate) data: PathBuf,
+    pub(crate) background: Background,
+}
+
+/// What one listener offers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Serves {
+    All,
+    Calls,
+    Admin,
+}
+
+pub(crate) struct Router {
+    gateway: Arc<Services>,
+    serves: Serves,
+    admin: axum::Router,
+    mcp: Endpoint,
+}
+
+impl Router {
+    pub(crate) fn new(gateway: Arc<Services>, serves: Serves) -> Self {
+        Self { admin: admin::router(&gateway), mcp: Endpoint::new(&gateway), gateway, serves }
+    }
+
+    pub(crate) async fn answer(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+        peer: SocketAddr,
+    ) -> Response<Body> {
+        let gateway = &self.gateway;
+        let path = request.uri().path();
+        match path {
+            "/healthz" => return json_response(200, &json!({"status": "ok"})),
+            "/readyz" => return readiness(gateway),
+            "/.well-known/jwks.json" => {
+                let mut response = json_response(200, &json!(gateway.cards.signer.public_keys()));
+                response
+                    .headers_mut()
+                    .insert(CACHE_CONTROL, HeaderValue::from_static("public, max-age=300"));
+                return response;
+            }
+            _ => {}
+        }
+        let hosted = gateway.registry.at_host(authority(&request));
+        let addressee = match (hosted, path.strip_prefix("/agents/")) {
+            _ if self.serves == Serves::Admin => None,
+            (Some(name), _) => Some(Addressee::Host(name)),
+            (None, Some(rest)) => {
+                Some(Addressee::Path(rest.split('/').next().unwrap_or_default().into()))
+            }
+            (None, None) => is_grpc(path).then_some(Addressee::Tenant),
+        };
+        match addressee {
+            Some(addressee) => a2a::answer(gateway, addressee, request, peer).await,
+            None if self.serves != Serves::Admin && matches!(path, "/mcp" | "/mcp/") => {
+                Box::pin(mcp::answer(gateway, &self.mcp, request, peer)).await
+            }
+            None if self.serves != Serves::Admin && path == "/.well-known/ai-catalog.json" => {
+                Box::pin(catalog::answer(gateway, request, peer))
+                    .await
+                    .unwrap_or_else(error_response)
+            }
+            None if self.serves != Serves::Calls
+                && let Some(file) = console::file(path) =>
+            {
+                gateway.site.check_origin(&request, false).map_or_else(error_response, |()| file)
+            }
+            None if self.serves != Serves::Calls
+                && (path.starts_with("/api/") || path == "/metrics") =>
+            {
+                match gateway.site.check_origin(&request, false) {
+                    Ok(()) => Box::pin(admin::answer(gateway, self.admin.clone(), request)).await,
+                    Err(error) => error_response(error),
+                }
+            }
+            None => error_response(Error::new(
+                ErrorKind::AgentNotFound,
+                "there is nothing here; an agent is at /agents/NAME/",
+            )),
+        }
+    }
+}
+
+fn readiness(gateway: &Services) -> Response<Body> {
+    let unavailable =
+        |reason: &str| json_response(503, &json!({"status": "unavailable", "reason": reason}));
+    if gateway.store.health().is_err() {
+        return unavailable("the store cannot be written");
+    }
+    if let jobs @ [_, ..] = &gateway.background.failing_jobs()[..] {
+        return unavailable(&format!("a background job keeps failing: {}", jobs.join(", ")));
+    }
+    // The other agents and callers are served, so this is no reason to take the gateway out.
+    let mut ready = json!({"status": "ready"});
+    if let count @ 1.. = unreadable_records(gateway) {
+        ready["unreadableRecords"] = count.into();
+    }
+    json_response(200, &ready)
+}
+
+fn unreadable_records(gateway: &Services) -> usize {
+    gateway.registry.unreadable_records() + gateway.access.unreadable_records()
+}
+
+fn json_response(status: u16, json: &Value) -> Response<Body> {
+    let mut response = Response::new(Body::from(json.to_string()));
+    *response.status_mut() =
+        StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response
+}
+
+fn problem_response(problem: &Problem) -> Response<Body> {
+    let mut response = json_response(problem.status, &json!(Refusal { error: problem }));
+    if problem.status == 401 {
+        response
+            .headers_mut()
+            .insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer realm=\"attache\""));
+    }
+    response
+}
+
+fn error_response(error: Error) -> Response<Body> {
+    let wait = error.retry_after();
+    let mut response = problem_response(&error.into());
+    response.headers_mut().extend(wait.map(|wait| (RETRY_AFTER, wait.as_secs().into())));
+    response
+}

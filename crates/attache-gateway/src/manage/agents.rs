@@ -1,0 +1,260 @@
+//! What an operator does to agents: add, update, approve and remove.
+
+use std::sync::Arc;
+
+use attache_protocol::card::Lint;
+use attache_store::Store;
+use serde_json::{Map, Value};
+
+use super::vetting::{self, examine, has_same_files, new_record};
+use crate::audit::{SETTINGS_OPERATOR, record_change};
+use crate::backend::{Backends, forget_login};
+use crate::monitor::{CardSource, Conformance, Monitor};
+use crate::problem::Problem;
+use crate::registry::{
+    Entry, Evidence, EvidenceKind, Record, Registry, probe_reason, usable_interfaces, without_query,
+};
+use crate::settings::{AgentBody, AgentSpec, Site, StoredAgent, check_name, patched};
+
+pub(crate) struct AgentManager {
+    pub(crate) store: Store,
+    pub(crate) registry: Arc<Registry>,
+    pub(crate) backends: Backends,
+    pub(crate) monitor: Arc<Monitor>,
+    pub(crate) conformance: Arc<Conformance>,
+    pub(crate) site: Arc<Site>,
+}
+
+impl AgentManager {
+    /// Reads the card first, so that nothing is stored of an agent that cannot be used.
+    pub(crate) async fn add(
+        &self,
+        by: &str,
+        name: Option<&str>,
+        body: AgentBody,
+    ) -> Result<Arc<Entry>, Problem> {
+        let taken = |name| {
+            Problem::conflict(format!(
+                "there is an agent {name:?} already; choose another --name, or use `agent update`"
+            ))
+        };
+        // An import has no one to ask, so its name is replaced if it is invalid or taken.
+        let name = name.filter(|name| !body.imported || check_name(name).is_ok());
+        if let Some(name) = name.filter(|_| !body.imported) {
+            check_name(name)?;
+            self.registry.get(name).map_or(Ok(()), |_| Err(taken(name.to_owned())))?;
+        }
+        refuse_command(&body)?;
+        let spec = vetting::check(&self.registry, &self.site, name, &body)?;
+        if spec.imported
+            && let Some(same) = self.registry.all().iter().find(|old| old.spec.url == spec.url)
+        {
+            return Err(Problem::conflict(format!("it is registered already, as {}", same.name)));
+        }
+        let mut record = new_record(&self.registry, None, &spec).await;
+        let max_age = examine(&self.source(&spec, &record), &mut record).await?;
+        let name = match (name, &record.current) {
+            (None, Some(seen)) => name_from(&seen.title()?)?,
+            (name, _) => name.unwrap_or_default().to_owned(),
+        };
+        let others = (2..).map(|number| format!("{name:.58}-{number}"));
+        let mut others = others.filter(|other| self.registry.get(other).is_none());
+        let mut name = name.clone();
+        let entry = loop {
+            record.sealed_spec =
+                self.registry.seal_settings(&name, &StoredAgent::default().with(&body))?;
+            let if_free =
+                |old: Option<Record>| old.map_or(Ok(record.clone()), |_| Err(taken(name.clone())));
+            match self.registry.put(&name, if_free).await {
+                Err(problem) if problem.status == 409 && spec.imported => {
+                    name = others.next().ok_or(problem)?;
+                }
+                added => break added?,
+            }
+        };
+        // Without a lifetime, the schedule's first turn spreads agents that were added together.
+        max_age.inspect(|max_age| self.monitor.card_was_read(&entry, *max_age));
+        self.registry.keep_versions(&entry).await?;
+        record_change(&self.store, by, "agent.add", &name, Some(without_query(&spec.url))).await?;
+        self.monitor.probe(entry).await
+    }
+
+    /// `patch` holds the fields to change; `null` returns one to its default.
+    pub(crate) async fn update(
+        &self,
+        by: &str,
+        name: &str,
+        patch: &Map<String, Value>,
+    ) -> Result<Arc<Entry>, Problem> {
+        let old = self.registry.require(name)?;
+        let stored = self.registry.stored_settings(name, &old.record)?;
+        let old_body = stored.body()?;
+        refuse_command(&old_body)?;
+        let body = patched(&old_body, patch)?;
+        refuse_command(&body)?;
+        if body.kind != old.spec.kind {
+            return Err(Problem::invalid(
+                "`kind` cannot change; remove the entry and add it again",
+            ));
+        }
+        let spec = vetting::check(&self.registry, &self.site, Some(name), &body)?;
+        let mut record = new_record(&self.registry, Some(&old), &spec).await;
+        // The card in use stays good through an outage, so only a new source or new keys must be reached.
+        let must_reach = record.current.is_none() || !has_same_files(&old.spec, &spec);
+        let examined = examine(&self.source(&spec, &record), &mut record).await;
+        examined.or_else(|problem| if must_reach { Err(problem) } else { Ok(None) })?;
+        if let Some(fetched) = record.current.as_ref().filter(|_| !old.is_server()) {
+            usable_interfaces(&spec, fetched, &fetched.reliable_card()?)
+                .map_err(Problem::of_agent)?;
+        }
+        record.sealed_spec = self.registry.seal_settings(name, &stored.with(&body))?;
+        let if_unchanged = |now: Option<Record>| match now {
+            Some(now)
+                if (&now.sealed_spec, &now.approved)
+                    == (&old.record.sealed_spec, &old.record.approved) =>
+            {
+                Ok(record.clone())
+            }
+            _ => Err(Problem::conflict("someone else changed this agent meanwhile; try again")),
+        };
+        let entry = self.registry.put(name, if_unchanged).await?;
+        self.registry.keep_versions(&entry).await?;
+        self.forget_logins(&old.spec).await?;
+        let changed = patch.keys().cloned().collect::<Vec<_>>().join(", ");
+        record_change(&self.store, by, "agent.update", name, Some(changed)).await?;
+        self.monitor.probe(entry).await
+    }
+
+    /// Stores an agent of the settings file. Its card is read later, so it need not be up.
+    pub(super) async fn declare(
+        &self,
+        name: &str,
+        body: &AgentBody,
+    ) -> Result<Arc<Entry>, Problem> {
+        check_name(name)?;
+        let spec = vetting::check(&self.registry, &self.site, Some(name), body)?;
+        let (old, mut stored) = (self.registry.get(name), StoredAgent::default());
+        if let Some(old) = &old {
+            stored = self.registry.stored_settings(name, &old.record)?;
+            if old.record.declared && stored.body()? == *body {
+                return Ok(Arc::clone(old));
+            }
+        }
+        let mut record = new_record(&self.registry, old.as_deref(), &spec).await;
+        record.declared = true;
+        record.sealed_spec = self.registry.seal_settings(name, &stored.with(body))?;
+        let entry = self.registry.put(name, |_| Ok(record.clone())).await?;
+        if let Some(old) = &old {
+            self.forget_logins(&old.spec).await?;
+        }
+        let action = if old.is_some() { "agent.update" } else { "agent.add" };
+        let source = Some(without_query(&spec.source()));
+        record_change(&self.store, SETTINGS_OPERATOR, action, name, source).await.map(|()| entry)
+    }
+
+    /// Adopts the pending card, if there is one. `expected` is the hash of the card that the operator reviewed.
+    pub(crate) async fn approve(
+        &self,
+        by: &str,
+        name: &str,
+        expected: Option<&str>,
+    ) -> Result<Arc<Entry>, Problem> {
+        let entry = self.registry.require(name)?;
+        let Some(seen) = entry.record.pending.clone().or(entry.record.current.clone()) else {
+            return Err(Problem::conflict(format!(
+                "the card of {name} has not been read, so there is nothing to approve"
+            )));
+        };
+        if expected.is_some_and(|hash| hash != seen.version.hash) {
+            return Err(Problem::conflict(format!(
+                "the card is now {}; review it with `attache agent diff {name}`",
+                seen.version.hash
+            )));
+        }
+        let adopts = entry.record.pending.is_some();
+        let entry = self
+            .monitor
+            .probe(self.registry.amend(&entry, |record| record.adopt(seen.clone())).await?)
+            .await?;
+        let is_probed = entry.is_probed();
+        if !is_probed && !adopts {
+            return Err(Problem::conflict(format!(
+                "{name} can be trusted only while it is probed, and {}",
+                probe_reason(&entry)
+            )));
+        }
+        let entry = self.registry.amend(&entry, |record| {
+            record.ever_approved = true;
+            if is_probed {
+                record.approved = Some(seen.identity.clone());
+                record.note(Evidence::new(
+                    EvidenceKind::Approval,
+                    Ok(Some(format!("{} by {by}", seen.version.hash))),
+                ));
+            }
+        });
+        let entry = entry.await?;
+        record_change(&self.store, by, "agent.approve", name, Some(seen.version.hash)).await?;
+        Ok(entry)
+    }
+
+    /// Its receipts, card versions and task owners stay.
+    pub(crate) async fn remove(&self, by: &str, name: &str) -> Result<(), Problem> {
+        let old = self.registry.get(name);
+        self.registry.remove(name).await?;
+        if let Some(old) = old {
+            self.forget_logins(&old.spec).await?;
+        }
+        self.conformance.forget_checks(name).await?;
+        record_change(&self.store, by, "agent.remove", name, None).await
+    }
+
+    /// Fetches a card under the rules that adding its agent would have, and stores nothing.
+    pub(crate) async fn lint(&self, url: String, bearer: Option<String>) -> Result<Lint, Problem> {
+        let spec = Arc::new(AgentSpec::new(&AgentBody { url, bearer, ..AgentBody::default() })?);
+        let record = new_record(&self.registry, None, &spec).await;
+        self.source(&spec, &record).lint().await.map_err(Problem::of_agent)
+    }
+
+    fn source(&self, spec: &Arc<AgentSpec>, record: &Record) -> CardSource {
+        CardSource::unregistered(
+            spec,
+            self.registry.egress_for(&record.private_hosts),
+            &self.backends,
+        )
+    }
+
+    /// Deletes the OAuth logins of settings that were replaced or removed, unless an agent still has them.
+    async fn forget_logins(&self, former: &AgentSpec) -> Result<(), Problem> {
+        for first in former.refresh_tokens() {
+            let has_it =
+                |entry: &Arc<Entry>| entry.spec.refresh_tokens().any(|token| token == first);
+            if !self.registry.all().iter().any(has_it) {
+                forget_login(&self.store, first).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whoever holds an operator's token must not be able to run programs on the gateway's machine.
+fn refuse_command(body: &AgentBody) -> Result<(), Problem> {
+    if body.command.is_empty() {
+        return Ok(());
+    }
+    Err(Problem::invalid(
+        "a stdio server is declared and changed in the settings file only, as [mcp.NAME]",
+    ))
+}
+
+fn name_from(title: &str) -> Result<String, Problem> {
+    let words: Vec<_> = title
+        .split(|c: char| !c.is_ascii_alphanumeric() && c != '.')
+        .filter(|word| !word.is_empty())
+        .collect();
+    let name = format!("{:.64}", words.join("-").to_ascii_lowercase());
+    check_name(&name).map_err(|_| {
+        Problem::invalid("no name can be made from the card's own; give one with --name")
+    })?;
+    Ok(name)
+}

@@ -1,0 +1,15 @@
+//! What operators change: agents, keys and the policy. Each change is stored and recorded.
+//!
+//! The admin API and the settings file both come through here.
+
+mod agents;
+mod declared;
+mod keys;
+mod policy;
+mod vetting;
+
+pub(crate) use agents::AgentManager;
+pub(crate) use declared::declare_agents;
+pub(crate) use keys::KeyManager;
+pub use keys::NewSecret;
+pub(crate) use policy::set_policy;

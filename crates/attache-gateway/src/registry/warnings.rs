@@ -1,0 +1,62 @@
+//! What an operator should know of an agent that works, or may work, all the same.
+
+use attache_protocol::Scheme;
+
+use super::Entry;
+use crate::settings::Disclosure;
+
+pub(super) fn warnings(entry: &Entry) -> Vec<String> {
+    let Ok(card) = entry.card() else { return Vec::new() };
+    let (spec, routing) = (&entry.spec, entry.routing().ok());
+    let gives_any_address = routing.iter().flat_map(|routing| &routing.listed).any(|interface| {
+        interface.url.contains("//0.0.0.0") || interface.url.starts_with("0.0.0.0")
+    });
+    let names_cookie_header = card.security_schemes.values().any(|entry| {
+        matches!(&entry.scheme, Some(Scheme::ApiKey(key))
+            if key.location != "cookie" && key.name.eq_ignore_ascii_case("cookie"))
+    });
+    let fixed = [
+        (
+            gives_any_address && spec.endpoint.is_none(),
+            "the card gives 0.0.0.0, which is an address to listen on and not one to call; correct the card, or give --endpoint",
+        ),
+        (
+            !card.security_requirements.is_empty() && !spec.has_credential(),
+            "the card asks for a credential, and the gateway has none; give one, or --forward-auth",
+        ),
+        (
+            spec.pins_keys() && !entry.record.is_signed(),
+            "keys are pinned, and none of them vouches for the whole card in use; see `attache card verify`",
+        ),
+        (
+            names_cookie_header && spec.forwards(),
+            "the card asks for the whole Cookie header, which is never forwarded; have it name one cookie, with the location `cookie`",
+        ),
+    ];
+    let fixed = fixed.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text.to_owned());
+    let versions = routing.into_iter().flat_map(|routing| routing.misdeclared()).map(|spoken| {
+        let (binding, version) = (spoken.binding, spoken.version);
+        format!("the card names the wrong version for {binding}: the agent speaks only {version}, which the gateway uses; set `protocolVersion` to \"{version}\" on that interface")
+    });
+    let unknown_skills =
+        spec.extended_skills.iter().filter(|id| card.skills.iter().all(|skill| skill.id != **id));
+    let unknown_settings = entry.state.unknown_settings.iter().map(|name| {
+        format!("the setting `{name}` is from a newer attache, and this gateway does not apply it")
+    });
+    tool_names(entry)
+        .chain(fixed)
+        .chain(versions)
+        .chain(unknown_skills.map(|id| format!("the card has no skill {id:?} to mark as extended")))
+        .chain(unknown_settings)
+        .collect()
+}
+
+fn tool_names(entry: &Entry) -> impl Iterator<Item = String> {
+    let names =
+        entry.tools(Disclosure::Extended).map(|tool| format!("{}__{}", entry.name, tool.name));
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+    let odd = names.filter(move |name| name.len() > 64 || !name.chars().all(is_plain));
+    odd.take(3).map(|name| {
+        format!("some models refuse the tool name {name:?}: they take up to 64 letters, digits, `-` and `_`")
+    })
+}

@@ -1,0 +1,136 @@
+//! The stages that everything an agent says must pass before a caller gets it.
+//!
+//! A whole answer is a stream of one event. Unary answers, stream events, polled tasks, list
+//! entries and push notifications all go through [`ResponsePath::check`], and tool results through
+//! [`ResponsePath::check_tool_result`].
+
+mod links;
+mod record;
+mod tool;
+mod verify;
+
+use std::sync::Arc;
+
+use attache_protocol::codec::{Repair, Repairs};
+use attache_protocol::{Error, ErrorKind, StreamResponse};
+use attache_store::{Store, TaskRecord};
+use rmcp::model::CallToolResult;
+
+pub(crate) use links::LinkGuard;
+use record::TaskRecorder;
+pub(crate) use tool::as_artifact;
+use verify::Verifier;
+
+use crate::background::Background;
+use crate::registry::{Entry, Evidence, EvidenceKind, Registry};
+
+/// What the stages need, for all calls.
+pub(crate) struct Responses {
+    pub(crate) store: Store,
+    pub(crate) registry: Arc<Registry>,
+    pub(crate) links: LinkGuard,
+    pub(crate) background: Background,
+}
+
+/// What the stages found, for the receipt.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Findings {
+    pub(crate) repairs: Repairs,
+    pub(crate) violations: Vec<&'static str>,
+}
+
+impl Findings {
+    pub(crate) fn merge(&mut self, other: &Self) {
+        self.repairs.extend(other.repairs);
+        other.violations.iter().for_each(|rule| self.add_violation(rule));
+    }
+
+    fn add_violation(&mut self, rule: &'static str) {
+        if !self.violations.contains(&rule) {
+            self.violations.push(rule);
+        }
+    }
+}
+
+/// The stages for one answer, or for the events of one stream in their order.
+pub(crate) struct ResponsePath {
+    shared: Arc<Responses>,
+    entry: Arc<Entry>,
+    verifier: Verifier,
+    /// Whoever passes an event on stores the change that this has, also if the event is refused.
+    pub(crate) task: TaskRecorder,
+    pub(crate) findings: Findings,
+}
+
+impl ResponsePath {
+    /// `known` is the record of the task that the call is about, and `modes` the output modes that it accepts.
+    pub(crate) fn new(
+        shared: Arc<Responses>,
+        entry: Arc<Entry>,
+        caller: &str,
+        known: Option<TaskRecord>,
+        modes: &[String],
+    ) -> Self {
+        let verifier = Verifier::new(Arc::clone(&entry.spec), known.as_ref(), modes);
+        let task = TaskRecorder::new(caller, known);
+        Self { shared, entry, verifier, task, findings: Findings::default() }
+    }
+
+    /// An error means that the caller must not get `event`.
+    pub(crate) async fn check(
+        &mut self,
+        event: &StreamResponse,
+        repairs: Repairs,
+    ) -> Result<(), Error> {
+        // Repair. The client has made the corrections, so that it makes the same without a gateway.
+        self.note_repairs(repairs);
+        // Verify the protocol's rules and the operator's schema.
+        let broken = self.verifier.check(event, repairs.contains(Repair::FirstAppend));
+        // Record the task before any refusal, since it exists at the agent and needs its owner.
+        self.task.observe(&self.shared.store, &self.entry.name, event).await?;
+        self.judge(broken)?;
+        // The caller would fetch these URLs from inside its own network.
+        self.shared.links.check_event(&self.entry, event).await
+    }
+
+    /// The same stages for the result of an MCP tool, which has no task. The tool has run by now, so
+    /// a refused link is left out and the rest is passed on. Returns how many were left out.
+    pub(crate) async fn check_tool_result(
+        &mut self,
+        result: &mut CallToolResult,
+        repairs: Repairs,
+    ) -> usize {
+        self.note_repairs(repairs);
+        tool::withhold_refused_links(&self.shared.links, &self.entry, &mut result.content).await
+    }
+
+    /// Counts each kind of repair once for a call, however many of its events needed it.
+    fn note_repairs(&mut self, repairs: Repairs) {
+        let new = repairs.without(self.findings.repairs);
+        if !new.is_empty() {
+            self.entry.state.count_repairs(new);
+            self.findings.repairs.extend(new);
+        }
+    }
+
+    /// Adds broken rules to the findings and the agent's evidence, and fails if the agent is held to them.
+    fn judge(&mut self, broken: Vec<&'static str>) -> Result<(), Error> {
+        if broken.is_empty() {
+            return Ok(());
+        }
+        let summary = broken.join("; ");
+        broken.into_iter().for_each(|rule| self.findings.add_violation(rule));
+        if self.entry.state.may_note_violation(&summary) {
+            let (registry, entry) = (Arc::clone(&self.shared.registry), Arc::clone(&self.entry));
+            let evidence = Evidence::new(EvidenceKind::Artifact, Err(summary.clone()));
+            self.shared
+                .background
+                .spawn_to_finish(async move { registry.add_evidence(&entry, evidence).await });
+        }
+        if !self.entry.spec.enforce {
+            return Ok(());
+        }
+        let message = format!("the agent's answer breaks a rule ({summary})");
+        Err(Error::new(ErrorKind::InvalidAgentResponse, message))
+    }
+}

@@ -1,0 +1,68 @@
+//! What a caller may do, as a key or the `[oidc]` settings give it.
+
+use std::fmt;
+use std::num::NonZeroU32;
+
+use schemars::JsonSchema;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
+
+/// How much of an agent a caller is shown (§13.3).
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Disclosure {
+    #[default]
+    Public,
+    Extended,
+}
+
+impl Disclosure {
+    pub(crate) const ALL: [Self; 2] = [Self::Public, Self::Extended];
+}
+
+/// What a caller may do.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Rights {
+    /// All of them, if unset.
+    #[schemars(inner(regex(pattern = super::NAME_PATTERN), length(max = 64)))]
+    pub agents: Option<Vec<String>>,
+    #[serde(alias = "min-tier")]
+    pub min_tier: Tier,
+    pub disclose: Disclosure,
+    /// Calls a minute, which may come all at once.
+    #[serde(deserialize_with = "limit")]
+    pub rate: Option<NonZeroU32>,
+    /// Calls and streams open at one time.
+    #[serde(deserialize_with = "limit")]
+    pub concurrency: Option<NonZeroU32>,
+}
+
+/// To JSON Schema, and to some writers of JSON, `60.0` is an integer.
+fn limit<'de, D: Deserializer<'de>>(from: D) -> Result<Option<NonZeroU32>, D::Error> {
+    let whole = |number: f64| {
+        let exact = NonZeroU32::new(number as u32).filter(|whole| f64::from(whole.get()) == number);
+        exact.ok_or_else(|| D::Error::custom("expected a whole number from 1 to 4294967295"))
+    };
+    Option::deserialize(from)?.map(whole).transpose()
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Tier {
+    #[default]
+    Listed,
+    Probed,
+    Verified,
+    Trusted,
+}
+
+impl fmt::Display for Tier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

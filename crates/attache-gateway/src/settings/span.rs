@@ -1,0 +1,48 @@
+//! Lengths of time in flags, settings and the admin API.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// A length of time as people write it: `90s`, `1h 30m`, `7d`, or a number of seconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema)]
+#[schemars(extend("type" = ["string", "number"]))]
+pub struct Span(#[schemars(with = "String")] pub Duration);
+
+impl FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let seconds =
+            text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let length = seconds.or_else(|| humantime::parse_duration(text).ok());
+        let allowed = Duration::from_millis(1)..=Duration::from_hours(24 * 365 * 100);
+        let length = length.filter(|length| allowed.contains(length));
+        length
+            .map(Self)
+            .ok_or_else(|| format!("{text:?} is not a length of time such as 90s, 15m or 7d"))
+    }
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        humantime::format_duration(self.0).fmt(f)
+    }
+}
+
+impl Serialize for Span {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Span {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let written = serde_json::Value::deserialize(from)?;
+        let text = written.as_str().map_or_else(|| written.to_string(), str::to_owned);
+        text.parse().map_err(serde::de::Error::custom)
+    }
+}

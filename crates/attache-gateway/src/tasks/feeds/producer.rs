@@ -1,0 +1,118 @@
+//! Fills a feed. Each event passes the response stages before any subscriber can read it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use attache_protocol::{Error, ErrorKind, Event};
+use attache_store::TaskKey;
+use attache_transport::internal::{Failure, Followed, Follower};
+use tokio::time::{Instant, sleep};
+
+use super::feed::{Feed, Item};
+use crate::response::ResponsePath;
+use crate::tasks::session::retired;
+use crate::tasks::{Sending, Session};
+
+/// How long a feed goes on without subscribers, and stays once it has ended, for one that comes back.
+const LINGER: Duration = Duration::from_secs(30);
+
+pub(super) struct Producer {
+    pub(super) feed: Arc<Feed>,
+    pub(super) session: Session,
+    pub(super) follower: Follower<Session>,
+    /// An event that was taken from the follower already.
+    pub(super) first: Option<Box<Followed>>,
+    pub(super) path: ResponsePath,
+    pub(super) sending: Sending,
+    /// Where the feed is listed, once its task is known.
+    pub(super) key: Option<TaskKey>,
+}
+
+impl Producer {
+    pub(super) fn start(self) {
+        let tasks = Arc::clone(self.session.tasks());
+        let mut producer = Box::new(self);
+        Arc::clone(&tasks).background.spawn_until_stop(async move {
+            let (feed, entry) = (Arc::clone(&producer.feed), Arc::clone(producer.session.entry()));
+            let outcome = tokio::select! {
+                biased;
+                outcome = Box::pin(producer.run()) => outcome,
+                () = entry.state.retired.cancelled() => Err(retired(&entry)),
+                () = abandoned(&feed, entry.timeout()) => Err(Error::new(ErrorKind::Unavailable, "nobody was reading the stream")),
+            };
+            let Producer { session, mut sending, key, .. } = *producer;
+            if let Err(error) = &outcome {
+                sending.fail(&Failure::after_sending(error.clone()));
+            }
+            let is_worth_keeping = outcome.is_ok() && session.fills() && !feed.memory_is_short();
+            feed.end(outcome);
+            drop((session, sending));
+            let Some(key) = key else { return };
+            if is_worth_keeping {
+                // A new task waits, so that the memory of this larger one is freed.
+                tokio::spawn(async move {
+                    sleep(LINGER).await;
+                    tasks.feeds.unlist(&key, &feed);
+                });
+            } else {
+                tasks.feeds.unlist(&key, &feed);
+            }
+        });
+    }
+
+    async fn run(&mut self) -> Result<(), Error> {
+        loop {
+            self.feed.wait_for_capacity().await;
+            let next = match self.first.take() {
+                Some(first) => Ok(Some(*first)),
+                None => self.follower.next().await,
+            };
+            self.feed.note(self.follower.method, &self.path.findings);
+            let Some(followed) = next.map_err(|error| self.session.explain(error))? else {
+                return Ok(());
+            };
+            let item = Box::pin(self.examine(followed)).await;
+            self.feed.note(self.follower.method, &self.path.findings);
+            self.feed.publish(item?);
+        }
+    }
+
+    async fn examine(&mut self, Followed { event, before }: Followed) -> Result<Item, Error> {
+        let (session, progress) = (&self.session, &self.follower.progress);
+        let checked = self.path.check(&event, session.take_repairs()).await;
+        if self.key.is_none() && self.path.task.known().is_some_and(|it| it.id == progress.task_id)
+        {
+            let key = self.key.insert(session.key(&progress.task_id));
+            self.feed.name_task(&key.task);
+            session.tasks().feeds.list(key.clone(), &self.feed);
+        }
+        self.sending.note(session, &event, &mut self.path).await?;
+        checked?;
+        let chunk = match &event.payload {
+            Some(Event::ArtifactUpdate(update)) => update
+                .artifact
+                .as_ref()
+                .and_then(|artifact| progress.position(&artifact.artifact_id)),
+            _ => None,
+        };
+        Ok(Item {
+            chunk: chunk.map(|position| Box::new((before, position.clone()))),
+            fingerprint: progress.fingerprint(),
+            is_last: self.follower.is_done(),
+            event,
+        })
+    }
+}
+
+/// Completes once nobody has read the feed for a while. A send whose task is not known yet is
+/// followed for the agent's whole `timeout`, so that a retry finds the task.
+async fn abandoned(feed: &Feed, timeout: Duration) {
+    let started = Instant::now();
+    loop {
+        feed.subscribers.closed().await;
+        sleep(LINGER).await;
+        if feed.subscribers.is_closed() && (feed.next_number() > 0 || started.elapsed() > timeout) {
+            return;
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! What outlives a call: following tasks, their subscribers, push notifications, the memory of
+//! recent sends, and the tasks that the gateway names.
+//!
+//! All of it reaches an agent through a [`Session`], which is one caller's way to one agent.
+
+mod feeds;
+mod ids;
+mod named;
+mod push;
+mod retries;
+mod sending;
+mod session;
+
+use std::sync::Arc;
+
+use attache_store::Store;
+
+pub(crate) use feeds::{Feeds, Subscriber, weigh};
+pub(crate) use ids::Aliases;
+pub(crate) use named::{NamedTask, NamedTasks, Stage};
+pub(crate) use push::{Notifier, Webhooks, manage_push};
+pub(crate) use retries::{FirstSend, Retries, Ticket};
+pub(crate) use sending::Sending;
+pub(crate) use session::{Session, wrong_answer};
+
+use crate::access::Access;
+use crate::backend::Backends;
+use crate::background::Background;
+use crate::response::Responses;
+use crate::vault::Vault;
+
+/// What sessions share.
+pub(crate) struct Tasks {
+    pub(crate) store: Store,
+    pub(crate) vault: Vault,
+    pub(crate) access: Arc<Access>,
+    pub(crate) backends: Backends,
+    pub(crate) responses: Arc<Responses>,
+    pub(crate) feeds: Feeds,
+    pub(crate) named: NamedTasks,
+    pub(crate) webhooks: Arc<Webhooks>,
+    pub(crate) background: Background,
+}

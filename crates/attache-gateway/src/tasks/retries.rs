@@ -1,0 +1,237 @@
+//! Recognises a message that is sent again, so that it starts no second task.
+
+use std::collections::VecDeque;
+use std::io::{self, Write};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use attache_protocol::{Error, ErrorKind, Message, SendMessageRequest, Timestamp};
+use attache_store::Store;
+use attache_transport::internal::Failure;
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use ring::digest::{Context, SHA256};
+use tokio::sync::Notify;
+
+use super::Session;
+use super::feeds::weigh_parts;
+use crate::problem::internal;
+use crate::settings::ago;
+
+/// The window closes early for the oldest sends once this much is remembered.
+const MAX_SENDS: usize = 100_000;
+const MAX_BYTES: usize = 32 << 20;
+const MAX_MESSAGE_BYTES: usize = 1 << 20;
+
+type Key = [u8; 16];
+
+/// What came of the first send.
+#[derive(Clone)]
+pub(crate) enum FirstSend {
+    Task(Box<str>),
+    Message(Arc<Message>),
+    /// The agent may have acted on it, and there is no task to show.
+    Unknown(Error),
+}
+
+impl FirstSend {
+    pub(crate) fn message(message: &Message) -> Self {
+        if weigh_parts(&message.parts) <= MAX_MESSAGE_BYTES {
+            return Self::Message(Arc::new(message.clone()));
+        }
+        Self::unknown(ErrorKind::InvalidRequest, "its answer was too large to keep")
+    }
+
+    /// `None` when the agent has certainly not taken the message on, so that it can be sent again.
+    pub(crate) fn failed(failure: &Failure) -> Option<Self> {
+        match failure {
+            Failure::MaybeApplied(error) => Some(Self::unknown(error.kind(), error.message())),
+            Failure::NotSent(_) | Failure::Refused(_) => None,
+        }
+    }
+
+    fn unknown(kind: ErrorKind, cause: &str) -> Self {
+        let message = format!(
+            "this message has reached the agent before ({cause}); to run it again, give it a new messageId"
+        );
+        Self::Unknown(Error::new(kind, message))
+    }
+
+    fn weight(&self) -> usize {
+        match self {
+            Self::Task(id) => id.len(),
+            Self::Message(message) => 512 + weigh_parts(&message.parts),
+            Self::Unknown(_) => 512,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Retries(Arc<Shared>);
+
+struct Shared {
+    window: Duration,
+    sends: Mutex<Sends>,
+    settled: Notify,
+}
+
+#[derive(Default)]
+struct Sends {
+    /// `None` while the first send is under way.
+    by_key: HashMap<Key, Option<FirstSend>>,
+    /// Those that have settled, oldest first.
+    order: VecDeque<(Timestamp, Key)>,
+    bytes: usize,
+}
+
+impl Sends {
+    fn remember(&mut self, key: Key, first: FirstSend, time: Timestamp) {
+        self.bytes += first.weight();
+        self.by_key.insert(key, Some(first));
+        self.order.push_back((time, key));
+    }
+
+    fn forget(&mut self, before: Timestamp) {
+        while let Some(&(time, key)) = self.order.front()
+            && (time < before || self.order.len() > MAX_SENDS || self.bytes > MAX_BYTES)
+        {
+            self.order.pop_front();
+            self.bytes -= self.by_key.remove(&key).flatten().map_or(0, |first| first.weight());
+        }
+    }
+}
+
+/// The right to send a message. Dropped unsettled, it lets the next try through.
+pub(crate) struct Ticket {
+    key: Key,
+    shared: Arc<Shared>,
+    outcome: Option<FirstSend>,
+}
+
+impl Ticket {
+    pub(crate) fn key(&self) -> Key {
+        self.key
+    }
+
+    pub(crate) fn settle(mut self, first: FirstSend) {
+        self.outcome = Some(first);
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let mut sends = self.shared.sends.lock();
+        match self.outcome.take() {
+            Some(first) => sends.remember(self.key, first, Timestamp::now()),
+            None => drop(sends.by_key.remove(&self.key)),
+        }
+        drop(sends);
+        self.shared.settled.notify_waiters();
+    }
+}
+
+impl Retries {
+    pub(crate) fn new(window: Duration) -> Self {
+        Self(Arc::new(Shared { window, sends: Mutex::default(), settled: Notify::new() }))
+    }
+
+    /// Sends that led to a task are recognised across a restart.
+    pub(crate) async fn restore(&self, store: &Store) -> Result<(), Error> {
+        let recent = store.recent_sends(ago(self.0.window), MAX_SENDS).await.map_err(internal)?;
+        let mut sends = self.0.sends.lock();
+        for (key, task, time) in recent {
+            if !sends.by_key.contains_key(&key) {
+                sends.remember(key, FirstSend::Task(task.into()), time);
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops answers whose window has closed, also while no sends come.
+    pub(crate) async fn keep_forgetting(self) {
+        loop {
+            tokio::time::sleep(Duration::from_mins(1)).await;
+            self.0.sends.lock().forget(ago(self.0.window));
+        }
+    }
+
+    /// A ticket for a new message; for a repeat, what came of the first, which may take waiting for.
+    pub(crate) async fn enter(
+        &self,
+        session: &Session,
+        send: &SendMessageRequest,
+    ) -> Result<Ticket, FirstSend> {
+        self.enter_key(key(session, send)).await
+    }
+
+    async fn enter_key(&self, key: Key) -> Result<Ticket, FirstSend> {
+        loop {
+            let settled = pin!(self.0.settled.notified());
+            {
+                let mut sends = self.0.sends.lock();
+                sends.forget(ago(self.0.window));
+                match sends.by_key.get(&key) {
+                    Some(Some(first)) => return Err(first.clone()),
+                    Some(None) => {}
+                    None => {
+                        sends.by_key.insert(key, None);
+                        return Ok(Ticket { key, shared: Arc::clone(&self.0), outcome: None });
+                    }
+                }
+            }
+            settled.await;
+        }
+    }
+}
+
+/// The configuration is left out: a retry may stream where the first call blocked.
+fn key(session: &Session, send: &SendMessageRequest) -> Key {
+    struct Hasher(Context);
+    impl Write for Hasher {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0.update(bytes);
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+    let mut hasher = Hasher(Context::new(&SHA256));
+    let content = (
+        session.caller(),
+        &session.entry().name,
+        session.forwarded(),
+        &send.message,
+        &send.metadata,
+    );
+    let _ = serde_json::to_writer(io::BufWriter::with_capacity(1024, &mut hasher), &content);
+    hasher.0.finish().as_ref().first_chunk().copied().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_repeat_waits_for_the_first_send_and_goes_through_only_if_that_had_no_effect() {
+        let (retries, error) = (Retries::new(Duration::from_mins(1)), internal("cause"));
+        for (key, failure, goes_through) in [
+            ([1; 16], Failure::NotSent(error.clone()), true),
+            ([2; 16], Failure::Refused(error.clone()), true),
+            ([3; 16], Failure::MaybeApplied(error), false),
+        ] {
+            let ticket = retries.enter_key(key).await.ok().unwrap();
+            let mut repeat = pin!(retries.enter_key(key));
+            assert!((&mut repeat).now_or_never().is_none());
+            match FirstSend::failed(&failure) {
+                Some(first) => ticket.settle(first),
+                None => drop(ticket),
+            }
+            assert_eq!(repeat.await.is_ok(), goes_through, "{failure:?}");
+        }
+    }
+}

@@ -1,0 +1,293 @@
+//! One caller's way to one agent. Everything above it works with the ids that the caller knows.
+
+use std::sync::{Arc, LazyLock, OnceLock};
+use std::time::Duration;
+
+use attache_protocol::codec::Repairs;
+use attache_protocol::*;
+use attache_store::{TaskKey, TaskRecord};
+use attache_transport::internal::{Failure, Reply, TaskSource, get_task};
+use attache_transport::{Call, Events};
+use futures_util::TryStreamExt;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::named::route;
+use super::{Aliases, Tasks, ids};
+use crate::backend::{A2aAgent, Backend, Forwarded, Target, forwarded};
+use crate::problem::store_failed;
+use crate::registry::Entry;
+use crate::response::{Findings, ResponsePath};
+use crate::settings::Disclosure;
+
+/// Clones share the call, and so what its receipt will say.
+#[derive(Clone)]
+pub(crate) struct Session(Arc<Inner>);
+
+struct Inner {
+    tasks: Arc<Tasks>,
+    entry: Arc<Entry>,
+    agent: Arc<A2aAgent>,
+    caller: String,
+    level: Disclosure,
+    /// Replaced when a caller presents a newer credential for a task that is being followed.
+    call: Mutex<Arc<Call>>,
+    /// Set once the session has met an id that the gateway gave.
+    aliases: OnceLock<Arc<Mutex<Aliases>>>,
+    woken: Notify,
+}
+
+impl Session {
+    pub(crate) fn new(
+        tasks: &Arc<Tasks>,
+        entry: Arc<Entry>,
+        caller: &str,
+        level: Disclosure,
+        call: Call,
+    ) -> Result<Self, Error> {
+        Ok(Self(Arc::new(Inner {
+            agent: tasks.backends.agent(&entry)?,
+            tasks: Arc::clone(tasks),
+            entry,
+            caller: caller.into(),
+            level,
+            call: Mutex::new(Arc::new(call)),
+            aliases: OnceLock::new(),
+            woken: Notify::new(),
+        })))
+    }
+
+    /// A session for work that outlives this call, and so must not add to its receipt.
+    pub(super) fn detached(&self) -> Self {
+        Self(Arc::new(Inner {
+            tasks: Arc::clone(&self.0.tasks),
+            entry: Arc::clone(&self.0.entry),
+            agent: Arc::clone(&self.0.agent),
+            caller: self.0.caller.clone(),
+            level: self.0.level,
+            call: Mutex::new(Arc::new(self.call().again())),
+            aliases: self.0.aliases.clone(),
+            woken: Notify::new(),
+        }))
+    }
+
+    pub(crate) fn tasks(&self) -> &Arc<Tasks> {
+        &self.0.tasks
+    }
+
+    pub(crate) fn entry(&self) -> &Arc<Entry> {
+        &self.0.entry
+    }
+
+    pub(crate) fn caller(&self) -> &str {
+        &self.0.caller
+    }
+
+    pub(super) fn level(&self) -> Disclosure {
+        self.0.level
+    }
+
+    pub(crate) fn call(&self) -> Arc<Call> {
+        Arc::clone(&self.0.call.lock())
+    }
+
+    /// Whether the gateway supplies the waiting, streaming and push that the agent lacks.
+    pub(crate) fn fills(&self) -> bool {
+        !self.entry().spec.no_fill
+    }
+
+    pub(crate) fn key(&self, task: &str) -> TaskKey {
+        TaskKey { agent: self.entry().name.clone(), task: task.into() }
+    }
+
+    pub(super) fn forwarded(&self) -> Forwarded {
+        forwarded(&self.call())
+    }
+
+    pub(super) fn aliases(&self) -> &Mutex<Aliases> {
+        self.0.aliases.get_or_init(Arc::default)
+    }
+
+    /// The agent's id of a task that the gateway named, if this session has learnt it.
+    pub(crate) fn upstream_task_id(&self, named: &str) -> Option<String> {
+        self.0.aliases.get()?.lock().upstream_task(named)
+    }
+
+    /// Prepares to read a task, whose context may be one that the gateway named.
+    pub(crate) async fn enter_context_of(&self, task: Option<&TaskRecord>) -> Result<(), Error> {
+        match task.filter(|task| route::is_named_context(&task.context_id)) {
+            Some(task) => Box::pin(route::load_context(self, &task.context_id)).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    /// Asks the agent itself. The request has the agent's ids, and the answer gets the caller's.
+    pub(super) async fn ask_agent(&self, request: Request) -> Result<Reply, Failure> {
+        let (entry, call) = (self.entry(), self.call());
+        if entry.state.retired.is_cancelled() {
+            return Err(Failure::NotSent(retired(entry)));
+        }
+        let target = Target { entry, caller: self.caller(), level: self.level(), call: &call };
+        let (reply, aliases) =
+            (self.0.agent.call(target, request).await?, self.0.aliases.get().cloned());
+        Ok(match reply {
+            Reply::One(mut response) => {
+                with_aliases(&aliases, |aliases| aliases.restore_response(&mut response));
+                Reply::One(response)
+            }
+            Reply::Stream(events) => Reply::Stream(Events::new(events.map_ok(move |mut event| {
+                with_aliases(&aliases, |aliases| aliases.restore_event(&mut event));
+                event
+            }))),
+        })
+    }
+
+    /// [`TaskSource::ask`] for an operation that does not stream.
+    pub(crate) async fn ask_once(&self, request: Request) -> Result<Response, Failure> {
+        match self.ask(request).await? {
+            Reply::One(response) => Ok(response),
+            Reply::Stream(_) => Err(Failure::MaybeApplied(wrong_answer())),
+        }
+    }
+
+    /// An error that came within a stream, as a caller may see it.
+    pub(crate) fn explain(&self, error: Error) -> Error {
+        self.0.agent.connection.explain(self.entry(), error)
+    }
+
+    /// Under forwarded credentials, the agent must accept the caller's before the gateway answers
+    /// from its own memory. This asks for a task that does not exist.
+    pub(crate) async fn confirm_access(&self) -> Result<(), Error> {
+        use ErrorKind::{PermissionDenied, Timeout, Unauthenticated, Unavailable};
+        if !self.entry().spec.forwards() {
+            return Ok(());
+        }
+        let get = GetTaskRequest::default().with_id(uuid::Uuid::new_v4().to_string());
+        let asked = self.ask_agent(Request::GetTask(get.with_history_length(0))).await;
+        match asked.map_err(Error::from) {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    Unauthenticated | PermissionDenied | Unavailable | Timeout
+                ) =>
+            {
+                Err(error)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// [`Session::confirm_access`] for one task, which the agent must show to the caller.
+    pub(crate) async fn confirm_task_access(&self, id: &str) -> Result<(), Error> {
+        if self.entry().spec.forwards() {
+            get_task(self, id, Some(1)).await.map(drop)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn response_path(
+        &self,
+        known: Option<TaskRecord>,
+        modes: &[String],
+    ) -> ResponsePath {
+        let (shared, entry) = (Arc::clone(&self.tasks().responses), Arc::clone(self.entry()));
+        ResponsePath::new(shared, entry, self.caller(), known, modes)
+    }
+
+    /// The repairs that the client has made since this was last called.
+    pub(crate) fn take_repairs(&self) -> Repairs {
+        std::mem::take(&mut self.0.call.lock().notes().repairs)
+    }
+
+    /// Passes a task that was read through the response stages, and stores what has changed of it.
+    pub(crate) async fn check_task(
+        &self,
+        path: &mut ResponsePath,
+        task: Task,
+        findings: &mut Findings,
+    ) -> Result<Task, Error> {
+        let event = Event::Task(task).into();
+        let checked = path.check(&event, self.take_repairs()).await;
+        findings.merge(&path.findings);
+        self.store(attache_store::Entry { task: path.task.take_change(), ..Default::default() })
+            .await?;
+        match checked.map(|()| event.payload)? {
+            Some(Event::Task(task)) => Ok(task),
+            _ => Err(wrong_answer()),
+        }
+    }
+
+    /// Stores a task's record or a context's owner without waiting for a receipt.
+    pub(crate) async fn store(&self, entry: attache_store::Entry) -> Result<(), Error> {
+        if entry.task.is_none() && entry.context_id.is_none() {
+            return Ok(());
+        }
+        self.tasks().store.append(entry).await.map_err(store_failed)
+    }
+
+    /// Makes the task's background followers poll now.
+    pub(crate) fn wake_followers(&self, task: &str) {
+        self.tasks().feeds.sessions(&self.key(task)).iter().for_each(|it| it.0.woken.notify_one());
+    }
+
+    /// Gives the task's background followers this caller's credential, which has just worked.
+    pub(crate) async fn share_credential(&self, task: &str) -> Result<(), Error> {
+        let key = self.key(task);
+        // A follower at the agent's former address must not get a token that is meant for the new one.
+        let is_stale = |it: &&Self| {
+            !it.entry().state.retired.is_cancelled() && it.forwarded() != self.forwarded()
+        };
+        for follower in self.tasks().feeds.sessions(&key).iter().filter(is_stale) {
+            *follower.0.call.lock() = Arc::new(self.call().again());
+        }
+        if self.fills() { super::push::renew_credential(self, &key).await } else { Ok(()) }
+    }
+}
+
+impl TaskSource for Session {
+    async fn ask(&self, mut request: Request) -> Result<Reply, Failure> {
+        if route::applies_to(&request)
+            && let Some(task) =
+                Box::pin(route::route(self, &mut request)).await.map_err(Failure::NotSent)?
+        {
+            return Ok(Reply::One(Response::Task(task)));
+        }
+        if let Some(message) = request.send_mut().and_then(|send| send.message.as_mut()) {
+            ids::scope_message_id(&mut message.message_id, self.caller(), &self.call());
+        }
+        self.ask_agent(request).await
+    }
+
+    fn card(&self) -> &AgentCard {
+        static NONE: LazyLock<AgentCard> = LazyLock::new(AgentCard::default);
+        self.entry().routing().map_or(&NONE, |routing| &routing.card)
+    }
+
+    fn timeout(&self) -> Duration {
+        self.entry().timeout()
+    }
+
+    async fn woken(&self) {
+        self.0.woken.notified().await;
+    }
+}
+
+fn with_aliases(aliases: &Option<Arc<Mutex<Aliases>>>, restore: impl FnOnce(&Aliases)) {
+    match aliases {
+        Some(aliases) => restore(&aliases.lock()),
+        None => restore(&Aliases::default()),
+    }
+}
+
+pub(crate) fn wrong_answer() -> Error {
+    let message = "the agent answered with something other than what was asked for";
+    Error::new(ErrorKind::InvalidAgentResponse, message)
+}
+
+/// Why a task is no longer followed.
+pub(super) fn retired(entry: &Entry) -> Error {
+    let message =
+        format!("an operator has removed the agent {}, or given it another address", entry.name);
+    Error::new(ErrorKind::AgentNotFound, message)
+}
