@@ -344,7 +344,8 @@ def test_strands_client_reaches_other_frameworks(key, registered):
 def hermes(gateway, key, model, registered, tmp_path_factory):
     """Has Hermes delegate a text. Its model repeats the tool's result as it was shown."""
     home = tmp_path_factory.mktemp("hermes")
-    server = {"url": f"{gateway.url}/mcp", "headers": {"Authorization": f"Bearer {key}"}}
+    url = f"{gateway.url}/mcp?answer=once"
+    server = {"url": url, "headers": {"Authorization": f"Bearer {key}"}}
     settings = {
         "model": {"provider": "custom", "default": "mock", "base_url": model["OPENAI_BASE_URL"]},
         "mcp_servers": {"attache": server},

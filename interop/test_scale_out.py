@@ -2,6 +2,7 @@
 
 import json
 import threading
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -93,6 +94,78 @@ def test_a_webhook_is_served_by_the_other_gateway_when_the_first_dies(pair):
         call(second.url, key, "CancelTask", {"id": sent["result"]["task"]["id"]})
         eventually(lambda: any("TASK_STATE_CANCELED" in body for body in heard))
         server.shutdown()
+
+
+@contextmanager
+def agent_that_waits_for(go):
+    """Names no task, and answers each message with a message once `go` is set."""
+
+    class Agent(BaseHTTPRequestHandler):
+        def reply(self, body):
+            self.send_response(200)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps(body).encode())
+
+        def do_GET(self):
+            interface = {"url": url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
+            self.reply({"name": "slow", "description": "Slow", "supportedInterfaces": [interface]})
+
+        def do_POST(self):
+            asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            outcome = {"error": {"code": -32001, "message": "no such task"}}
+            if asked["method"] == "SendMessage":
+                go.wait(60)
+                answer = {"messageId": "m", "role": "ROLE_AGENT", "parts": [{"text": "at last"}]}
+                outcome = {"result": {"message": answer}}
+            self.reply({"jsonrpc": "2.0", "id": asked["id"]} | outcome)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Agent) as server:
+        url = f"http://127.0.0.1:{server.server_port}/"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield url
+        finally:
+            go.set()
+            server.shutdown()
+
+
+def test_a_task_that_one_gateway_named_works_at_the_other(pair):
+    first, second, key = pair
+    go = threading.Event()
+
+    def start():
+        at_once = saying("work") | {"configuration": {"returnImmediately": True}}
+        task = json.load(call(first.url, key, "SendMessage", at_once))["result"]["task"]
+        assert status(task)["state"] == "TASK_STATE_SUBMITTED"
+        return task
+
+    def status(task):
+        return json.load(call(second.url, key, "GetTask", {"id": task["id"]}))["result"]["status"]
+
+    with agent_that_waits_for(go) as url:
+        first.json("agent", "update", "demo", "--url", url)
+        task = start()
+        events = call(second.url, key, "SubscribeToTask", {"id": task["id"]})
+        go.set()
+        assert "at last" in events.read().decode()
+        assert status(task)["state"] == "TASK_STATE_COMPLETED"
+
+        go.clear()
+        task = start()
+        first.process.kill()
+        eventually(lambda: status(task)["state"] == "TASK_STATE_FAILED")
+        assert "may have done the work" in status(task)["message"]["parts"][0]["text"]
+
+
+def test_a_record_that_cannot_be_read_does_not_hold_up_a_revocation(pair, postgres):
+    first, second, key = pair
+    first.json("key", "create", "newer")
+    spoil = "UPDATE documents SET body = '[]' WHERE name = 'newer'"
+    postgres.run("psql", postgres.url, "-c", spoil)
+    first.json("key", "revoke", "ci")
+    eventually(lambda: call(second.url, key, "ListTasks", {}).status == 401)
+    assert json.load(request(second.url, "/readyz"))["unreadableRecords"] == 1
 
 
 def test_an_sqlite_store_moves_to_postgres_and_its_dump_restores(attache, postgres, tmp_path):
