@@ -1,9 +1,13 @@
-//! The one way out: every connection is decided on its resolved address, as it is made.
+//! Outbound HTTP, and the egress guard that protects against server-side request forgery.
+//!
+//! Every connection is made by `connector`, which checks the resolved address against an [`Egress`]
+//! policy. `http` pools the connections.
 
 mod connector;
 mod http;
 mod http1;
 mod ranges;
+pub(crate) mod redirect;
 mod tls;
 
 use std::net::IpAddr;
@@ -15,7 +19,7 @@ use futures_util::future::BoxFuture;
 use ipnet::IpNet;
 use url::{Host, Url};
 
-pub(crate) use self::http::{AnswerBody, SendError};
+pub(crate) use self::http::{AnswerBody, SendError, set_accepted, to_uri};
 pub use self::http::{Fetched, Http};
 pub use ranges::{Range, classify};
 pub use tls::Tls;
