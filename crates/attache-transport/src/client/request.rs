@@ -12,7 +12,7 @@ use url::{Url, form_urlencoded};
 
 use crate::Call;
 use crate::call::{EXTENSIONS, EXTENSIONS_03, VERSION};
-use crate::egress::{redirect, to_uri};
+use crate::egress::to_uri;
 use crate::framing::grpc;
 
 /// The one type that every official server takes.
@@ -31,11 +31,6 @@ impl Target {
     pub fn new(interface: &Interface) -> Result<Self, Error> {
         let url = interface.http_url()?;
         Ok(Self { interface: interface.clone(), uri: to_uri(&url)?, url })
-    }
-
-    /// Where a `Location` header leads, unless that is another origin.
-    pub fn same_origin(&self, location: &str) -> Option<Uri> {
-        to_uri(&redirect::within_origin(&self.url, location)?).ok()
     }
 
     /// Builds the HTTP request, with the JSON-RPC id 1. If both calls set a header, the later wins.

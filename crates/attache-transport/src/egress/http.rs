@@ -183,6 +183,15 @@ impl Http {
         Policy::WithinOrigin.follow(request.uri(), send).await
     }
 
+    /// A GET without credentials that follows redirects, and returns once the last head has come.
+    pub async fn download(&self, url: &Url) -> Result<Response<Incoming>, Error> {
+        let send = |hop: Option<&Hop>| {
+            let request = request_to(Method::GET, hop.map_or(url, |hop| &hop.url), Bytes::new());
+            async move { self.send(request?).await }
+        };
+        Policy::AnyOrigin.follow(url, send).await
+    }
+
     /// One request and its whole answer, within 15 s. Redirects are not followed.
     pub async fn exchange(
         &self,
@@ -193,15 +202,7 @@ impl Http {
         limit: usize,
     ) -> Result<Fetched, Error> {
         let origin = url.origin().ascii_serialization();
-        let target = format!("{origin}{}", &url[Position::BeforePath..Position::AfterQuery]);
-        let request = Request::builder().method(method).uri(target).body(Full::new(body));
-        let mut request =
-            request.ok().filter(|_| matches!(url.scheme(), "http" | "https")).ok_or_else(|| {
-                Error::new(
-                    ErrorKind::InvalidParams,
-                    format!("a {} URL cannot be fetched; use http or https", url.scheme()),
-                )
-            })?;
+        let mut request = request_to(method, url, body)?;
         *request.headers_mut() = headers;
         let whole = async {
             let (head, mut body) = self.send(request).await?.into_parts();
@@ -239,4 +240,15 @@ impl Http {
         let message = format!("{origin} redirects more than {MAX_FETCH_REDIRECTS} times");
         Err(Error::new(ErrorKind::Unavailable, message))
     }
+}
+
+/// The URL's user information and fragment are left out.
+fn request_to(method: Method, url: &Url, body: Bytes) -> Result<Request<Full<Bytes>>, Error> {
+    let origin = url.origin().ascii_serialization();
+    let target = format!("{origin}{}", &url[Position::BeforePath..Position::AfterQuery]);
+    let request = Request::builder().method(method).uri(target).body(Full::new(body));
+    request.ok().filter(|_| matches!(url.scheme(), "http" | "https")).ok_or_else(|| {
+        let message = format!("a {} URL cannot be fetched; use http or https", url.scheme());
+        Error::new(ErrorKind::InvalidParams, message)
+    })
 }

@@ -83,14 +83,11 @@ impl Policy {
         let (status, headers) = answer.head();
         let location = headers.get(LOCATION)?.to_str().ok()?;
         match (self, status.as_u16()) {
-            (Self::WithinOrigin, 307 | 308) => within_origin(from, location),
+            (Self::WithinOrigin, 307 | 308) => {
+                from.join(location).ok().filter(|url| url.origin() == from.origin())
+            }
             (Self::AnyOrigin, 300..400) => from.join(location).ok(),
             _ => None,
         }
     }
-}
-
-/// `location` resolved against `from`, unless that leads to another origin.
-pub(crate) fn within_origin(from: &Url, location: &str) -> Option<Url> {
-    from.join(location).ok().filter(|url| url.origin() == from.origin())
 }

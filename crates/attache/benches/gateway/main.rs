@@ -3,6 +3,7 @@
 //! It needs `nginx` and `wrk`. All traffic stays on loopback, and every loop has a count or a deadline.
 
 mod agent;
+mod baseline;
 mod memory;
 mod pairs;
 mod process;
@@ -32,7 +33,12 @@ async fn main() -> Result {
             "artifact" => memory::artifact().await?,
             "registry" => registry::run().await?,
             "stored" => stored::run().await?,
-            _ => return Err(format!("the sections are {}", SECTIONS.join(", ")).into()),
+            "baseline" => baseline::run().await?,
+            _ => {
+                return Err(
+                    format!("the sections are {}, and baseline", SECTIONS.join(", ")).into()
+                );
+            }
         }
     }
     Ok(())

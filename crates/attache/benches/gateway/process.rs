@@ -64,7 +64,11 @@ pub(crate) struct Gateway {
 
 impl Gateway {
     pub(crate) async fn start(data: &Path, flags: &[&str]) -> Result<Self> {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_attache"));
+        Self::start_binary(Path::new(env!("CARGO_BIN_EXE_attache")), data, flags).await
+    }
+
+    pub(crate) async fn start_binary(binary: &Path, data: &Path, flags: &[&str]) -> Result<Self> {
+        let mut command = Command::new(binary);
         command
             .env_clear()
             .args(["serve", "--workers", "1", "--listen", "127.0.0.1:0", "-o", "json"])

@@ -45,7 +45,9 @@ impl Nginx {
 
     /// Answers every POST with a completed task of 600 bytes, whose id is random.
     pub(crate) fn agent() -> Result<Self> {
-        Self::start("access_log off;", |url| {
+        let rpc_id = r#"access_log off; log_not_found off;
+            map $request_body $rpc_id { '~"id":(\d+)' $1; default null; }"#;
+        Self::start(rpc_id, |url| {
             let interface =
                 json!({"url": url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"});
             let card = json!({"name": "canned", "supportedInterfaces": [interface]});
@@ -56,11 +58,15 @@ impl Nginx {
                     "status": {"state": "TASK_STATE_COMPLETED", "timestamp": "2026-01-31T09:30:00.000Z"},
                     "artifacts": [{"artifactId": "answer", "parts": [{"text": "a".repeat(padding)}]}],
                 });
-                json!({"jsonrpc": "2.0", "id": 1, "result": {"task": task}}).to_string()
+                format!(r#"{{"jsonrpc":"2.0","id":$rpc_id,"result":{{"task":{task}}}}}"#)
             };
             let answer = answer("$request_id", 600 - answer(&"0".repeat(32), 0).len());
+            // The answer must repeat the request's id, and nginx reads a body only for a module such
+            // as `mirror`. `return` would run before that, so it is reached as an error page.
             format!(
-                "location /.well-known/ {{ return 200 '{card}'; }} location / {{ return 200 '{answer}'; }}"
+                "location /.well-known/ {{ return 200 '{card}'; }}
+                 location / {{ mirror /read; root absent; error_page 404 = @answer; }}
+                 location /read {{ return 204; }} location @answer {{ return 200 '{answer}'; }}"
             )
         })
     }

@@ -7,7 +7,7 @@ use crate::card_site::*;
 use crate::harness::*;
 
 const NO_TASK: &str =
-    r#"{"jsonrpc":"2.0","id":1,"error":{"code":-32001,"message":"No such task"}}"#;
+    r#"{"jsonrpc":"2.0","id":null,"error":{"code":-32001,"message":"No such task"}}"#;
 
 fn probes(contract: &Value, field: &str) -> Vec<String> {
     let evidence = contract["evidence"].as_array().unwrap().iter();
@@ -77,7 +77,7 @@ async fn calls_skip_a_failing_interface_unless_all_fail() {
     site.put(
         "/first",
         200,
-        r#"{"jsonrpc":"2.0","id":1,"error":{"code":-32603,"message":"from the first"}}"#,
+        r#"{"jsonrpc":"2.0","id":null,"error":{"code":-32603,"message":"from the first"}}"#,
     );
     let sent = gateway.try_run(&["send", "-a", &format!("{}/agents/a", gateway.url), "hi"]);
     assert!(text(&sent).contains("from the first"), "{}", text(&sent));

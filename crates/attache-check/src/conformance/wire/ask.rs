@@ -6,7 +6,6 @@ use attache_protocol::*;
 use attache_transport::Call;
 use bytes::Bytes;
 use http::HeaderValue;
-use http::header::LOCATION;
 use http_body_util::{BodyExt, Full};
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
@@ -133,23 +132,13 @@ impl Ask {
 
     pub(crate) async fn send(self, probe: &Probe<'_>, patience: Duration) -> Answer {
         let mut answer = Answer::unsent(probe, &self, "");
-        let (mut head, body) = match self.write(probe, &mut answer).await {
+        let (head, body) = match self.write(probe, &mut answer).await {
             Ok(written) => written,
             Err(error) => return Answer::unsent(probe, &self, error.message()),
         };
         let (started, http) = (Instant::now(), &probe.plan.http);
-        let sent = timeout_at(started + patience, async {
-            let request = |head| http::Request::from_parts(head, Full::new(body.clone()));
-            let response = http.send(request(head.clone())).await?;
-            // As the client does, for servers that mend a missing or extra slash.
-            let location = response.headers().get(LOCATION).and_then(|to| to.to_str().ok());
-            let location = location.filter(|_| matches!(response.status().as_u16(), 307 | 308));
-            let Some(uri) = location.and_then(|to| probe.target.same_origin(to)) else {
-                return Ok(response);
-            };
-            head.uri = uri;
-            http.send(request(head)).await
-        });
+        let request = http::Request::from_parts(head, Full::new(body));
+        let sent = timeout_at(started + patience, http.send_within_origin(request));
         (answer.end, answer.patience) = (End::Open, patience);
         match sent.await {
             Ok(Ok(response)) => answer.begin(response),

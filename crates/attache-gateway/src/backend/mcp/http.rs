@@ -8,7 +8,7 @@ use attache_protocol::{Error, ErrorKind};
 use attache_transport::internal::{Http, SseReader, read_body};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
-use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, LOCATION};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
@@ -74,22 +74,11 @@ impl GuardedClient {
             let token = token.insert(tokens.token_without_card().await?);
             headers.insert(AUTHORIZATION, value(&format!("Bearer {token}"))?);
         }
-        let to = async |url: &Url| {
-            let request = Request::builder().method(&method).uri(url.as_str());
-            let request = request.body(Full::new(body.clone()));
-            let mut request = request.map_err(|_| invalid("the server's URL cannot be used"))?;
-            request.headers_mut().clone_from(&headers);
-            self.http.send(request).await
-        };
-        let mut response = to(&self.url).await?;
-        // Some frameworks add a slash in this way. The credential stays at its origin.
-        let moved =
-            header(&response, LOCATION).and_then(|place| self.url.join(place).ok()).filter(|url| {
-                matches!(response.status().as_u16(), 307 | 308) && url.origin() == self.url.origin()
-            });
-        if let Some(url) = moved {
-            response = to(&url).await?;
-        }
+        let request = Request::builder().method(method).uri(self.url.as_str());
+        let request = request.body(Full::new(body));
+        let mut request = request.map_err(|_| invalid("the server's URL cannot be used"))?;
+        *request.headers_mut() = headers;
+        let response = self.http.send_within_origin(request).await?;
         if let (401, Some(tokens), Some(token)) = (response.status().as_u16(), &self.tokens, token)
         {
             tokens.refused(&token);

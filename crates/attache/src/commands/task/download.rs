@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use attache_protocol::*;
 use attache_transport::{Agent, Egress};
-use http::header::LOCATION;
 use http_body_util::BodyExt;
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -19,7 +18,6 @@ use crate::output::Output;
 use crate::remote::{Remote, Session};
 
 const MAX_NAME_CHARACTERS: usize = 50;
-const MAX_REDIRECTS: usize = 5;
 const SILENCE: Duration = Duration::from_mins(1);
 
 /// Save a task's artifacts as files, never over existing ones
@@ -159,34 +157,19 @@ async fn fetch(session: &Session<'_>, address: &str, file: &mut File) -> Result<
         egress.allow_host(url.host_str().unwrap_or_default())
     });
     let http = session.remote.access().http(egress)?;
-    let mut url = Url::parse(address).map_err(|error| failed(&error))?;
-    for _ in 0..=MAX_REDIRECTS {
-        if !matches!(url.scheme(), "http" | "https") {
-            return Err(failed(&"it is not an http or https URL"));
-        }
-        let request = http::Request::get(url.as_str()).body(Default::default());
-        let response = timeout(SILENCE, http.send(request.map_err(|error| failed(&error))?)).await;
-        let (head, mut body) =
-            response.map_err(silent)?.map_err(|error| failed(&error.message()))?.into_parts();
-        let location = head.headers.get(LOCATION).filter(|_| head.status.is_redirection());
-        if let Some(next) = location.and_then(|location| url.join(location.to_str().ok()?).ok()) {
-            url = next;
-            continue;
-        }
-        if !head.status.is_success() {
-            return Err(failed(&head.status));
-        }
-        let mut reported = Instant::now();
-        while let Some(frame) = timeout(SILENCE, body.frame()).await.map_err(silent)? {
-            file.write_all(
-                &frame.map_err(|error| failed(&error))?.into_data().unwrap_or_default(),
-            )?;
-            if reported.elapsed() > Duration::from_secs(1) {
-                reported = Instant::now();
-                session.out.note(format_args!("  {} bytes so far", file.metadata()?.len()));
-            }
-        }
-        return Ok(());
+    let url = Url::parse(address).map_err(|error| failed(&error))?;
+    let response = timeout(SILENCE, http.download(&url)).await.map_err(silent)?;
+    let (head, mut body) = response.map_err(|error| failed(&error.message()))?.into_parts();
+    if !head.status.is_success() {
+        return Err(failed(&head.status));
     }
-    Err(failed(&"it redirects too often"))
+    let mut reported = Instant::now();
+    while let Some(frame) = timeout(SILENCE, body.frame()).await.map_err(silent)? {
+        file.write_all(&frame.map_err(|error| failed(&error))?.into_data().unwrap_or_default())?;
+        if reported.elapsed() > Duration::from_secs(1) {
+            reported = Instant::now();
+            session.out.note(format_args!("  {} bytes so far", file.metadata()?.len()));
+        }
+    }
+    Ok(())
 }
