@@ -1,4 +1,8 @@
-//! Receipts in the order they were stored, each hashed with the one before, many to a block.
+//! The hash chain of receipts: each closed receipt is hashed with the one before it.
+//!
+//! This file writes and prunes the chain. Receipts are kept as compressed lines of JSON, up to 128 to
+//! a block, and the `index` leads to the blocks. Open receipts still change, so they are in a table
+//! of their own. `search` reads receipts, `export` signs and writes them, and `verify` checks that.
 
 pub(crate) mod export;
 pub(crate) mod search;
@@ -9,13 +13,14 @@ use attache_protocol::Timestamp;
 use crate::error::{Result, StoreError};
 use crate::index::{self, Space, hash};
 use crate::log::frame::{Frame, Summary};
-use crate::sql::{Db, params};
+use crate::sql::{Db, Row, params};
 use crate::{Failure, Receipt};
 
 const RECEIPTS_PER_BLOCK: usize = 128;
 
 pub(crate) type Hash = [u8; 32];
 
+/// The hash of the chain after one more receipt.
 fn link(previous: &Hash, receipt: &[u8]) -> Hash {
     let mut context = ring::digest::Context::new(&ring::digest::SHA256);
     context.update(previous);
@@ -23,12 +28,17 @@ fn link(previous: &Hash, receipt: &[u8]) -> Hash {
     to_hash(context.finish().as_ref())
 }
 
-/// The chain starts from zeros, which the database holds as null.
+/// Bytes of another length give zeros, which verification then reports as an edit.
 fn to_hash(bytes: &[u8]) -> Hash {
     bytes.try_into().unwrap_or_default()
 }
 
-/// What a receipt can be found by.
+/// The hash chain starts from zeros, which `head` holds as null.
+fn read_hash(head: &Row, column: &str) -> Result<Hash> {
+    Ok(head.optional_bytes(column)?.map_or_else(Hash::default, to_hash))
+}
+
+/// A key under which the index lists a receipt.
 #[derive(Clone, Copy)]
 enum Label<'a> {
     Id(&'a str),
@@ -54,24 +64,29 @@ impl Label<'_> {
     }
 }
 
-/// The newest end of the chain, and the last number given to a row of `holdings`.
+/// The row of `head`: the newest end of the chain, and the last number given to a task row.
 pub(crate) struct Head {
     pub(crate) blocks: i64,
     pub(crate) receipts: i64,
     chain: Hash,
-    pub(crate) holdings: i64,
+    pub(crate) task_rows: i64,
 }
 
 impl Head {
     pub(crate) fn read(db: &mut Db) -> Result<Self> {
         let row = db.one("SELECT blocks, receipts, chain, holdings FROM head", &[])?;
-        let chain = to_hash(row.bytes(2));
-        Ok(Self { blocks: row.int(0), receipts: row.int(1), chain, holdings: row.int(3) })
+        let chain = read_hash(&row, "chain")?;
+        Ok(Self {
+            blocks: row.int("blocks")?,
+            receipts: row.int("receipts")?,
+            chain,
+            task_rows: row.int("holdings")?,
+        })
     }
 
     pub(crate) fn write(&self, db: &mut Db) -> Result<()> {
         let sql = "UPDATE head SET blocks = ?1, receipts = ?2, chain = ?3, holdings = ?4";
-        db.send(sql, params![self.blocks, self.receipts, &self.chain, self.holdings])
+        db.send(sql, params![self.blocks, self.receipts, &self.chain, self.task_rows])
     }
 
     /// Adds closed receipts to the chain.
@@ -79,26 +94,26 @@ impl Head {
         let (mut postings, mut lines) = (Vec::with_capacity(receipts.len() * 3), Vec::new());
         for block in receipts.chunks(RECEIPTS_PER_BLOCK) {
             self.blocks = index::next_target(self.blocks)?;
-            let mut post =
+            let mut add_posting =
                 |label: Label<'_>| postings.push(index::posting(label.hash(), self.blocks));
-            let (previous, mut parties) = (self.chain, None);
+            let (previous, mut last_pair) = (self.chain, None);
             lines.clear();
             for (receipt, json) in block {
                 self.chain = link(&self.chain, json);
                 lines.extend_from_slice(json);
                 lines.push(b'\n');
-                post(Label::Id(receipt.id));
-                receipt.task.into_iter().for_each(|id| post(Label::Task(id)));
+                add_posting(Label::Id(receipt.id));
+                receipt.task.into_iter().for_each(|id| add_posting(Label::Task(id)));
                 if let Some(name) = receipt.error {
-                    post(Label::Error(name));
-                    post(Label::Error(ANY_ERROR));
+                    add_posting(Label::Error(name));
+                    add_posting(Label::Error(ANY_ERROR));
                 }
                 let (agent, caller) = (receipt.agent, receipt.caller);
-                if parties.replace((agent, caller)) != Some((agent, caller)) {
-                    post(Label::Agent(agent));
+                if last_pair.replace((agent, caller)) != Some((agent, caller)) {
+                    add_posting(Label::Agent(agent));
                     if let Some(caller) = caller {
-                        post(Label::Caller(caller));
-                        post(Label::Both { agent, caller });
+                        add_posting(Label::Caller(caller));
+                        add_posting(Label::Both { agent, caller });
                     }
                 }
             }
@@ -149,7 +164,7 @@ impl Head {
     }
 }
 
-/// Closes the receipts that a gateway left open.
+/// Closes the receipts that a gateway left open, with `InterruptedError`.
 pub(crate) fn interrupt(db: &mut Db, gateway: i64) -> Result<()> {
     let sql = "SELECT body FROM open_receipts WHERE gateway = ?1 ORDER BY earlier, id";
     let mut receipts = Vec::new();
@@ -159,7 +174,7 @@ pub(crate) fn interrupt(db: &mut Db, gateway: i64) -> Result<()> {
             open: false,
             error: Some(error),
             detail: Some("the gateway stopped before the call ended".into()),
-            ..serde_json::from_slice(row.bytes(0))?
+            ..serde_json::from_slice(row.bytes("body")?)?
         };
         receipts.push((serde_json::to_vec(&receipt)?, receipt));
     }
@@ -186,12 +201,12 @@ impl Block {
     fn load(db: &mut Db, number: i64) -> Result<Option<Self>> {
         let sql = "SELECT earlier, previous, chain, lines FROM blocks WHERE number = ?1";
         let Some(row) = db.first(sql, params![number])? else { return Ok(None) };
-        let text =
-            lz4_flex::decompress_size_prepended(row.bytes(3)).map_err(StoreError::damaged)?;
+        let text = lz4_flex::decompress_size_prepended(row.bytes("lines")?)
+            .map_err(StoreError::damaged)?;
         Ok(Some(Self {
-            earlier: row.int(0),
-            previous: to_hash(row.bytes(1)),
-            chain: to_hash(row.bytes(2)),
+            earlier: row.int("earlier")?,
+            previous: to_hash(row.bytes("previous")?),
+            chain: to_hash(row.bytes("chain")?),
             text: String::from_utf8(text).map_err(StoreError::damaged)?,
         }))
     }
@@ -199,8 +214,8 @@ impl Block {
 
 /// The number of the oldest block, or of the next one if there is none.
 pub(crate) fn first_block(db: &mut Db) -> Result<i64> {
-    let sql = "SELECT COALESCE((SELECT MIN(number) FROM blocks), blocks + 1) FROM head";
-    Ok(db.one(sql, &[])?.int(0))
+    let sql = "SELECT COALESCE((SELECT MIN(number) FROM blocks), blocks + 1) AS first FROM head";
+    db.one(sql, &[])?.int("first")
 }
 
 /// Removes some receipts from the old end, stopping at the first that is not before `before`.
@@ -211,9 +226,18 @@ pub(crate) fn prune(db: &mut Db, before: Timestamp) -> Result<u64> {
         time: Timestamp,
     }
     let sql = "SELECT number, newest FROM blocks ORDER BY number LIMIT 128";
-    let rows = db.query(sql, &[])?;
-    let whole = rows.iter().take_while(|row| row.int(1) < before.unix_millis()).last();
-    let Some(number) = whole.or(rows.first()).map(|row| row.int(0)) else { return Ok(0) };
+    // Prune up to the last block that is old as a whole, or else within the first block.
+    let mut number = None;
+    for row in db.query(sql, &[])? {
+        let is_old = row.int("newest")? < before.unix_millis();
+        if is_old || number.is_none() {
+            number = Some(row.int("number")?);
+        }
+        if !is_old {
+            break;
+        }
+    }
+    let Some(number) = number else { return Ok(0) };
     let Some(block) = Block::load(db, number)? else { return Ok(0) };
     let (mut pruned, mut chain, mut rest) = (block.earlier, block.previous, block.text.as_str());
     while let Some((line, after)) = rest.split_once('\n')
@@ -231,7 +255,7 @@ pub(crate) fn prune(db: &mut Db, before: Timestamp) -> Result<u64> {
         "UPDATE blocks SET earlier = ?2, previous = ?3, lines = ?4 WHERE number = ?1",
         params![number, pruned, &chain, &lz4_flex::compress_prepend_size(rest.as_bytes())],
     )?;
-    let earlier = db.one("SELECT pruned FROM head", &[])?.int(0);
+    let earlier = db.one("SELECT pruned FROM head", &[])?.int("pruned")?;
     db.send("UPDATE head SET pruned = ?1, pruned_chain = ?2", params![pruned, &chain])?;
     Ok(pruned.abs_diff(earlier))
 }

@@ -1,4 +1,7 @@
-//! Finding receipts, the last stored first.
+//! Finds receipts by id or by filter, the last stored first.
+//!
+//! The index narrows a search to some blocks, and each line of those is then checked against the
+//! filter. Open receipts come from their own table, and are merged into the order.
 
 use super::{ANY_ERROR, Block, Head, Label, first_block};
 use crate::error::{Result, StoreError};
@@ -6,7 +9,8 @@ use crate::index::{self, Space};
 use crate::sql::{Db, params};
 use crate::{Page, Receipt, ReceiptFilter};
 
-/// A receipt's place in a list. An open one follows the closed one that was last when it opened.
+/// A receipt's position in a list, which is also the cursor. An open receipt sorts directly after
+/// the closed one that was newest when it opened.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Place {
     seq: i64,
@@ -27,7 +31,8 @@ impl Place {
         })
     }
 
-    fn is_before(&self, seq: i64) -> bool {
+    /// Whether the closed receipt numbered `seq` is older than this position.
+    fn is_after(&self, seq: i64) -> bool {
         (seq, "") < (self.seq, self.open_id.as_str())
     }
 }
@@ -64,29 +69,31 @@ impl Search<'_> {
     /// The label that is likely to lead to the fewest blocks.
     fn label(&self) -> Option<Label<'_>> {
         let ReceiptFilter { agent, caller, task, error, .. } = self.filter;
-        let parties = match (agent.as_deref(), caller.as_deref()) {
+        let by_name = match (agent.as_deref(), caller.as_deref()) {
             (Some(agent), Some(caller)) => Some(Label::Both { agent, caller }),
             (agent, caller) => agent.map(Label::Agent).or(caller.map(Label::Caller)),
         };
-        task.as_deref().map(Label::Task).or(error.as_deref().map(Label::Error)).or(parties)
+        task.as_deref().map(Label::Task).or(error.as_deref().map(Label::Error)).or(by_name)
     }
 
-    /// The first and the last block that may hold a match.
-    fn range(&self, db: &mut Db) -> Result<(i64, i64)> {
+    /// The first and the last block that may hold a match, if any may.
+    fn range(&self, db: &mut Db) -> Result<Option<(i64, i64)>> {
         let ReceiptFilter { since, until, .. } = self.filter;
         if since.is_none() && until.is_none() {
-            return Ok((first_block(db)?, Head::read(db)?.blocks.min(self.from.block)));
+            return Ok(Some((first_block(db)?, Head::read(db)?.blocks.min(self.from.block))));
         }
         let since = since.map_or(i64::MIN, |time| time.unix_millis());
         let until = until.map_or(i64::MAX, |time| time.unix_millis());
-        let sql = "SELECT MIN(number + 0), MAX(number + 0) FROM blocks
+        // `+ 0` makes the planner use the index on time, and not walk the primary key.
+        let sql = "SELECT MIN(number + 0) AS first, MAX(number + 0) AS last FROM blocks
             WHERE newest >= ?1 AND oldest <= ?2";
         let row = db.one(sql, params![since, until])?;
-        Ok((row.int(0), row.int(1).min(self.from.block)))
+        let range = row.optional_int("first")?.zip(row.optional_int("last")?);
+        Ok(range.map(|(first, last)| (first, last.min(self.from.block))))
     }
 
     fn closed(&self, db: &mut Db) -> Result<Found> {
-        let (first, last) = self.range(db)?;
+        let Some((first, last)) = self.range(db)? else { return Ok(Vec::new()) };
         let mut found = Vec::new();
         let mut visit = |db: &mut Db, number: i64| {
             if number < first {
@@ -94,8 +101,7 @@ impl Search<'_> {
             }
             let Some(block) = Block::load(db, number)? else { return Ok(None) };
             let lines: Vec<_> = (block.earlier + 1..).zip(block.text.lines()).collect();
-            for (seq, line) in lines.into_iter().rev().filter(|(seq, _)| self.from.is_before(*seq))
-            {
+            for (seq, line) in lines.into_iter().rev().filter(|(seq, _)| self.from.is_after(*seq)) {
                 let place = Place { seq, open_id: String::new(), block: number };
                 found.extend(self.read(line)?.map(|receipt| (place, receipt)));
                 if found.len() == self.wanted {
@@ -124,8 +130,12 @@ impl Search<'_> {
                 break;
             }
             for row in rows {
-                from = Place { seq: row.int(0), open_id: row.text(1), block: row.int(2) };
-                found.extend(self.read(&row.text(3))?.map(|receipt| (from.clone(), receipt)));
+                from = Place {
+                    seq: row.int("earlier")?,
+                    open_id: row.text("id")?,
+                    block: row.int("block")?,
+                };
+                found.extend(self.read(&row.text("body")?)?.map(|receipt| (from.clone(), receipt)));
             }
         }
         Ok(found)
@@ -156,7 +166,7 @@ pub(crate) fn list(db: &mut Db, filter: &ReceiptFilter) -> Result<Page<Receipt>>
 
 pub(crate) fn by_id(db: &mut Db, id: &str) -> Result<Option<Receipt>> {
     if let Some(row) = db.first("SELECT body FROM open_receipts WHERE id = ?1", params![id])? {
-        return Ok(Some(serde_json::from_slice(row.bytes(0))?));
+        return Ok(Some(serde_json::from_slice(row.bytes("body")?)?));
     }
     let start = format!(r#"{{"id":{},"#, serde_json::to_string(id)?);
     index::search(db, Space::Receipts, Label::Id(id).hash(), i64::MAX, |db, number| {
