@@ -13,7 +13,8 @@ pub(crate) struct Problem {
 
 /// The one shape of every error that is not the answer to an A2A call.
 #[derive(serde::Serialize, schemars::JsonSchema)]
-pub(crate) struct Refusal<'a> {
+#[schemars(rename = "Refusal")]
+pub(crate) struct ErrorBody<'a> {
     pub(crate) error: &'a Problem,
 }
 

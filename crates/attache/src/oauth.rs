@@ -44,6 +44,10 @@ pub(crate) async fn log_in(
     out: Output,
 ) -> Result<(OAuthClient, Tokens), Failure> {
     let client = OAuthClient::find(http, wanted, card).await?;
-    let tokens = client.log_in(http, redirect_port.unwrap_or(0), |step| out.note(step)).await?;
+    let tokens =
+        attache_gateway::oauth::log_in(&client, http, redirect_port.unwrap_or(0), |step| {
+            out.note(step)
+        })
+        .await?;
     Ok((client, tokens))
 }

@@ -46,6 +46,12 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
+    #[cfg(test)]
+    pub(crate) fn for_tests(rights: Rights) -> Self {
+        let disclosure = rights.disclose;
+        Self { caller: Arc::new(Caller::new("ci", rights, &Usages::default())), disclosure }
+    }
+
     pub(crate) fn is_anonymous(&self) -> bool {
         self.caller.name == ANONYMOUS
     }

@@ -29,7 +29,7 @@ pub use keys::{KeyInfo, OperatorInfo, Role};
 pub(crate) use sessions::{ConsoleSession, ConsoleSessions};
 pub(crate) use throttle::Permit;
 use throttle::{FailedLogins, Usages};
-pub(crate) use visibility::{is_offered, shortfall};
+pub(crate) use visibility::{is_offered, unmet_requirement};
 
 use crate::problem::{Problem, invalid, store_failed};
 use crate::settings::{Disclosure, Rights};

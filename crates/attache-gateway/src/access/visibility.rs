@@ -5,7 +5,11 @@ use crate::registry::Entry;
 use crate::settings::Policy;
 
 /// Why the evidence about an agent is not enough for this caller, or for the gateway's policy.
-pub(crate) fn shortfall(policy: &Policy, entry: &Entry, identity: &Identity) -> Option<String> {
+pub(crate) fn unmet_requirement(
+    policy: &Policy,
+    entry: &Entry,
+    identity: &Identity,
+) -> Option<String> {
     let tier = entry.tier().unwrap_or_default();
     let least = policy.min_tier.max(identity.caller.rights.min_tier);
     if tier < least {
@@ -18,6 +22,6 @@ pub(crate) fn shortfall(policy: &Policy, entry: &Entry, identity: &Identity) -> 
 /// Whether searches, tool lists and the catalog show this caller an entry.
 pub(crate) fn is_offered(policy: &Policy, entry: &Entry, identity: &Identity) -> bool {
     identity.caller.may_use(&entry.name)
-        && shortfall(policy, entry, identity).is_none()
+        && unmet_requirement(policy, entry, identity).is_none()
         && !entry.state.runs_elsewhere
 }

@@ -3,16 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use attache_store::{Kind, Store};
-use parking_lot::Mutex;
+use attache_store::Store;
 use tokio::time::sleep;
 
+use super::sync::{Outdated, sync};
 use crate::ingress::Services;
-use crate::registry::POLICY_DOCUMENT;
 use crate::settings::ago;
 use crate::tasks::Notifier;
-
-const SYNC_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(super) fn start(
     services: &Arc<Services>,
@@ -32,7 +29,11 @@ pub(super) fn start(
     supervise!("check agents", conformance, crate::monitor::Conformance::keep_agents_checked);
     supervise!("push notifications", notifier, Notifier::keep_watching);
     supervise!("store traffic", telemetry, crate::telemetry::Telemetry::keep_storing_traffic);
-    supervise!("forget old sends", calls.retries, crate::tasks::Retries::keep_forgetting);
+    supervise!(
+        "forget old sends",
+        calls.idempotency,
+        crate::tasks::IdempotencyCache::keep_evicting
+    );
     if let Some(issuer) = &access.issuer {
         supervise!("fetch the issuer's keys", issuer, crate::access::Issuer::keep_keys_fresh);
     }
@@ -41,39 +42,6 @@ pub(super) fn start(
     }
     if let Some(retention) = retention {
         supervise!("prune", (store.clone(), retention), prune);
-    }
-}
-
-/// The documents that are known to have changed. They are kept outside the job, so that a restart
-/// after a panic loses none.
-type Outdated = Arc<Mutex<Vec<(Kind, String)>>>;
-
-/// Takes on what other gateways change in a shared database.
-async fn sync((services, outdated): (Arc<Services>, Outdated)) {
-    loop {
-        sleep(SYNC_INTERVAL).await;
-        let changed = services.store.changed().await.unwrap_or_default();
-        let due = {
-            let mut outdated = outdated.lock();
-            outdated.extend(changed);
-            outdated.clone()
-        };
-        for document in due {
-            // To the back first, so that one that panics does not keep the others waiting.
-            outdated.lock().rotate_left(1);
-            let reloaded = match &document {
-                (Kind::Agent, name) => services.registry.reload(name).await,
-                (Kind::Key | Kind::Operator, _) => services.access.reload().await,
-                (Kind::Setting, name) if name == POLICY_DOCUMENT => {
-                    services.registry.reload_policy().await
-                }
-                (Kind::Setting, _) => Ok(()),
-            };
-            // It fails only while the store is down, which `/readyz` reports.
-            if reloaded.is_ok() {
-                outdated.lock().pop();
-            }
-        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod jobs;
 mod parts;
+mod sync;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -64,7 +65,7 @@ impl Gateway {
             set_policy(store, registry, SETTINGS_OPERATOR, policy).await?;
         }
         declare_agents(agents, &settings.agents).await?;
-        calls.retries.restore(store).await?;
+        calls.idempotency.restore(store).await?;
         Ok(Self {
             services: Arc::new(services),
             notifier: Arc::new(notifier),

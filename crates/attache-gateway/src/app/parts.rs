@@ -11,7 +11,7 @@ use attache_transport::internal::Http;
 use crate::access::{Access, ConsoleSessions, Issuer, OPERATOR_PREFIX};
 use crate::backend::Backends;
 use crate::background::Background;
-use crate::call::{Calls, ContractFinder, Receipts};
+use crate::call::{AgentResolver, Calls, Receipts};
 use crate::ingress::Services;
 use crate::manage::{AgentManager, KeyManager};
 use crate::monitor::{Conformance, Monitor};
@@ -19,7 +19,7 @@ use crate::problem::internal;
 use crate::registry::{Cards, Registry};
 use crate::response::{LinkGuard, Responses};
 use crate::settings::{Settings, Site, make_folder};
-use crate::tasks::{Feeds, NamedTasks, Notifier, Retries, Tasks, Webhooks};
+use crate::tasks::{Feeds, IdempotencyCache, NamedTasks, Notifier, Tasks, Webhooks};
 use crate::telemetry::Telemetry;
 use crate::vault::{Vault, secret_file};
 
@@ -120,13 +120,13 @@ pub(super) async fn build(
         background: background.clone(),
     };
     let calls = Arc::new(Calls {
-        contracts: ContractFinder {
+        agents: AgentResolver {
             registry: Arc::clone(&registry),
             monitor: Arc::clone(&monitor),
             store: store.clone(),
         },
         tasks,
-        retries: Retries::new(settings.retry_window.0),
+        idempotency: IdempotencyCache::new(settings.retry_window.0),
         receipts: Arc::new(receipts),
         cards: Arc::clone(&cards),
         egress,

@@ -112,7 +112,9 @@ impl Backend for A2aAgent {
         }
         let client = &self.clients[usize::from(target.level == Disclosure::Extended)];
         let reply = self.send(client, target, request).await;
-        reply.map_err(|failure| failure.map(|error| self.connection.explain(target.entry, error)))
+        reply.map_err(|failure| {
+            failure.map(|error| self.connection.sanitize_error(target.entry, error))
+        })
     }
 
     async fn probe(&self, entry: &Entry, policy: &Policy) -> Vec<Evidence> {

@@ -45,7 +45,7 @@ impl Connection {
     }
 
     /// An error as a caller may see it: without secrets, and clear about whose credential failed.
-    pub(crate) fn explain(&self, entry: &Entry, error: Error) -> Error {
+    pub(crate) fn sanitize_error(&self, entry: &Entry, error: Error) -> Error {
         let (name, spec) = (&entry.name, &entry.spec);
         // The cause names the operator's own servers, so it goes only to the log and the evidence.
         if error.kind() == ErrorKind::GatewayCredential && error.received_as().is_none() {

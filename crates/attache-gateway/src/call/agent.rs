@@ -30,7 +30,7 @@ impl AgentCall<'_> {
         let about = self.state.task.as_ref().map(|task| task.id.clone());
         let changes_task = request.send().is_some() || request.operation() == Operation::CancelTask;
         self.session.enter_context_of(self.state.task.as_ref()).await?;
-        let whole = |response| Outcome::Whole(super::Answer::Agent(Reply::One(response)));
+        let whole = |response| Outcome::Whole(super::CallResult::Agent(Reply::One(response)));
         let outcome = match request {
             Request::SendMessage(send) => send::unary(&mut self, send).await.map(whole),
             Request::SendStreamingMessage(send) => {
@@ -89,7 +89,7 @@ impl AgentCall<'_> {
             (self.session.response_path(self.state.task.take(), &[]), Event::Task(task).into());
         self.accept(&mut path, &answer).await?;
         let Some(Event::Task(mut task)) = answer.payload else { return Err(wrong_answer()) };
-        task.limit_history(history.filter(|_| self.session.fills()));
+        task.limit_history(history.filter(|_| self.session.fills_gaps()));
         Ok(Response::Task(task))
     }
 
@@ -98,7 +98,7 @@ impl AgentCall<'_> {
         request: SubscribeToTaskRequest,
     ) -> Result<Box<Subscriber>, Error> {
         let (id, session, known) = (request.id.clone(), &self.session, self.state.task.take());
-        if !session.fills() {
+        if !session.fills_gaps() {
             let Reply::Stream(events) = session.ask(Request::SubscribeToTask(request)).await?
             else {
                 return Err(wrong_answer());

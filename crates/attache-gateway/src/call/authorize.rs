@@ -3,8 +3,8 @@
 use attache_protocol::{Error, ErrorKind, Request};
 use attache_transport::Call;
 
-use super::{Work, no_such_tool};
-use crate::access::{Identity, is_offered, shortfall};
+use super::{CallKind, no_such_tool};
+use crate::access::{Identity, is_offered, unmet_requirement};
 use crate::registry::Entry;
 use crate::settings::Policy;
 
@@ -13,20 +13,20 @@ pub(super) fn check(
     entry: &Entry,
     identity: &Identity,
     call: &Call,
-    work: &mut Work,
+    kind: &mut CallKind,
 ) -> Result<(), Error> {
-    match work {
-        Work::Agent { request, .. } => {
+    match kind {
+        CallKind::Agent { request, .. } => {
             check_request(policy, entry, identity, call, request.as_mut().map_err(|it| it.clone())?)
         }
-        Work::Tool(request) => {
+        CallKind::Tool(request) => {
             let name = &request.params.name;
             // A tool that the caller may not use looks absent, whatever the reason.
             let is_listed = is_offered(policy, entry, identity)
                 && entry.tools(identity.disclosure).any(|tool| tool.name == *name);
             if is_listed { Ok(()) } else { Err(no_such_tool(&format!("{}__{name}", entry.name))) }
         }
-        Work::Own { .. } => Ok(()),
+        CallKind::Builtin { .. } => Ok(()),
     }
 }
 
@@ -40,9 +40,9 @@ fn check_request(
     call.dialect().map_or(Ok(()), |dialect| policy.check(dialect))?;
     entry.routing()?.offer.admit(request, call.extensions())?;
     if request.send().is_some()
-        && let Some(shortfall) = shortfall(policy, entry, identity)
+        && let Some(unmet_requirement) = unmet_requirement(policy, entry, identity)
     {
-        let message = format!("the agent takes no new messages: {shortfall}");
+        let message = format!("the agent takes no new messages: {unmet_requirement}");
         return Err(Error::new(ErrorKind::PermissionDenied, message));
     }
     // The agent's card chooses its tenant; a caller must not reach another.
@@ -51,4 +51,43 @@ fn check_request(
     }
     request.set_tenant("");
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use attache_protocol::{GetTaskRequest, Message, Part};
+    use serde_json::json;
+
+    use super::*;
+    use crate::settings::{Rights, Tier};
+
+    fn authorize(min_tier: Tier, call: &Call, request: &mut Request) -> Result<(), ErrorKind> {
+        let interface = json!({"url": "https://agent.example", "protocolBinding": "JSONRPC", "protocolVersion": "1.0"});
+        let entry =
+            Entry::for_tests(&json!({"name": "billing", "supportedInterfaces": [interface]}));
+        let identity = Identity::for_tests(Rights { min_tier, ..Rights::default() });
+        check_request(&Policy::default(), &entry, &identity, call, request)
+            .map_err(|error| error.kind())
+    }
+
+    #[test]
+    fn an_agent_below_the_callers_tier_takes_no_message_but_still_shows_its_tasks() {
+        let mut send = Request::SendMessage(Message::user("m", [Part::text("hello")]).into());
+        let mut get = Request::GetTask(GetTaskRequest::default().with_id("t"));
+        let call = Call::default();
+        assert_eq!(authorize(Tier::Listed, &call, &mut send), Ok(()));
+        assert_eq!(authorize(Tier::Probed, &call, &mut send), Err(ErrorKind::PermissionDenied));
+        assert_eq!(authorize(Tier::Probed, &call, &mut get), Ok(()));
+    }
+
+    #[test]
+    fn a_caller_cannot_choose_the_agents_tenant() {
+        for (tenant, is_lost) in [("billing", false), ("another", true)] {
+            let mut get =
+                Request::GetTask(GetTaskRequest::default().with_id("t").with_tenant(tenant));
+            let call = Call::default();
+            assert_eq!(authorize(Tier::Listed, &call, &mut get), Ok(()));
+            assert_eq!((get.tenant(), call.losses() == ["/tenant"]), ("", is_lost));
+        }
+    }
 }

@@ -5,18 +5,18 @@ use std::sync::Arc;
 use attache_protocol::{Error, ErrorKind};
 use attache_store::{Store, TaskQuery};
 
-use crate::access::{Identity, shortfall};
+use crate::access::{Identity, unmet_requirement};
 use crate::monitor::Monitor;
 use crate::problem::store_failed;
 use crate::registry::{Entry, Registry};
 
-pub(crate) struct ContractFinder {
+pub(crate) struct AgentResolver {
     pub(crate) registry: Arc<Registry>,
     pub(crate) monitor: Arc<Monitor>,
     pub(crate) store: Store,
 }
 
-impl ContractFinder {
+impl AgentResolver {
     /// An agent whose evidence falls short stays visible to a caller that has tasks there.
     /// `why_not` gets the true reason for a refusal, which only operators see.
     pub(crate) async fn find(
@@ -37,7 +37,8 @@ impl ContractFinder {
             return Err(no_such_agent(name));
         }
         let entry = self.monitor.ensure_card(entry).await;
-        let Some(shortfall) = shortfall(&self.registry.policy(), &entry, identity) else {
+        let Some(unmet_requirement) = unmet_requirement(&self.registry.policy(), &entry, identity)
+        else {
             return Ok(entry);
         };
         let caller = identity.caller.name.clone();
@@ -45,7 +46,7 @@ impl ContractFinder {
         if Box::pin(self.store.tasks(&query)).await.map_err(store_failed)?.1 > 0 {
             return Ok(entry);
         }
-        *why_not = Some(shortfall);
+        *why_not = Some(unmet_requirement);
         Err(no_such_agent(name))
     }
 }

@@ -1,9 +1,9 @@
 //! The stage that recognises a message which is sent again.
 
-use attache_protocol::Request;
+use attache_protocol::{Request, TaskPushNotificationConfig};
 
 use super::CallState;
-use crate::tasks::{FirstSend, Retries, Sending, Session};
+use crate::tasks::{FirstSend, IdempotencyCache, Sending, Session};
 
 /// How a send stands before it goes to the agent. Any other request has the default.
 #[derive(Default)]
@@ -15,20 +15,20 @@ pub(super) struct PreparedSend {
 
 /// A repeat of a send that is still under way waits here for its outcome.
 pub(super) async fn check(
-    retries: &Retries,
+    idempotency: &IdempotencyCache,
     session: &Session,
-    request: &mut Request,
+    request: &Request,
+    push: Option<TaskPushNotificationConfig>,
     state: &mut CallState,
 ) -> PreparedSend {
-    let Some(send) = request.send_mut() else { return PreparedSend::default() };
-    // The gateway delivers notifications itself, so the agent never learns the webhook.
-    let configuration = send.configuration.as_mut().filter(|_| session.fills());
-    let push = configuration.and_then(|it| it.task_push_notification_config.take());
-    match retries.enter(session, send).await {
-        Ok(ticket) => PreparedSend { sending: Sending { ticket: Some(ticket), push }, first: None },
+    let Some(send) = request.send() else { return PreparedSend::default() };
+    match idempotency.reserve(session, send).await {
+        Ok(reservation) => {
+            PreparedSend { sending: Sending { reservation: Some(reservation), push }, first: None }
+        }
         Err(first) => {
             state.detail = Some("a repeat of an earlier message, which was not sent again".into());
-            PreparedSend { sending: Sending { ticket: None, push }, first: Some(first) }
+            PreparedSend { sending: Sending { reservation: None, push }, first: Some(first) }
         }
     }
 }

@@ -1,27 +1,30 @@
 //! The life of a call. Whatever it came in by, and whatever it goes to, it passes these stages.
 //!
 //! ```text
-//! request   identify ▶ limit ▶ find contract ▶ authorize ▶ credentials ▶ deduplicate ▶ backend
-//! response  store receipt ◀ check links ◀ record task ◀ verify ◀ repair ◀───────────── backend
+//! request   limit ▶ find contract ▶ authorize ▶ credentials ▶ (ownership ▶ links ▶ deduplicate) ▶ backend
+//! response  store receipt ◀ check links ◀ (record task ◀ verify) ◀ repair ◀──────────────────── backend
 //! ```
 //!
+//! The stages in brackets are about tasks and messages, which a tool call does not have.
 //! `ingress` decodes and identifies before this, and encodes after it. The response stages are in
 //! `response`, because events that outlive their call pass them too.
 
 mod agent;
-mod arrival;
 mod authorize;
 mod contract;
 mod credentials;
 mod deduplicate;
 mod detached;
+mod inbound;
+mod late_answer;
 mod list;
-mod naming;
 mod ownership;
 mod receipt;
 mod send;
+mod state;
 mod stream;
 mod tool;
+mod webhook;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -30,23 +33,24 @@ use std::time::Duration;
 use attache_protocol::Error;
 use attache_transport::Egress;
 
-pub(crate) use arrival::{Answer, Arrival, Work};
-pub(crate) use contract::{ContractFinder, no_such_agent, no_such_tool};
+pub(crate) use contract::{AgentResolver, no_such_agent, no_such_tool};
 use detached::Detached;
+pub(crate) use inbound::{CallKind, CallResult, InboundCall};
 pub(crate) use receipt::Receipts;
-use receipt::{CallState, Outcome, Recorder};
+use receipt::Recorder;
+use state::{CallState, Outcome};
 
 use crate::problem::store_failed;
 use crate::registry::Cards;
-use crate::tasks::{Retries, Session, Tasks};
+use crate::tasks::{IdempotencyCache, Session, Tasks};
 
 /// A call that is still open after this long gets a receipt, in case the gateway dies under it.
 const OPEN_RECEIPT_AFTER: Duration = Duration::from_secs(1);
 
 pub(crate) struct Calls {
-    pub(crate) contracts: ContractFinder,
+    pub(crate) agents: AgentResolver,
     pub(crate) tasks: Arc<Tasks>,
-    pub(crate) retries: Retries,
+    pub(crate) idempotency: IdempotencyCache,
     pub(crate) receipts: Arc<Receipts>,
     pub(crate) cards: Arc<Cards>,
     /// For the addresses that callers put in their requests.
@@ -58,20 +62,23 @@ impl Calls {
     /// can find it.
     pub(crate) fn run(
         self: &Arc<Self>,
-        arrival: Arrival,
-    ) -> impl Future<Output = Result<Answer, Error>> + use<> {
+        inbound: InboundCall,
+    ) -> impl Future<Output = Result<CallResult, Error>> + use<> {
         // The size of this future shows in the CPU time of a call. Hence the boxes, here and around
         // the rarer stages.
-        let (calls, arrival) = (Arc::clone(self), Box::new(arrival));
-        Detached::new(|| calls.run_with_receipt(arrival), self.tasks.background.tracker())
+        let (calls, inbound) = (Arc::clone(self), Box::new(inbound));
+        Detached::new(|| calls.run_with_receipt(inbound), self.tasks.background.tracker())
     }
 
     /// Every call leaves a receipt, refused ones too, and it is stored before the answer leaves.
-    async fn run_with_receipt(self: Arc<Self>, mut arrival: Box<Arrival>) -> Result<Answer, Error> {
-        let recorder = Recorder::begin(&self.receipts, &mut arrival);
+    async fn run_with_receipt(
+        self: Arc<Self>,
+        mut inbound: Box<InboundCall>,
+    ) -> Result<CallResult, Error> {
+        let recorder = Recorder::begin(&self.receipts, &mut inbound);
         let mut state = CallState::default();
         let outcome = {
-            let mut stages = pin!(self.stages(arrival, &recorder, &mut state));
+            let mut stages = pin!(self.stages(inbound, &recorder, &mut state));
             match tokio::time::timeout(OPEN_RECEIPT_AFTER, &mut stages).await {
                 Ok(outcome) => outcome,
                 Err(_) => tokio::join!(stages, recorder.open()).0,
@@ -93,11 +100,11 @@ impl Calls {
 
     async fn stages(
         &self,
-        arrival: Box<Arrival>,
+        inbound: Box<InboundCall>,
         recorder: &Recorder,
         state: &mut CallState,
     ) -> Result<Outcome, Error> {
-        let Arrival { agent, view, identity, mut call, mut work, body, .. } = *arrival;
+        let InboundCall { agent, view, identity, mut call, mut kind, body, .. } = *inbound;
         let Tasks { store, access, responses, .. } = &*self.tasks;
         // The request counts against the memory for bodies until this call has freed it.
         state.body = body;
@@ -109,27 +116,27 @@ impl Calls {
         store.health().map_err(store_failed)?;
 
         // Find the contract. An agent that the caller may not use looks absent, whatever was asked.
-        if !work.needs_contract(&agent) {
-            return Box::pin(tool::without_backend(work, None)).await;
+        if !kind.needs_contract(&agent) {
+            return Box::pin(tool::without_backend(kind, None)).await;
         }
-        let entry = self.contracts.find(&agent, &identity, &mut state.detail).await;
-        let entry = entry.map_err(|error| work.if_absent(&agent, error))?;
+        let entry = self.agents.find(&agent, &identity, &mut state.detail).await;
+        let entry = entry.map_err(|error| kind.if_absent(&agent, error))?;
 
-        // May this caller ask this of this agent?
-        authorize::check(&self.contracts.registry.policy(), &entry, &identity, &call, &mut work)?;
+        // Authorize, by the policy, the caller's rights and what the card offers.
+        authorize::check(&self.agents.registry.policy(), &entry, &identity, &call, &mut kind)?;
         // Choose which of the caller's headers go on. The gateway's own keys never do.
         let last_event_id = call.header("last-event-id").map(str::to_owned);
-        if work.has_backend() {
+        if kind.has_backend() {
             credentials::forward(&mut call, &entry, access.issuer.as_deref())?;
         }
 
-        let (mut request, answer_within) = match work {
-            Work::Agent { request, answer_within, .. } => (request?, answer_within),
-            Work::Tool(request) => {
+        let (mut request, answer_within) = match kind {
+            CallKind::Agent { request, answer_within, .. } => (request?, answer_within),
+            CallKind::Tool(request) => {
                 return Box::pin(tool::call(&self.tasks, entry, &identity, &call, request, state))
                     .await;
             }
-            own => return Box::pin(tool::without_backend(own, Some(entry))).await,
+            builtin => return Box::pin(tool::without_backend(builtin, Some(entry))).await,
         };
 
         // The stages from here on are about tasks and messages, which only agents have.
@@ -140,11 +147,12 @@ impl Calls {
         responses.links.check_request(&self.egress, &request).await?;
         let session =
             Session::new(&self.tasks, entry, &identity.caller.name, identity.disclosure, call)?;
+        let push = webhook::take(&session, &mut request);
         // A message that is sent again must not start a second task.
-        let send = deduplicate::check(&self.retries, &session, &mut request, state).await;
+        let send = deduplicate::check(&self.idempotency, &session, &request, push, state).await;
 
         let (cards, identity, view) = (&*self.cards, &identity, &view);
-        let call = agent::AgentCall {
+        let agent_call = agent::AgentCall {
             session,
             send,
             answer_within,
@@ -155,6 +163,6 @@ impl Calls {
             recorder,
             state,
         };
-        call.run(request).await
+        agent_call.run(request).await
     }
 }

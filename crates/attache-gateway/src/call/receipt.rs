@@ -4,18 +4,15 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use attache_protocol::{Error, ErrorKind, Operation, Response, TaskState, codec};
-use attache_store::{ArtifactDigest, Delivery, Entry, Failure, Leg, Receipt, Store, TaskRecord};
+use attache_store::{ArtifactDigest, Delivery, Entry, Failure, Receipt, Store};
 use attache_transport::Call;
-use attache_transport::internal::{Progress, Reply, Share};
+use attache_transport::internal::{Progress, Reply};
 use futures_util::{FutureExt, TryFutureExt};
 
-use super::{Answer, Arrival, Work};
-use crate::access::{Caller, Permit};
+use super::{CallKind, CallResult, CallState, InboundCall};
 use crate::background::Background;
 use crate::problem::store_failed;
 use crate::registry::Registry;
-use crate::response::Findings;
-use crate::tasks::{FirstSend, Subscriber, Ticket};
 use crate::telemetry::{Observation, Telemetry, compat_mode, new_receipt};
 
 /// Where receipts go.
@@ -24,36 +21,6 @@ pub(crate) struct Receipts {
     pub(crate) registry: Arc<Registry>,
     pub(crate) telemetry: Arc<Telemetry>,
     pub(crate) background: Background,
-}
-
-/// What the stages made of a call.
-#[allow(clippy::large_enum_variant)]
-pub(super) enum Outcome {
-    Whole(Answer),
-    /// Its receipt stays open until it ends.
-    Stream(Box<Subscriber>),
-}
-
-/// What the stages of a call find out, and what they hold until it ends.
-#[derive(Default)]
-pub(super) struct CallState {
-    pub(super) permit: Option<(Permit, Arc<Caller>)>,
-    pub(super) body: Option<Arc<Share>>,
-    /// The stored record of the task that the request is about.
-    pub(super) task: Option<TaskRecord>,
-    /// Stored together with the receipt.
-    pub(super) entry: Entry,
-    pub(super) progress: Progress,
-    pub(super) findings: Findings,
-    pub(super) delivery: Option<Delivery>,
-    /// How an MCP server was spoken to. For an agent, the client notes that in the call.
-    pub(super) upstream: Option<Leg>,
-    pub(super) upstream_task_id: Option<String>,
-    pub(super) detail: Option<String>,
-    /// What retries of this send get, once it is stored.
-    pub(super) first: Option<(Ticket, FirstSend)>,
-    /// How much history the task snapshots of a stream keep.
-    pub(super) history: Option<i32>,
 }
 
 pub(super) struct Recorder {
@@ -66,23 +33,23 @@ pub(super) struct Recorder {
 }
 
 impl Recorder {
-    pub(super) fn begin(receipts: &Arc<Receipts>, arrival: &mut Arrival) -> Self {
-        let caller = arrival.identity.as_ref().ok().map(|identity| &*identity.caller.name);
+    pub(super) fn begin(receipts: &Arc<Receipts>, inbound: &mut InboundCall) -> Self {
+        let caller = inbound.identity.as_ref().ok().map(|identity| &*identity.caller.name);
         let mut receipt = Receipt {
-            card_hash: receipts.registry.card_hash(&arrival.agent),
-            inbound: Some(arrival.inbound.clone()),
-            extensions: arrival.call.extensions().iter().map(|uri| format!("{uri:.256}")).collect(),
-            trace_id: arrival.call.header("traceparent").and_then(trace_id).map(Into::into),
-            ..new_receipt(&arrival.agent, caller)
+            card_hash: receipts.registry.card_hash(&inbound.agent),
+            inbound: Some(inbound.inbound.clone()),
+            extensions: inbound.call.extensions().iter().map(|uri| format!("{uri:.256}")).collect(),
+            trace_id: inbound.call.header("traceparent").and_then(trace_id).map(Into::into),
+            ..new_receipt(&inbound.agent, caller)
         };
-        describe(&arrival.work, &mut receipt);
-        arrival.call.notes().receipt = Some(receipt.id.clone());
+        describe(&inbound.kind, &mut receipt);
+        inbound.call.notes().receipt = Some(receipt.id.clone());
         Self {
-            observation: Some(receipts.telemetry.begin(&mut receipt, &mut arrival.call)),
+            observation: Some(receipts.telemetry.begin(&mut receipt, &mut inbound.call)),
             receipts: Arc::clone(receipts),
             receipt,
             started: Instant::now(),
-            call: arrival.call.notes_only(),
+            call: inbound.call.notes_only(),
         }
     }
 
@@ -104,9 +71,9 @@ impl Recorder {
         }
     }
 
-    /// Returns whether the task is news to the receipt.
+    /// Returns true if the receipt had no task id before.
     pub(super) fn note_ids(&mut self, progress: &Progress) -> bool {
-        let is_news = self.receipt.task_id.is_none() && !progress.task_id.is_empty();
+        let is_new = self.receipt.task_id.is_none() && !progress.task_id.is_empty();
         for (field, id) in [
             (&mut self.receipt.task_id, &progress.task_id),
             (&mut self.receipt.context_id, &progress.context_id),
@@ -115,7 +82,7 @@ impl Recorder {
                 *field = Some(id.clone());
             }
         }
-        is_news
+        is_new
     }
 
     fn complete(&self, mut receipt: Receipt) -> Receipt {
@@ -137,12 +104,12 @@ impl Recorder {
     pub(super) fn close_answered(
         self,
         state: CallState,
-        answer: &Answer,
+        answer: &CallResult,
     ) -> impl Future<Output = Result<(), Error>> + use<> {
         let mut tool_error = None;
         match answer {
-            Answer::Agent(Reply::One(response)) => self.note_losses(response),
-            Answer::Tool(result) if result.is_error == Some(true) => {
+            CallResult::Agent(Reply::One(response)) => self.note_losses(response),
+            CallResult::Tool(result) if result.is_error == Some(true) => {
                 tool_error = Some(Error::new(ErrorKind::Other, "").with_received_as("isError"));
             }
             _ => {}
@@ -174,7 +141,7 @@ impl Recorder {
             dialect.inspect(|dialect| {
                 codec::error_losses(*dialect, error, &mut self.call.notes().losses)
             });
-            receipt.detail = receipt.detail.or_else(|| own_words(error));
+            receipt.detail = receipt.detail.or_else(|| gateway_message(error));
             receipt.error = Some(Failure {
                 name: error.kind().name().into(),
                 upstream: error.received_as().map(Into::into),
@@ -187,8 +154,8 @@ impl Recorder {
         self.receipts.telemetry.end(receipt, is_known, self.observation.as_mut());
         let call = self.call;
         self.receipts.store.append(entry).map(move |stored| {
-            if let Some((ticket, first)) = first {
-                ticket.settle(first);
+            if let Some((reservation, first)) = first {
+                reservation.settle(first);
             }
             if stored.is_err() {
                 call.notes().receipt = None;
@@ -199,9 +166,9 @@ impl Recorder {
     }
 }
 
-fn describe(work: &Work, receipt: &mut Receipt) {
-    let tool = match work {
-        Work::Agent { operation, request, .. } => {
+fn describe(kind: &CallKind, receipt: &mut Receipt) {
+    let tool = match kind {
+        CallKind::Agent { operation, request, .. } => {
             receipt.operation = operation.map(|operation| operation.name().into());
             if operation.is_some_and(Operation::is_streaming) {
                 receipt.delivery = Delivery::Stream;
@@ -213,8 +180,8 @@ fn describe(work: &Work, receipt: &mut Receipt) {
                 message.map(|it| &it.context_id).filter(|it| !it.is_empty()).cloned();
             return;
         }
-        Work::Tool(request) => Some(&*request.params.name),
-        Work::Own { tool, .. } => tool.as_deref(),
+        CallKind::Tool(request) => Some(&*request.params.name),
+        CallKind::Builtin { tool, .. } => tool.as_deref(),
     };
     receipt.operation = tool.map(|_| "tools/call".into());
     receipt.tool = tool.map(|name| format!("{name:.128}"));
@@ -240,7 +207,7 @@ fn digests(progress: &Progress) -> Vec<ArtifactDigest> {
 }
 
 /// The error's message, if the gateway wrote it and it cannot quote the caller's or the agent's text.
-fn own_words(error: &Error) -> Option<String> {
+fn gateway_message(error: &Error) -> Option<String> {
     use ErrorKind::*;
     let is_plain = matches!(
         error.kind(),

@@ -11,8 +11,8 @@ use futures_util::{FutureExt, TryFutureExt};
 use tokio::time::timeout;
 
 use super::agent::AgentCall;
-use super::naming::{self, Opening};
-use crate::tasks::{FirstSend, Session, Subscriber, Ticket, wrong_answer};
+use super::late_answer::{self, FirstResponse};
+use crate::tasks::{FirstSend, Reservation, Session, Subscriber, wrong_answer};
 
 /// How long an agent has to name its task for a caller that does not want to wait at all.
 const LEAST_WAIT_FOR_ID: Duration = Duration::from_secs(1);
@@ -43,27 +43,27 @@ pub(super) async fn unary(
         call.session.response_path(call.state.task.take(), &wanted.accepted_output_modes);
     let accepted = call.accept(&mut path, &answer).await;
 
-    let (state, ticket) = (&mut *call.state, call.send.sending.ticket.take());
+    let (state, reservation) = (&mut *call.state, call.send.sending.reservation.take());
     let mut task = match answer.payload {
         Some(Event::Task(task)) => task,
         Some(Event::Message(message)) => {
             state.entry.context_id = Some(message.context_id.clone()).filter(|it| !it.is_empty());
-            state.first = ticket.zip(outcome(&accepted, || FirstSend::message(&message)));
+            state.first = reservation.zip(outcome(&accepted, || FirstSend::message(&message)));
             sent.payload = Some(Answer::Message(message));
             return accepted.map(|()| Response::Sent(sent));
         }
         _ => return Err(wrong_answer()),
     };
     // The store keeps a retry key only beside its task's record.
-    if ticket.is_some() && path.task.known().is_some_and(|known| known.id == task.id) {
-        state.entry.retry_key = ticket.as_ref().map(Ticket::key);
+    if reservation.is_some() && path.task.known().is_some_and(|known| known.id == task.id) {
+        state.entry.retry_key = reservation.as_ref().map(Reservation::key);
         state.entry.task = state.entry.task.take().or_else(|| path.task.known().cloned());
     }
-    state.first = ticket.zip(outcome(&accepted, || FirstSend::Task(task.id.as_str().into())));
+    state.first = reservation.zip(outcome(&accepted, || FirstSend::Task(task.id.as_str().into())));
     accepted?;
 
     let is_under_way = matches!(task.state(), TaskState::Submitted | TaskState::Working);
-    let waits = call.session.fills() && !wanted.return_immediately && is_under_way;
+    let waits = call.session.fills_gaps() && !wanted.return_immediately && is_under_way;
     if waits || call.send.sending.push.is_some() {
         Box::pin(commit(call, &task.id)).await?;
     }
@@ -75,7 +75,7 @@ pub(super) async fn unary(
         let Some(Event::Task(settled)) = settled.payload else { return Err(wrong_answer()) };
         task = settled;
     }
-    task.limit_history(wanted.history_length.filter(|_| call.session.fills()));
+    task.limit_history(wanted.history_length.filter(|_| call.session.fills_gaps()));
     sent.payload = Some(Answer::Task(task));
     Ok(Response::Sent(sent))
 }
@@ -85,7 +85,7 @@ pub(super) async fn streaming(
     send: SendMessageRequest,
 ) -> Result<Box<Subscriber>, Error> {
     let (session, wanted) = (call.session.clone(), send.configuration.clone().unwrap_or_default());
-    call.state.history = wanted.history_length.filter(|_| session.fills());
+    call.state.history = wanted.history_length.filter(|_| session.fills_gaps());
     if let Some(first) = call.send.first.take() {
         call.state.delivery = Some(Delivery::Resubscribe);
         let FirstSend::Task(id) = first else {
@@ -98,16 +98,16 @@ pub(super) async fn streaming(
     let opened = match wait_for_id(call) {
         None => open(session.clone(), send).await.map(|follower| (follower, None)),
         Some(limit) => {
-            let naming = naming::SendDetails::of(&send);
+            let details = late_answer::SendDetails::of(&send);
             let mut opening = Box::pin(open_and_read(session.clone(), send));
             match timeout(limit, &mut opening).await {
                 Ok(opened) => opened.map(|opening| (opening.0, Some(Box::new(opening.1)))),
                 Err(_) => {
-                    let late = opening.map_ok(|(follower, first)| Opening {
+                    let late = opening.map_ok(|(follower, first)| FirstResponse {
                         first: first.event,
                         rest: Some(follower),
                     });
-                    return stream_of_named(call, naming, late.boxed()).await;
+                    return stream_of_named(call, details, late.boxed()).await;
                 }
             }
         }
@@ -121,7 +121,7 @@ pub(super) async fn streaming(
 fn wait_for_id(call: &AgentCall<'_>) -> Option<Duration> {
     let is_new_task = call.state.task.is_none();
     call.answer_within
-        .filter(|_| is_new_task && call.session.fills())
+        .filter(|_| is_new_task && call.session.fills_gaps())
         .map(|limit| limit.max(LEAST_WAIT_FOR_ID))
 }
 
@@ -130,7 +130,7 @@ async fn send_within(
     send: SendMessageRequest,
     limit: Duration,
 ) -> Result<SendMessageResponse, Failure> {
-    let (session, naming) = (call.session.clone(), naming::SendDetails::of(&send));
+    let (session, details) = (call.session.clone(), late_answer::SendDetails::of(&send));
     let mut sending =
         Box::pin(
             async move { session.ask_once(Request::SendMessage(send)).await.and_then(as_sent) },
@@ -140,29 +140,29 @@ async fn send_within(
     }
     let late = sending.map(|sent| {
         let answer = sent?.payload.ok_or_else(|| Failure::MaybeApplied(wrong_answer()))?;
-        Ok(Opening { first: answer.into(), rest: None })
+        Ok(FirstResponse { first: answer.into(), rest: None })
     });
-    let named = naming::name_task(call, naming, late.boxed()).await;
+    let named = late_answer::name_task(call, details, late.boxed()).await;
     named.map(|task| Answer::Task(task).into()).map_err(Failure::MaybeApplied)
 }
 
 /// A stream of nothing but the task that the gateway has named.
 async fn stream_of_named(
     call: &mut AgentCall<'_>,
-    request: naming::SendDetails,
-    late: naming::Late,
+    request: late_answer::SendDetails,
+    late: late_answer::PendingSend,
 ) -> Result<Box<Subscriber>, Error> {
-    let named = naming::name_task(call, request, late).await;
+    let named = late_answer::name_task(call, request, late).await;
     let task = named.map_err(|error| failed(call, Failure::MaybeApplied(error)))?;
-    if let Some(ticket) = call.send.sending.ticket.take() {
-        ticket.settle(FirstSend::Task(task.id.as_str().into()));
+    if let Some(reservation) = call.send.sending.reservation.take() {
+        reservation.settle(FirstSend::Task(task.id.as_str().into()));
     }
     call.send.sending.start_push(&call.session, &task.id).await?;
     Ok(Subscriber::of_one(&call.session, Event::Task(task).into()))
 }
 
 async fn open(session: Session, send: SendMessageRequest) -> Result<Follower<Session>, Failure> {
-    if session.fills() {
+    if session.fills_gaps() {
         return Follower::send(session, send).await;
     }
     match session.ask(Request::SendStreamingMessage(send)).await? {
@@ -176,8 +176,10 @@ async fn open_and_read(
     send: SendMessageRequest,
 ) -> Result<(Follower<Session>, attache_transport::internal::Followed), Failure> {
     let mut follower = open(session.clone(), send).await?;
-    let first =
-        follower.next().await.map_err(|error| Failure::after_sending(session.explain(error)))?;
+    let first = follower
+        .next()
+        .await
+        .map_err(|error| Failure::after_sending(session.sanitize_error(error)))?;
     Ok((follower, first.ok_or_else(|| Failure::MaybeApplied(wrong_answer()))?))
 }
 
@@ -228,8 +230,8 @@ async fn repeat(
 /// Stores the task's owner ahead of the receipt and sets its webhook, since the call may go on long.
 async fn commit(call: &mut AgentCall<'_>, task: &str) -> Result<(), Error> {
     call.session.store(std::mem::take(&mut call.state.entry)).await?;
-    if let Some((ticket, first)) = call.state.first.take() {
-        ticket.settle(first);
+    if let Some((reservation, first)) = call.state.first.take() {
+        reservation.settle(first);
     }
     call.send.sending.start_push(&call.session, task).await
 }

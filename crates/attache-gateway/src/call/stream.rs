@@ -8,7 +8,7 @@ use attache_transport::Events;
 use attache_transport::internal::{Method, Numbered, Reply};
 use futures_util::stream;
 
-use super::{Answer, CallState, Recorder};
+use super::{CallResult, CallState, Recorder};
 use crate::access::{Caller, Permit};
 use crate::tasks::Subscriber;
 
@@ -27,7 +27,7 @@ pub(super) async fn relay(
     subscriber: Box<Subscriber>,
     mut recorder: Recorder,
     state: CallState,
-) -> Result<Answer, Error> {
+) -> Result<CallResult, Error> {
     recorder.note_ids(&subscriber.progress);
     if let Err(error) = recorder.open().await {
         // The opening record waits for the store to recover, and must not then stay open.
@@ -39,7 +39,7 @@ pub(super) async fn relay(
     let events = stream::try_unfold(relayed, |mut relayed| async {
         Ok(relayed.next().await?.map(|event| (event, relayed)))
     });
-    Ok(Answer::Agent(Reply::Stream(Events::numbered(events))))
+    Ok(CallResult::Agent(Reply::Stream(Events::numbered(events))))
 }
 
 impl Relayed {

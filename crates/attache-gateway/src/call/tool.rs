@@ -6,7 +6,7 @@ use attache_protocol::{Error, Task};
 use attache_transport::Call;
 use attache_transport::internal::Failure;
 
-use super::{Answer, CallState, Outcome, Work, no_such_tool};
+use super::{CallKind, CallResult, CallState, Outcome, no_such_tool};
 use crate::access::Identity;
 use crate::backend::{Backend, Target, ToolRequest, leg};
 use crate::problem::internal;
@@ -43,19 +43,19 @@ pub(super) async fn call(
     }
     state.findings.merge(&path.findings);
     state.progress.note_task(&Task::default().with_artifacts([as_artifact(&tool, &result)]));
-    Ok(Outcome::Whole(Answer::Tool(result)))
+    Ok(Outcome::Whole(CallResult::Tool(result)))
 }
 
 /// Ends a call that reaches no agent or server: one of the gateway's own tools, or a broken request.
 pub(super) async fn without_backend(
-    work: Work,
+    kind: CallKind,
     entry: Option<Arc<Entry>>,
 ) -> Result<Outcome, Error> {
-    match work {
-        Work::Own { run, .. } => {
-            run(entry).await.map(|result| Outcome::Whole(Answer::Tool(result)))
+    match kind {
+        CallKind::Builtin { run, .. } => {
+            run(entry).await.map(|result| Outcome::Whole(CallResult::Tool(result)))
         }
-        Work::Agent { request: Err(error), .. } => Err(error),
+        CallKind::Agent { request: Err(error), .. } => Err(error),
         _ => Err(internal("the call needs a backend")),
     }
 }

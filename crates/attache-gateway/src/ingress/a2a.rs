@@ -10,13 +10,13 @@ use hyper::body::Incoming;
 
 use super::{Services, card, error_response};
 use crate::access::{KEY_HEADER, KEY_PREFIX, bearer};
-use crate::call::{Answer, Arrival, Work};
+use crate::call::{CallKind, CallResult, InboundCall};
 use crate::settings::authority;
 
 /// Under an agent's path, this is the same agent with a card that has no gRPC interface.
 const HTTP_ONLY: &str = "/http";
-/// All that is read of a stranger's body: enough to refuse it in its own dialect.
-const STRANGER_BYTES: usize = 64 << 10;
+/// How much is read of an unauthenticated request's body: enough to refuse it in its own dialect.
+const UNAUTHENTICATED_BYTES: usize = 64 << 10;
 
 /// How a request says which agent it is for.
 pub(super) enum Addressee {
@@ -27,7 +27,7 @@ pub(super) enum Addressee {
 }
 
 pub(super) async fn answer(
-    gateway: &Arc<Services>,
+    services: &Arc<Services>,
     addressee: Addressee,
     request: Request<Incoming>,
     peer: SocketAddr,
@@ -44,55 +44,55 @@ pub(super) async fn answer(
     let rest = request.uri().path()[mount..].strip_prefix(HTTP_ONLY);
     let view = if rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/')) {
         mount += HTTP_ONLY.len();
-        gateway.site.http_view(&request, by_host)
+        services.site.http_view(&request, by_host)
     } else {
-        gateway.site.view(authority(&request), by_host)
+        services.site.view(authority(&request), by_host)
     };
-    let origin = gateway.site.check_origin(&request, by_host);
+    let origin = services.site.check_origin(&request, by_host);
     if let Some(name) =
         name.as_ref().filter(|_| is_card_path(request.method(), &request.uri().path()[mount..]))
     {
-        let card = async { origin.and(card::answer(gateway, name, &view, &request).await) };
+        let card = async { origin.and(card::answer(services, name, &view, &request).await) };
         return Box::pin(card).await.unwrap_or_else(error_response);
     }
 
     let forwards =
-        |name: &str| gateway.registry.get(name).is_some_and(|entry| entry.spec.forwards());
+        |name: &str| services.registry.get(name).is_some_and(|entry| entry.spec.forwards());
     // Until the tenant is read, `Authorization` might be meant for the agent.
     let mut identity = match origin {
         Ok(()) => {
-            gateway.access.identify(request.headers(), name.as_deref().is_none_or(forwards)).await
+            services.access.identify(request.headers(), name.as_deref().is_none_or(forwards)).await
         }
         Err(error) => Err(error),
     };
-    let may_be_ours = name.is_none()
+    let may_be_for_gateway = name.is_none()
         && !request.headers().contains_key(KEY_HEADER)
         && !bearer(request.headers()).is_some_and(|token| token.starts_with(KEY_PREFIX));
-    let as_ours = match &identity {
+    let gateway_identity = match &identity {
         Err(error) if error.kind() != ErrorKind::Unauthenticated => None,
-        _ if may_be_ours => Some(gateway.access.identify(request.headers(), false).await),
+        _ if may_be_for_gateway => Some(services.access.identify(request.headers(), false).await),
         _ => None,
     };
-    let mut limits = gateway.limits;
-    if identity.is_err() && as_ours.as_ref().is_none_or(Result::is_err) {
-        limits.message_bytes = limits.message_bytes.min(STRANGER_BYTES);
+    let mut limits = services.limits;
+    if identity.is_err() && gateway_identity.as_ref().is_none_or(Result::is_err) {
+        limits.message_bytes = limits.message_bytes.min(UNAUTHENTICATED_BYTES);
     }
     let Inbound { responder, call, request, share } = receive(request, mount, &limits).await;
     let agent = name.unwrap_or_else(|| responder.tenant().to_owned());
-    if let Some(as_ours) = as_ours.filter(|_| !forwards(&agent)) {
-        identity = as_ours;
+    if let Some(gateway_identity) = gateway_identity.filter(|_| !forwards(&agent)) {
+        identity = gateway_identity;
     }
     if identity.is_err()
-        && let Err(flood) = gateway.access.failed_logins.count(peer.ip())
+        && let Err(rate_limited) = services.access.failed_logins.count(peer.ip())
     {
-        return responder.respond(&call, Err(flood));
+        return responder.respond(&call, Err(rate_limited));
     }
     let (notes, inbound, operation) =
         (call.notes_only(), responder.dialect().into(), responder.operation());
-    let (work, body) =
-        (Work::Agent { operation, request, answer_within: None }, Some(Arc::new(share)));
+    let (kind, body) =
+        (CallKind::Agent { operation, request, answer_within: None }, Some(Arc::new(share)));
     let answer =
-        gateway.calls.run(Arrival { agent, view, identity, call, inbound, body, work }).await;
-    let reply = answer.and_then(Answer::of_agent);
+        services.calls.run(InboundCall { agent, view, identity, call, inbound, body, kind }).await;
+    let reply = answer.and_then(CallResult::of_agent);
     responder.respond(&notes, reply)
 }

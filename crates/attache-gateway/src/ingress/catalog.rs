@@ -20,29 +20,29 @@ use crate::settings::{Disclosure, authority};
 const MAX_TAGS: usize = 32;
 
 pub(super) async fn answer(
-    gateway: &Services,
+    services: &Services,
     request: Request<Incoming>,
     peer: SocketAddr,
 ) -> Result<Response<Body>, Error> {
-    gateway.site.check_origin(&request, false)?;
+    services.site.check_origin(&request, false)?;
     let headers = request.headers();
     // Where anonymous calls are denied, a stranger still sees what has a public card.
-    let identity = match gateway.access.identify(headers, false).await {
+    let identity = match services.access.identify(headers, false).await {
         Err(error) if has_credential(headers) => {
-            return gateway.access.failed_logins.count(peer.ip()).and(Err(error));
+            return services.access.failed_logins.count(peer.ip()).and(Err(error));
         }
         identity => identity.ok(),
     };
     let _permit = identity.as_ref().map(|identity| identity.caller.permit()).transpose()?;
-    let view = gateway.site.view(authority(&request), false);
-    let base = view.base.as_ref().unwrap_or(&gateway.site.url);
-    let policy = gateway.registry.policy();
-    let entries = gateway.registry.all().into_iter().filter_map(|entry| {
+    let view = services.site.view(authority(&request), false);
+    let base = view.base.as_ref().unwrap_or(&services.site.url);
+    let policy = services.registry.policy();
+    let entries = services.registry.all().into_iter().filter_map(|entry| {
         let level = match &identity {
             Some(identity) => is_offered(&policy, &entry, identity).then_some(identity.disclosure),
             None => entry.spec.public_card.then_some(Disclosure::Public),
         };
-        item(gateway, &entry, level?, base)
+        item(services, &entry, level?, base)
     });
     let catalog = json!({
         "specVersion": "1.0",
@@ -56,7 +56,7 @@ pub(super) async fn answer(
     Ok(response)
 }
 
-fn item(gateway: &Services, entry: &Entry, level: Disclosure, base: &Url) -> Option<Value> {
+fn item(services: &Services, entry: &Entry, level: Disclosure, base: &Url) -> Option<Value> {
     let (card, name) = (entry.card().ok()?, &entry.name);
     let domain = base.host_str().unwrap_or_default().replace([':', '[', ']'], "-");
     let (protocol, kind) = match entry.is_server() {
@@ -97,7 +97,7 @@ fn item(gateway: &Services, entry: &Entry, level: Disclosure, base: &Url) -> Opt
             }],
         });
     } else {
-        let agent = gateway.site.agent_url(base, name);
+        let agent = services.site.agent_url(base, name);
         item["url"] = format!("{agent}.well-known/agent-card.json").into();
     }
     Some(item)

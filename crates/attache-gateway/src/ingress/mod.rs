@@ -31,7 +31,7 @@ use crate::background::Background;
 use crate::call::Calls;
 use crate::manage::{AgentManager, KeyManager};
 use crate::monitor::{Conformance, Monitor};
-use crate::problem::{Problem, Refusal};
+use crate::problem::{ErrorBody, Problem};
 use crate::registry::{Cards, Registry};
 use crate::settings::{Site, authority};
 use crate::telemetry::Telemetry;
@@ -65,15 +65,15 @@ pub(crate) enum Serves {
 }
 
 pub(crate) struct Router {
-    gateway: Arc<Services>,
+    services: Arc<Services>,
     serves: Serves,
     admin: axum::Router,
     mcp: Endpoint,
 }
 
 impl Router {
-    pub(crate) fn new(gateway: Arc<Services>, serves: Serves) -> Self {
-        Self { admin: admin::router(&gateway), mcp: Endpoint::new(&gateway), gateway, serves }
+    pub(crate) fn new(services: Arc<Services>, serves: Serves) -> Self {
+        Self { admin: admin::router(&services), mcp: Endpoint::new(&services), services, serves }
     }
 
     pub(crate) async fn answer(
@@ -81,13 +81,13 @@ impl Router {
         request: Request<Incoming>,
         peer: SocketAddr,
     ) -> Response<Body> {
-        let gateway = &self.gateway;
+        let services = &self.services;
         let path = request.uri().path();
         match path {
             "/healthz" => return json_response(200, &json!({"status": "ok"})),
-            "/readyz" => return readiness(gateway),
+            "/readyz" => return readiness(services),
             "/.well-known/jwks.json" => {
-                let mut response = json_response(200, &json!(gateway.cards.signer.public_keys()));
+                let mut response = json_response(200, &json!(services.cards.signer.public_keys()));
                 response
                     .headers_mut()
                     .insert(CACHE_CONTROL, HeaderValue::from_static("public, max-age=300"));
@@ -95,7 +95,7 @@ impl Router {
             }
             _ => {}
         }
-        let hosted = gateway.registry.at_host(authority(&request));
+        let hosted = services.registry.at_host(authority(&request));
         let addressee = match (hosted, path.strip_prefix("/agents/")) {
             _ if self.serves == Serves::Admin => None,
             (Some(name), _) => Some(Addressee::Host(name)),
@@ -105,25 +105,25 @@ impl Router {
             (None, None) => is_grpc(path).then_some(Addressee::Tenant),
         };
         match addressee {
-            Some(addressee) => a2a::answer(gateway, addressee, request, peer).await,
+            Some(addressee) => a2a::answer(services, addressee, request, peer).await,
             None if self.serves != Serves::Admin && matches!(path, "/mcp" | "/mcp/") => {
-                Box::pin(mcp::answer(gateway, &self.mcp, request, peer)).await
+                Box::pin(mcp::answer(services, &self.mcp, request, peer)).await
             }
             None if self.serves != Serves::Admin && path == "/.well-known/ai-catalog.json" => {
-                Box::pin(catalog::answer(gateway, request, peer))
+                Box::pin(catalog::answer(services, request, peer))
                     .await
                     .unwrap_or_else(error_response)
             }
             None if self.serves != Serves::Calls
                 && let Some(file) = console::file(path) =>
             {
-                gateway.site.check_origin(&request, false).map_or_else(error_response, |()| file)
+                services.site.check_origin(&request, false).map_or_else(error_response, |()| file)
             }
             None if self.serves != Serves::Calls
                 && (path.starts_with("/api/") || path == "/metrics") =>
             {
-                match gateway.site.check_origin(&request, false) {
-                    Ok(()) => Box::pin(admin::answer(gateway, self.admin.clone(), request)).await,
+                match services.site.check_origin(&request, false) {
+                    Ok(()) => Box::pin(admin::answer(services, self.admin.clone(), request)).await,
                     Err(error) => error_response(error),
                 }
             }
@@ -135,25 +135,25 @@ impl Router {
     }
 }
 
-fn readiness(gateway: &Services) -> Response<Body> {
+fn readiness(services: &Services) -> Response<Body> {
     let unavailable =
         |reason: &str| json_response(503, &json!({"status": "unavailable", "reason": reason}));
-    if gateway.store.health().is_err() {
+    if services.store.health().is_err() {
         return unavailable("the store cannot be written");
     }
-    if let jobs @ [_, ..] = &gateway.background.failing_jobs()[..] {
+    if let jobs @ [_, ..] = &services.background.failing_jobs()[..] {
         return unavailable(&format!("a background job keeps failing: {}", jobs.join(", ")));
     }
     // The other agents and callers are served, so this is no reason to take the gateway out.
     let mut ready = json!({"status": "ready"});
-    if let count @ 1.. = unreadable_records(gateway) {
+    if let count @ 1.. = unreadable_records(services) {
         ready["unreadableRecords"] = count.into();
     }
     json_response(200, &ready)
 }
 
-fn unreadable_records(gateway: &Services) -> usize {
-    gateway.registry.unreadable_records() + gateway.access.unreadable_records()
+fn unreadable_records(services: &Services) -> usize {
+    services.registry.unreadable_records() + services.access.unreadable_records()
 }
 
 fn json_response(status: u16, json: &Value) -> Response<Body> {
@@ -166,7 +166,7 @@ fn json_response(status: u16, json: &Value) -> Response<Body> {
 }
 
 fn problem_response(problem: &Problem) -> Response<Body> {
-    let mut response = json_response(problem.status, &json!(Refusal { error: problem }));
+    let mut response = json_response(problem.status, &json!(ErrorBody { error: problem }));
     if problem.status == 401 {
         response
             .headers_mut()

@@ -6,7 +6,7 @@ use attache_protocol::card::Lint;
 use attache_store::Store;
 use serde_json::{Map, Value};
 
-use super::vetting::{self, examine, has_same_files, new_record};
+use super::registration::{self, fetch_keys_and_card, has_same_files, new_record};
 use crate::audit::{SETTINGS_OPERATOR, record_change};
 use crate::backend::{Backends, forget_login};
 use crate::monitor::{CardSource, Conformance, Monitor};
@@ -45,14 +45,14 @@ impl AgentManager {
             self.registry.get(name).map_or(Ok(()), |_| Err(taken(name.to_owned())))?;
         }
         refuse_command(&body)?;
-        let spec = vetting::check(&self.registry, &self.site, name, &body)?;
+        let spec = registration::check(&self.registry, &self.site, name, &body)?;
         if spec.imported
             && let Some(same) = self.registry.all().iter().find(|old| old.spec.url == spec.url)
         {
             return Err(Problem::conflict(format!("it is registered already, as {}", same.name)));
         }
         let mut record = new_record(&self.registry, None, &spec).await;
-        let max_age = examine(&self.source(&spec, &record), &mut record).await?;
+        let max_age = fetch_keys_and_card(&self.source(&spec, &record), &mut record).await?;
         let name = match (name, &record.current) {
             (None, Some(seen)) => name_from(&seen.title()?)?,
             (name, _) => name.unwrap_or_default().to_owned(),
@@ -97,11 +97,11 @@ impl AgentManager {
                 "`kind` cannot change; remove the entry and add it again",
             ));
         }
-        let spec = vetting::check(&self.registry, &self.site, Some(name), &body)?;
+        let spec = registration::check(&self.registry, &self.site, Some(name), &body)?;
         let mut record = new_record(&self.registry, Some(&old), &spec).await;
         // The card in use stays good through an outage, so only a new source or new keys must be reached.
         let must_reach = record.current.is_none() || !has_same_files(&old.spec, &spec);
-        let examined = examine(&self.source(&spec, &record), &mut record).await;
+        let examined = fetch_keys_and_card(&self.source(&spec, &record), &mut record).await;
         examined.or_else(|problem| if must_reach { Err(problem) } else { Ok(None) })?;
         if let Some(fetched) = record.current.as_ref().filter(|_| !old.is_server()) {
             usable_interfaces(&spec, fetched, &fetched.reliable_card()?)
@@ -132,7 +132,7 @@ impl AgentManager {
         body: &AgentBody,
     ) -> Result<Arc<Entry>, Problem> {
         check_name(name)?;
-        let spec = vetting::check(&self.registry, &self.site, Some(name), body)?;
+        let spec = registration::check(&self.registry, &self.site, Some(name), body)?;
         let (old, mut stored) = (self.registry.get(name), StoredAgent::default());
         if let Some(old) = &old {
             stored = self.registry.stored_settings(name, &old.record)?;

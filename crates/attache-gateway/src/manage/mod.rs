@@ -6,7 +6,7 @@ mod agents;
 mod declared;
 mod keys;
 mod policy;
-mod vetting;
+mod registration;
 
 pub(crate) use agents::AgentManager;
 pub(crate) use declared::declare_agents;

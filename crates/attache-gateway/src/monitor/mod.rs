@@ -22,7 +22,9 @@ use schedule::{Due, Fetch, Intervals, Schedule};
 use crate::audit::record_change;
 use crate::backend::Backends;
 use crate::problem::Problem;
-use crate::registry::{Entry, Evidence, EvidenceKind, FetchedCard, Record, Registry, consider};
+use crate::registry::{
+    Entry, Evidence, EvidenceKind, FetchedCard, Record, Registry, adopt_or_hold,
+};
 use crate::settings::Settings;
 
 const TICK: Duration = Duration::from_millis(500);
@@ -157,7 +159,7 @@ impl Monitor {
         self.note_refresh(&entry, &fetch, failure.is_none());
         let apply = |record: &mut Record| {
             take_signatures(record, &read);
-            card.iter().for_each(|card| consider(&entry.spec, record, card));
+            card.iter().for_each(|card| adopt_or_hold(&entry.spec, record, card));
             note_card_problem(record, failure.as_ref().map(|error| error.message()));
         };
         let mut after = entry.record.clone();

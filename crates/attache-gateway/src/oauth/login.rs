@@ -27,105 +27,101 @@ const DEVICE_GRANT: &str = "urn:ietf:params:oauth:grant-type:device_code";
 
 type Query = HashMap<String, String>;
 
-impl OAuthClient {
-    /// Gets the first tokens. `tell` shows the person what to do. A `redirect_port` of 0 is any.
-    pub async fn log_in(
-        &self,
-        http: &Http,
-        redirect_port: u16,
-        tell: impl Fn(&str),
-    ) -> Result<Tokens, Error> {
-        let login = async {
-            match (self.grant(), &self.server.start) {
-                (Grant::ClientCredentials, _) => self.renew(http, None).await,
-                (Grant::DeviceCode, Some(start)) => self.by_device(http, start, tell).await,
-                (Grant::AuthorizationCode, Some(start)) => {
-                    self.by_browser(http, start, redirect_port, tell).await
-                }
-                (_, None) => Err(invalid(
-                    "no address is known at which this flow begins; choose another --flow, or name the server with --issuer",
-                )),
+/// Gets the first tokens. `tell` shows the person what to do. A `redirect_port` of 0 is any.
+pub async fn log_in(
+    client: &OAuthClient,
+    http: &Http,
+    redirect_port: u16,
+    tell: impl Fn(&str),
+) -> Result<Tokens, Error> {
+    let login = async {
+        match (client.grant(), &client.server.start) {
+            (Grant::ClientCredentials, _) => client.renew(http, None).await,
+            (Grant::DeviceCode, Some(start)) => by_device(client, http, start, tell).await,
+            (Grant::AuthorizationCode, Some(start)) => {
+                by_browser(client, http, start, redirect_port, tell).await
             }
-        };
-        let late = "the login was not completed within 15 minutes";
-        timeout(TIMEOUT, login).await.map_err(|_| Error::new(ErrorKind::Timeout, late))?
-    }
+            (_, None) => Err(invalid(
+                "no address is known at which this flow begins; choose another --flow, or name the server with --issuer",
+            )),
+        }
+    };
+    let late = "the login was not completed within 15 minutes";
+    timeout(TIMEOUT, login).await.map_err(|_| Error::new(ErrorKind::Timeout, late))?
+}
 
-    async fn by_device(
-        &self,
-        http: &Http,
-        start: &Url,
-        tell: impl Fn(&str),
-    ) -> Result<Tokens, Error> {
-        let answer = self.post(http, start, &self.asking(&[])).await?;
-        let json = answer.accepted()?;
-        let text = |name: &str| json[name].as_str();
-        let page = text("verification_uri_complete").or(text("verification_uri"));
-        let (Some(device_code), Some(user_code), Some(page)) =
-            (text("device_code"), text("user_code"), page.or(text("verification_url")))
-        else {
-            return Err(Error::new(ErrorKind::Unavailable, "the OAuth server gave no device code"));
-        };
-        tell(&format!("To log in, open {page} and confirm the code {user_code}"));
-        let mut pause = Duration::from_secs(seconds(&json["interval"]).unwrap_or(5).unsigned_abs());
-        let form = [("grant_type", DEVICE_GRANT), ("device_code", device_code)];
-        loop {
-            sleep(pause).await;
-            let answer = self.post(http, &self.server.token, &form).await?;
-            match answer.json["error"].as_str() {
-                Some("authorization_pending") => {}
-                Some("slow_down") => pause += Duration::from_secs(5),
-                _ => return answer.tokens(),
-            }
+async fn by_device(
+    client: &OAuthClient,
+    http: &Http,
+    start: &Url,
+    tell: impl Fn(&str),
+) -> Result<Tokens, Error> {
+    let answer = client.post(http, start, &client.asking(&[])).await?;
+    let json = answer.accepted()?;
+    let text = |name: &str| json[name].as_str();
+    let page = text("verification_uri_complete").or(text("verification_uri"));
+    let (Some(device_code), Some(user_code), Some(page)) =
+        (text("device_code"), text("user_code"), page.or(text("verification_url")))
+    else {
+        return Err(Error::new(ErrorKind::Unavailable, "the OAuth server gave no device code"));
+    };
+    tell(&format!("To log in, open {page} and confirm the code {user_code}"));
+    let mut pause = Duration::from_secs(seconds(&json["interval"]).unwrap_or(5).unsigned_abs());
+    let form = [("grant_type", DEVICE_GRANT), ("device_code", device_code)];
+    loop {
+        sleep(pause).await;
+        let answer = client.post(http, &client.server.token, &form).await?;
+        match answer.json["error"].as_str() {
+            Some("authorization_pending") => {}
+            Some("slow_down") => pause += Duration::from_secs(5),
+            _ => return answer.tokens(),
         }
     }
+}
 
-    async fn by_browser(
-        &self,
-        http: &Http,
-        start: &Url,
-        port: u16,
-        tell: impl Fn(&str),
-    ) -> Result<Tokens, Error> {
-        let busy = |error| {
-            invalid(format!(
-                "cannot listen on port {port}: {error}; choose another --redirect-port"
-            ))
-        };
-        let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(busy)?;
-        let redirect = format!("http://{}/callback", socket.local_addr().map_err(busy)?);
-        let (state, verifier) = (new_secret("")?, new_secret("")?);
-        let mut page = start.clone();
-        page.query_pairs_mut().extend_pairs(self.asking(&[
-            ("response_type", "code"),
-            ("client_id", &self.id),
-            ("redirect_uri", &redirect),
-            ("state", &state),
-            ("code_challenge", &URL_SAFE_NO_PAD.encode(fingerprint(&verifier))),
-            ("code_challenge_method", "S256"),
-        ]));
-        // OpenID Connect Core §11 grants offline access only with this.
-        if self.server.scopes.iter().any(|scope| scope == "offline_access") {
-            page.query_pairs_mut().append_pair("prompt", "consent");
-        }
-        tell(&format!("To log in, open {page} in a browser on this machine"));
-        let query = await_redirect(socket, state).await;
-        let refused = |message: String| Error::new(ErrorKind::Unauthenticated, message);
-        if query.get("iss").zip(self.server.issuer.as_ref()).is_some_and(|(is, ours)| is != ours) {
-            return Err(refused("the login was answered by another issuer".into()));
-        }
-        let code = query.get("code").ok_or_else(|| {
-            let cause = query.get("error").map_or("no code came back", String::as_str);
-            refused(format!("the login was refused: {cause:.200}"))
-        })?;
-        let form = [
-            ("grant_type", "authorization_code"),
-            ("code", code),
-            ("redirect_uri", &redirect),
-            ("code_verifier", &verifier),
-        ];
-        self.post(http, &self.server.token, &form).await?.tokens()
+async fn by_browser(
+    client: &OAuthClient,
+    http: &Http,
+    start: &Url,
+    port: u16,
+    tell: impl Fn(&str),
+) -> Result<Tokens, Error> {
+    let busy = |error| {
+        invalid(format!("cannot listen on port {port}: {error}; choose another --redirect-port"))
+    };
+    let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(busy)?;
+    let redirect = format!("http://{}/callback", socket.local_addr().map_err(busy)?);
+    let (state, verifier) = (new_secret("")?, new_secret("")?);
+    let mut page = start.clone();
+    page.query_pairs_mut().extend_pairs(client.asking(&[
+        ("response_type", "code"),
+        ("client_id", &client.id),
+        ("redirect_uri", &redirect),
+        ("state", &state),
+        ("code_challenge", &URL_SAFE_NO_PAD.encode(fingerprint(&verifier))),
+        ("code_challenge_method", "S256"),
+    ]));
+    // OpenID Connect Core §11 grants offline access only with this.
+    if client.server.scopes.iter().any(|scope| scope == "offline_access") {
+        page.query_pairs_mut().append_pair("prompt", "consent");
     }
+    tell(&format!("To log in, open {page} in a browser on this machine"));
+    let query = await_redirect(socket, state).await;
+    let refused = |message: String| Error::new(ErrorKind::Unauthenticated, message);
+    if query.get("iss").zip(client.server.issuer.as_ref()).is_some_and(|(is, ours)| is != ours) {
+        return Err(refused("the login was answered by another issuer".into()));
+    }
+    let code = query.get("code").ok_or_else(|| {
+        let cause = query.get("error").map_or("no code came back", String::as_str);
+        refused(format!("the login was refused: {cause:.200}"))
+    })?;
+    let form = [
+        ("grant_type", "authorization_code"),
+        ("code", code),
+        ("redirect_uri", &redirect),
+        ("code_verifier", &verifier),
+    ];
+    client.post(http, &client.server.token, &form).await?.tokens()
 }
 
 /// The query of the first request that carries `state`. Any other is turned away.

@@ -15,6 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use client::{OAuthClient, Tokens};
+pub use login::log_in;
 pub(crate) use metadata::{Metadata, fetch_keys, typed_url};
 pub(crate) use server::Offer;
 

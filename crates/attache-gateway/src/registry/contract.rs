@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::drift::{Difference, differences, reason_to_wait};
+use super::drift::{Difference, approval_reason, differences};
 use super::record::{Evidence, EvidenceKind, RepairCounts, add_counts, content_hash};
 use super::warnings::warnings;
 use super::{Entry, tier};
@@ -135,7 +135,7 @@ pub(crate) fn pending_change(entry: &Entry) -> Option<PendingChange> {
     Some(PendingChange {
         card_hash: pending.version.hash.clone(),
         fetched_at: pending.version.fetched_at,
-        reason: reason_to_wait(&entry.spec, &entry.record, pending)
+        reason: approval_reason(&entry.spec, &entry.record, pending)
             .unwrap_or_else(|| "the card changed".into()),
         changes: differences(current, pending),
     })

@@ -133,7 +133,7 @@ fn forwarded_places(card: &FetchedCard) -> BTreeSet<String> {
 }
 
 /// Why `candidate` may not replace the card in use without approval.
-pub(super) fn reason_to_wait(
+pub(super) fn approval_reason(
     spec: &AgentSpec,
     record: &Record,
     candidate: &FetchedCard,
@@ -165,7 +165,7 @@ pub(super) fn reason_to_wait(
 }
 
 /// Adopts `candidate`, sets it aside for approval, or finds that it is the card in use.
-pub(crate) fn consider(spec: &AgentSpec, record: &mut Record, candidate: &FetchedCard) {
+pub(crate) fn adopt_or_hold(spec: &AgentSpec, record: &mut Record, candidate: &FetchedCard) {
     // A card with one more signer counts as new, because that signature is needed once the old key goes.
     let signers = |seen: &FetchedCard| {
         let signatures = seen.card().map(|card| card.model().signatures.clone());
@@ -181,7 +181,7 @@ pub(crate) fn consider(spec: &AgentSpec, record: &mut Record, candidate: &Fetche
     if let Some(current) = record.current.as_mut().filter(|current| is_same(current)) {
         keep_validators(current);
         record.pending = None;
-    } else if reason_to_wait(spec, record, candidate).is_none() {
+    } else if approval_reason(spec, record, candidate).is_none() {
         record.adopt(candidate.clone());
     } else if let Some(pending) = record.pending.as_mut().filter(|pending| is_same(pending)) {
         keep_validators(pending);

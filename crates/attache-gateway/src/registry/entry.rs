@@ -53,6 +53,23 @@ impl Entry {
         entry
     }
 
+    /// An agent that has been read and not probed.
+    #[cfg(test)]
+    pub(crate) fn for_tests(card: &serde_json::Value) -> Self {
+        use serde_json::{from_value, json};
+        let version = attache_store::CardVersion {
+            hash: "h".into(),
+            fetched_at: Default::default(),
+            text: card.to_string(),
+        };
+        let fetched = json!({"version": version, "identity": "h", "url": "", "signature": {"status": "unsigned"}});
+        let record = from_value(json!({"current": fetched})).unwrap();
+        let spec =
+            AgentSpec::new(&from_value(json!({"url": "https://agent.example"})).unwrap()).unwrap();
+        let state = AgentState::new(Default::default(), Default::default(), false, Vec::new());
+        Self::new("billing", Arc::new(spec), record, Arc::new(state), &Policy::default())
+    }
+
     pub(crate) fn routing(&self) -> Result<&Routing, Error> {
         self.routing.as_ref().map_err(Clone::clone)
     }
@@ -113,17 +130,21 @@ impl Entry {
     pub(crate) fn capabilities(&self) -> Capabilities {
         let routing = self.routing().ok();
         let only_if = |holds, provider| if holds { provider } else { Provider::None };
-        let fills = !self.spec.no_fill && !self.is_server();
+        let fills_gaps = !self.spec.no_fill && !self.is_server();
         let streams = routing.is_some_and(|routing| routing.card.streams());
         let pushes = routing.is_some_and(|routing| routing.card.pushes());
         let lists = routing
             .and_then(|routing| routing.selected())
             .is_some_and(|first| first.version != Version::V0_3);
         Capabilities {
-            streaming: if streams { Provider::Native } else { only_if(fills, Provider::Gateway) },
+            streaming: if streams {
+                Provider::Native
+            } else {
+                only_if(fills_gaps, Provider::Gateway)
+            },
             // The gateway keeps webhooks from the agent, and only it knows whose each task is.
-            push: if fills { Provider::Gateway } else { only_if(pushes, Provider::Native) },
-            list_tasks: only_if(fills || lists, Provider::Gateway),
+            push: if fills_gaps { Provider::Gateway } else { only_if(pushes, Provider::Native) },
+            list_tasks: only_if(fills_gaps || lists, Provider::Gateway),
         }
     }
 }

@@ -57,7 +57,7 @@ pub(crate) struct ResponsePath {
     shared: Arc<Responses>,
     entry: Arc<Entry>,
     verifier: Verifier,
-    /// Whoever passes an event on stores the change that this has, also if the event is refused.
+    /// The calling code must store `take_change()` after each `check`, even one that failed.
     pub(crate) task: TaskRecorder,
     pub(crate) findings: Findings,
 }
@@ -82,13 +82,13 @@ impl ResponsePath {
         event: &StreamResponse,
         repairs: Repairs,
     ) -> Result<(), Error> {
-        // Repair. The client has made the corrections, so that it makes the same without a gateway.
+        // Repair. The transport's client has applied the repairs already, so they are only counted.
         self.note_repairs(repairs);
         // Verify the protocol's rules and the operator's schema.
         let broken = self.verifier.check(event, repairs.contains(Repair::FirstAppend));
         // Record the task before any refusal, since it exists at the agent and needs its owner.
         self.task.observe(&self.shared.store, &self.entry.name, event).await?;
-        self.judge(broken)?;
+        self.record_violations(broken)?;
         // The caller would fetch these URLs from inside its own network.
         self.shared.links.check_event(&self.entry, event).await
     }
@@ -113,8 +113,8 @@ impl ResponsePath {
         }
     }
 
-    /// Adds broken rules to the findings and the agent's evidence, and fails if the agent is held to them.
-    fn judge(&mut self, broken: Vec<&'static str>) -> Result<(), Error> {
+    /// Adds broken rules to the findings and the agent's evidence, and fails if `enforce` is set.
+    fn record_violations(&mut self, broken: Vec<&'static str>) -> Result<(), Error> {
         if broken.is_empty() {
             return Ok(());
         }

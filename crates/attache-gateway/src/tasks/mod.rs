@@ -4,10 +4,10 @@
 //! All of it reaches an agent through a [`Session`], which is one caller's way to one agent.
 
 mod feeds;
+mod idempotency;
 mod ids;
 mod named;
 mod push;
-mod retries;
 mod sending;
 mod session;
 
@@ -15,11 +15,11 @@ use std::sync::Arc;
 
 use attache_store::Store;
 
-pub(crate) use feeds::{Feeds, Subscriber, weigh};
+pub(crate) use feeds::{Feeds, Subscriber, estimated_size};
+pub(crate) use idempotency::{FirstSend, IdempotencyCache, Reservation};
 pub(crate) use ids::Aliases;
 pub(crate) use named::{NamedTask, NamedTasks, Stage};
 pub(crate) use push::{Notifier, Webhooks, manage_push};
-pub(crate) use retries::{FirstSend, Retries, Ticket};
 pub(crate) use sending::Sending;
 pub(crate) use session::{Session, wrong_answer};
 

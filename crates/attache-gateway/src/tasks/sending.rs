@@ -4,21 +4,21 @@ use attache_protocol::*;
 use attache_store::Entry;
 use attache_transport::internal::Failure;
 
-use super::{FirstSend, Session, Ticket, push};
+use super::{FirstSend, Reservation, Session, push};
 use crate::problem::store_failed;
 use crate::response::ResponsePath;
 
 #[derive(Default)]
 pub(crate) struct Sending {
     /// Held until a retry of the send can be given its outcome.
-    pub(crate) ticket: Option<Ticket>,
+    pub(crate) reservation: Option<Reservation>,
     /// The webhook that came with the message, which needs the task's id.
     pub(crate) push: Option<TaskPushNotificationConfig>,
 }
 
 impl Sending {
     /// Stores what an event of a stream has changed, before any subscriber sees the event.
-    pub(super) async fn note(
+    pub(super) async fn store_event(
         &mut self,
         session: &Session,
         event: &StreamResponse,
@@ -27,14 +27,14 @@ impl Sending {
         let ((id, context), mut entry) = (event.ids(), Entry::default());
         let is_callers = path.task.known().is_some_and(|known| known.id == id);
         let first = match &event.payload {
-            _ if self.ticket.is_none() => None,
+            _ if self.reservation.is_none() => None,
             Some(Event::Message(message)) => Some(FirstSend::message(message)),
             _ => is_callers.then(|| FirstSend::Task(id.into())),
         };
         entry.task = path.task.take_change();
         if let Some(FirstSend::Task(_)) = first {
             // The store keeps a retry key only beside its task's record.
-            entry.retry_key = self.ticket.as_ref().map(Ticket::key);
+            entry.retry_key = self.reservation.as_ref().map(Reservation::key);
             entry.task = path.task.known().cloned();
         }
         if id.is_empty() && !context.is_empty() {
@@ -46,8 +46,10 @@ impl Sending {
             claim.await.map_err(store_failed)?;
         }
         let stored = session.store(entry).await;
-        if let Some((first, ticket)) = first.and_then(|first| Some((first, self.ticket.take()?))) {
-            ticket.settle(first);
+        if let Some((first, reservation)) =
+            first.and_then(|first| Some((first, self.reservation.take()?)))
+        {
+            reservation.settle(first);
         }
         stored?;
         if is_callers { self.start_push(session, id).await } else { Ok(()) }
@@ -55,8 +57,9 @@ impl Sending {
 
     /// Lets a retry through only if the agent has certainly not taken the message on.
     pub(crate) fn fail(&mut self, failure: &Failure) {
-        if let Some((ticket, first)) = self.ticket.take().zip(FirstSend::failed(failure)) {
-            ticket.settle(first);
+        if let Some((reservation, first)) = self.reservation.take().zip(FirstSend::failed(failure))
+        {
+            reservation.settle(first);
         }
     }
 

@@ -1,4 +1,6 @@
-//! One caller's way to one agent. Everything above it works with the ids that the caller knows.
+//! The client through which one caller reaches one agent.
+//!
+//! It translates ids in both directions, so the code that uses it sees only the caller's.
 
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
@@ -92,7 +94,7 @@ impl Session {
     }
 
     /// Whether the gateway supplies the waiting, streaming and push that the agent lacks.
-    pub(crate) fn fills(&self) -> bool {
+    pub(crate) fn fills_gaps(&self) -> bool {
         !self.entry().spec.no_fill
     }
 
@@ -151,8 +153,8 @@ impl Session {
     }
 
     /// An error that came within a stream, as a caller may see it.
-    pub(crate) fn explain(&self, error: Error) -> Error {
-        self.0.agent.connection.explain(self.entry(), error)
+    pub(crate) fn sanitize_error(&self, error: Error) -> Error {
+        self.0.agent.connection.sanitize_error(self.entry(), error)
     }
 
     /// Under forwarded credentials, the agent must accept the caller's before the gateway answers
@@ -241,7 +243,7 @@ impl Session {
         for follower in self.tasks().feeds.sessions(&key).iter().filter(is_stale) {
             *follower.0.call.lock() = Arc::new(self.call().again());
         }
-        if self.fills() { super::push::renew_credential(self, &key).await } else { Ok(()) }
+        if self.fills_gaps() { super::push::renew_credential(self, &key).await } else { Ok(()) }
     }
 }
 

@@ -103,11 +103,6 @@ impl Reader<'_> {
         strict
     }
 
-    /// [`Reader::rpc_success_for`], without comparing the id.
-    pub fn rpc_success(&mut self, operation: Operation, body: &str) -> Option<Response> {
-        self.rpc_success_for(None, operation, body)
-    }
-
     /// The fast path: reads a valid 1.0 result, its JSON-RPC envelope and its id in one pass.
     /// Returns `None` for anything else, an id other than `request_id` included. The caller then
     /// parses the envelope itself, and passes the result to [`Reader::response`].

@@ -12,6 +12,7 @@ pub enum Repair {
 }
 
 impl Repair {
+    /// A repair that is missing here is in no receipt.
     pub const ALL: [Self; 6] = [
         Self::MixedVersion,
         Self::MissingTask,
@@ -48,7 +49,7 @@ impl Repair {
 
 /// A set of repairs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Repairs(u8);
+pub struct Repairs(u32);
 
 impl Repairs {
     pub fn add(&mut self, repair: Repair) {

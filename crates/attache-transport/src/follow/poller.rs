@@ -22,7 +22,7 @@ pub struct Poller {
 
 impl Default for Poller {
     fn default() -> Self {
-        Self::new(Backoff::new(FIRST_PAUSE, LONGEST_PAUSE))
+        Self::new(Backoff::new(FIRST_PAUSE, LONGEST_PAUSE).growing_slowly())
     }
 }
 

@@ -57,17 +57,23 @@ pub(crate) fn repaired(
                 None => events.next_numbered().await,
                 Some(held) => {
                     let wait = if held.is_message() { timeout } else { LATE_CONTENT_WAIT };
-                    let next = Box::pin(tokio::time::timeout(wait, events.next_numbered()));
-                    let Ok(next) = next.await else {
-                        repairer.release();
-                        continue;
-                    };
-                    next
+                    match Box::pin(tokio::time::timeout(wait, events.next_numbered())).await {
+                        Ok(next) => next,
+                        Err(_) if held.is_message() => {
+                            let message =
+                                format!("the agent did not end its stream within {wait:?}");
+                            Some(Err(Error::new(ErrorKind::Timeout, message)))
+                        }
+                        Err(_) => {
+                            repairer.release();
+                            continue;
+                        }
+                    }
                 }
             };
             match next {
                 Some(Ok(event)) => repairer.push(event)?,
-                Some(Err(error)) if !repairer.holds_ending() => return Err(error),
+                Some(Err(error)) if !repairer.is_whole_despite(&error) => return Err(error),
                 _ => {
                     *source = None;
                     repairer.release();
@@ -123,8 +129,12 @@ impl Repairer {
         self.ready.extend(self.held.take().map(|held| *held));
     }
 
-    fn holds_ending(&self) -> bool {
-        self.held.as_ref().is_some_and(|held| !held.is_message())
+    /// Whether what is held is a whole answer, although its stream ended in `error`.
+    fn is_whole_despite(&self, error: &Error) -> bool {
+        // One message is a valid answer, even from an agent that then leaves its stream open.
+        let is_lone_message =
+            error.kind() == ErrorKind::Timeout && !self.repairs.contains(Repair::MessageStream);
+        self.held.as_ref().is_some_and(|held| !held.is_message() || is_lone_message)
     }
 
     fn push(&mut self, next: Numbered) -> Result<(), Error> {

@@ -112,6 +112,18 @@ fn each_fault_is_repaired_and_named() {
     }
 }
 
+#[tokio::test]
+async fn a_stream_left_open_is_an_answer_after_one_message_and_a_time_out_after_two() {
+    use futures_util::{StreamExt, TryStreamExt};
+    for (count, expected) in [(1, Ok(vec![message("a")])), (2, Err(ErrorKind::Timeout))] {
+        let sent = stream::repeat_with(|| Ok(message("a"))).take(count).chain(stream::pending());
+        let (repairer, wait) =
+            (Repairer::new(Purpose::NewMessage, 1000), Duration::from_millis(20));
+        let events = repaired(Events::new(sent), repairer, Call::default(), wait);
+        assert_eq!(events.try_collect().await.map_err(|error| error.kind()), expected);
+    }
+}
+
 #[test]
 fn what_cannot_be_read_or_kept_is_an_error() {
     let unknown = serde_json::from_str(r#"{"delta": "text"}"#).unwrap();
@@ -128,7 +140,7 @@ proptest! {
 
     /// Any order of messages, chunks, snapshots and endings, where each piece of content is unique.
     #[test]
-    fn every_piece_of_a_bent_stream_reaches_a_strict_client_once(steps in prop::collection::vec(0..8_u8, 1..9)) {
+    fn every_piece_of_a_malformed_stream_reaches_a_strict_client_once(steps in prop::collection::vec(0..8_u8, 1..9)) {
         let (mut events, mut pieces) = (Vec::new(), Vec::new());
         for (index, step) in steps.iter().enumerate() {
             let piece = format!("<{index}>");

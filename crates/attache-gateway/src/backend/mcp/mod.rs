@@ -186,19 +186,19 @@ impl Backend for McpServer {
         request: ToolRequest,
     ) -> Result<CallToolResult, Failure> {
         let ToolRequest { mut params, mut left, progress } = request;
-        let explain = |error| self.connection.explain(target.entry, error);
+        let sanitize_error = |error| self.connection.sanitize_error(target.entry, error);
         params.meta = Some(trace_context(target.call));
         let session = tokio::select! {
             biased;
             // A tool must not run for a caller that left during the handshake.
             error = &mut left => Err(error),
-            session = self.session(target) => session.map_err(|error| unreachable(target.entry, explain(error))),
+            session = self.session(target) => session.map_err(|error| unreachable(target.entry, sanitize_error(error))),
         };
         let session = session.map_err(Failure::NotSent)?;
         let repairs_before = session.repairs.count();
         let mut result = match session.call(params, target.entry.timeout(), left, &progress).await {
             Ok(Ok(result)) => result,
-            Ok(Err(error)) => return Err(Failure::after_sending(explain(error))),
+            Ok(Err(error)) => return Err(Failure::after_sending(sanitize_error(error))),
             Err(left) => return Err(Failure::MaybeApplied(left)),
         };
         // A session may carry several calls at once, so the result must show the repair too.

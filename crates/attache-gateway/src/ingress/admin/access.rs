@@ -25,8 +25,8 @@ pub(super) fn routes(api: Api) -> Api {
         .route("GET /changes", "List who changed what, newest first", changes)
 }
 
-async fn list_keys(gateway: Shared, Query(paging): Query<Paging>) -> Answer<Page<KeyInfo>> {
-    Ok(Json(paging.page(gateway.keys.secrets(Kind::Key).await?, |key: &KeyInfo| &key.name)))
+async fn list_keys(services: Shared, Query(paging): Query<Paging>) -> Answer<Page<KeyInfo>> {
+    Ok(Json(paging.page(services.keys.secrets(Kind::Key).await?, |key: &KeyInfo| &key.name)))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -39,28 +39,30 @@ struct NewKey {
 }
 
 async fn create_key(
-    gateway: Shared,
+    services: Shared,
     by: By,
     Input(new): Input<NewKey>,
 ) -> Result<Created<NewSecret>, Problem> {
-    Ok(Created(gateway.keys.create_key(&by.name, &new.name, new.rights.0).await?))
+    Ok(Created(services.keys.create_key(&by.name, &new.name, new.rights.0).await?))
 }
 
-async fn rotate_key(gateway: Shared, by: By, Name(name): Name) -> Answer<NewSecret> {
-    gateway.keys.rotate_key(&by.name, &name).await.map(Json)
+async fn rotate_key(services: Shared, by: By, Name(name): Name) -> Answer<NewSecret> {
+    services.keys.rotate_key(&by.name, &name).await.map(Json)
 }
 
-async fn revoke_key(gateway: Shared, by: By, Name(name): Name) -> Result<Done, Problem> {
-    gateway.keys.revoke(&by.name, Kind::Key, &name).await.map(|()| Done)
+async fn revoke_key(services: Shared, by: By, Name(name): Name) -> Result<Done, Problem> {
+    services.keys.revoke(&by.name, Kind::Key, &name).await.map(|()| Done)
 }
 
 async fn list_operators(
-    gateway: Shared,
+    services: Shared,
     Query(paging): Query<Paging>,
 ) -> Answer<Page<OperatorInfo>> {
-    Ok(Json(paging.page(gateway.keys.secrets(Kind::Operator).await?, |operator: &OperatorInfo| {
-        &operator.name
-    })))
+    Ok(Json(
+        paging.page(services.keys.secrets(Kind::Operator).await?, |operator: &OperatorInfo| {
+            &operator.name
+        }),
+    ))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -72,27 +74,27 @@ struct NewOperator {
 }
 
 async fn create_operator(
-    gateway: Shared,
+    services: Shared,
     by: By,
     Input(new): Input<NewOperator>,
 ) -> Result<Created<NewSecret>, Problem> {
-    Ok(Created(gateway.keys.create_operator(&by.name, &new.name, new.role).await?))
+    Ok(Created(services.keys.create_operator(&by.name, &new.name, new.role).await?))
 }
 
-async fn revoke_operator(gateway: Shared, by: By, Name(name): Name) -> Result<Done, Problem> {
-    gateway.keys.revoke(&by.name, Kind::Operator, &name).await.map(|()| Done)
+async fn revoke_operator(services: Shared, by: By, Name(name): Name) -> Result<Done, Problem> {
+    services.keys.revoke(&by.name, Kind::Operator, &name).await.map(|()| Done)
 }
 
-async fn show_policy(gateway: Shared) -> Json<std::sync::Arc<Policy>> {
-    Json(gateway.registry.policy())
+async fn show_policy(services: Shared) -> Json<std::sync::Arc<Policy>> {
+    Json(services.registry.policy())
 }
 
-async fn set_policy(gateway: Shared, by: By, Input(policy): Input<Policy>) -> Answer<Policy> {
-    manage::set_policy(&gateway.store, &gateway.registry, &by.name, &policy)
+async fn set_policy(services: Shared, by: By, Input(policy): Input<Policy>) -> Answer<Policy> {
+    manage::set_policy(&services.store, &services.registry, &by.name, &policy)
         .await
         .map(|()| Json(policy))
 }
 
-async fn changes(gateway: Shared, Query(paging): Query<Paging>) -> Answer<Page<Change>> {
-    Ok(Json(gateway.store.changes(paging.cursor.as_deref(), paging.limit()).await?))
+async fn changes(services: Shared, Query(paging): Query<Paging>) -> Answer<Page<Change>> {
+    Ok(Json(services.store.changes(paging.cursor.as_deref(), paging.limit()).await?))
 }

@@ -37,9 +37,9 @@ pub(super) fn routes(api: Api) -> Api {
         .route("GET /search", "Find agents, best first", search)
 }
 
-async fn list(gateway: Shared, Query(paging): Query<Paging>) -> Json<Page<Contract>> {
-    let Page { items, next } = paging.page(gateway.registry.all(), |entry| &entry.name);
-    Json(Page { items: items.iter().map(|entry| contract(entry, &gateway.site)).collect(), next })
+async fn list(services: Shared, Query(paging): Query<Paging>) -> Json<Page<Contract>> {
+    let Page { items, next } = paging.page(services.registry.all(), |entry| &entry.name);
+    Json(Page { items: items.iter().map(|entry| contract(entry, &services.site)).collect(), next })
 }
 
 /// The fields of an [`AgentBody`], any of which may be null. A new agent may also have a `name`.
@@ -69,7 +69,7 @@ impl<const IS_NEW: bool> JsonSchema for Fields<IS_NEW> {
 }
 
 async fn add(
-    gateway: Shared,
+    services: Shared,
     by: By,
     Input(Fields(mut fields)): Input<Fields<true>>,
 ) -> Result<Created<Contract>, Problem> {
@@ -78,31 +78,31 @@ async fn add(
         serde_json::from_value(fields.remove("name").unwrap_or_default()).map_err(invalid)?;
     fields.retain(|_, value| !value.is_null());
     let spec: AgentBody = serde_json::from_value(fields.into()).map_err(invalid)?;
-    let entry = gateway.agents.add(&by.name, name.as_deref(), spec).await?;
-    Ok(Created(contract(&entry, &gateway.site)))
+    let entry = services.agents.add(&by.name, name.as_deref(), spec).await?;
+    Ok(Created(contract(&entry, &services.site)))
 }
 
-async fn show(gateway: Shared, Name(name): Name) -> Answer<Contract> {
-    Ok(Json(contract(&*gateway.registry.require(&name)?, &gateway.site)))
+async fn show(services: Shared, Name(name): Name) -> Answer<Contract> {
+    Ok(Json(contract(&*services.registry.require(&name)?, &services.site)))
 }
 
 async fn update(
-    gateway: Shared,
+    services: Shared,
     by: By,
     Name(name): Name,
     Input(Fields(patch)): Input<Fields<false>>,
 ) -> Answer<Contract> {
-    let entry = gateway.agents.update(&by.name, &name, &patch).await?;
-    Ok(Json(contract(&entry, &gateway.site)))
+    let entry = services.agents.update(&by.name, &name, &patch).await?;
+    Ok(Json(contract(&entry, &services.site)))
 }
 
-async fn remove(gateway: Shared, by: By, Name(name): Name) -> Result<Done, Problem> {
-    gateway.agents.remove(&by.name, &name).await.map(|()| Done)
+async fn remove(services: Shared, by: By, Name(name): Name) -> Result<Done, Problem> {
+    services.agents.remove(&by.name, &name).await.map(|()| Done)
 }
 
-async fn refresh(gateway: Shared, Name(name): Name) -> Answer<Contract> {
-    let entry = gateway.monitor.refresh(gateway.registry.require(&name)?, true).await?;
-    Ok(Json(contract(&entry, &gateway.site)))
+async fn refresh(services: Shared, Name(name): Name) -> Answer<Contract> {
+    let entry = services.monitor.refresh(services.registry.require(&name)?, true).await?;
+    Ok(Json(contract(&entry, &services.site)))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -112,13 +112,13 @@ struct Approval {
 }
 
 async fn approve(
-    gateway: Shared,
+    services: Shared,
     by: By,
     Name(name): Name,
     Query(approval): Query<Approval>,
 ) -> Answer<Contract> {
-    let entry = gateway.agents.approve(&by.name, &name, approval.card_hash.as_deref()).await?;
-    Ok(Json(contract(&entry, &gateway.site)))
+    let entry = services.agents.approve(&by.name, &name, approval.card_hash.as_deref()).await?;
+    Ok(Json(contract(&entry, &services.site)))
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -129,9 +129,9 @@ struct Diff {
     pending_change: Option<PendingChange>,
 }
 
-async fn diff(gateway: Shared, Name(name): Name) -> Answer<Diff> {
-    let pending_change = pending_change(&*gateway.registry.require(&name)?);
-    Ok(Json(Diff { card_hash: gateway.registry.card_hash(&name), name, pending_change }))
+async fn diff(services: Shared, Name(name): Name) -> Answer<Diff> {
+    let pending_change = pending_change(&*services.registry.require(&name)?);
+    Ok(Json(Diff { card_hash: services.registry.card_hash(&name), name, pending_change }))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -143,21 +143,21 @@ struct ManifestQuery {
 }
 
 async fn show_manifest(
-    gateway: Shared,
+    services: Shared,
     Name(name): Name,
     Query(query): Query<ManifestQuery>,
 ) -> Answer<Value> {
-    let entry = gateway.registry.require(&name)?;
-    Ok(Json(manifest(&gateway.cards, &entry, query.disclose, query.budget.unwrap_or(4096))?))
+    let entry = services.registry.require(&name)?;
+    Ok(Json(manifest(&services.cards, &entry, query.disclose, query.budget.unwrap_or(4096))?))
 }
 
 async fn versions(
-    gateway: Shared,
+    services: Shared,
     Name(name): Name,
     Query(paging): Query<Paging>,
 ) -> Answer<Page<CardVersion>> {
-    gateway.registry.require(&name)?;
-    paging.in_order(gateway.store.cards(&name).await?).map(Json)
+    services.registry.require(&name)?;
+    paging.in_order(services.store.cards(&name).await?).map(Json)
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -167,12 +167,12 @@ struct Match {
     contract: Contract,
 }
 
-async fn search(gateway: Shared, Query(query): Query<SearchQuery>) -> Answer<Page<Match>> {
+async fn search(services: Shared, Query(query): Query<SearchQuery>) -> Answer<Page<Match>> {
     let paging = Paging { cursor: query.cursor.clone(), limit: query.limit.or(Some(20)) };
     let Page { items, next } =
-        paging.in_order(registry::search(&gateway.registry, &query, |_| true))?;
+        paging.in_order(registry::search(&services.registry, &query, |_| true))?;
     let found = items.into_iter().map(|(score, entry)| {
-        let mut contract = contract(&entry, &gateway.site);
+        let mut contract = contract(&entry, &services.site);
         if query.disclose == Some(Disclosure::Public) {
             contract.skills.retain(|skill| entry.spec.shows(skill, Disclosure::Public));
             if let Some(mcp) = &mut contract.mcp {

@@ -14,15 +14,15 @@ pub(super) fn routes(api: Api) -> Api {
     )
 }
 
-async fn latest(gateway: Shared, Name(name): Name) -> Answer<Report> {
-    Ok(Json(gateway.conformance.latest_check(&name).await?))
+async fn latest(services: Shared, Name(name): Name) -> Answer<Report> {
+    Ok(Json(services.conformance.latest_check(&name).await?))
 }
 
 async fn run(
-    gateway: Shared,
+    services: Shared,
     by: By,
     Name(name): Name,
     Input(order): Input<CheckOrder>,
 ) -> Answer<Report> {
-    Ok(Json(gateway.conformance.check_agent(&by.name, &name, order).await?))
+    Ok(Json(services.conformance.check_agent(&by.name, &name, order).await?))
 }

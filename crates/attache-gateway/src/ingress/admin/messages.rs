@@ -19,7 +19,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Api, By, Input, Name, Shared};
-use crate::call::{self, Arrival, Work};
+use crate::call::{self, CallKind, InboundCall};
 use crate::problem::Problem;
 
 const OPERATION: Operation = Operation::SendStreamingMessage;
@@ -58,12 +58,12 @@ impl IntoResponse for Lines {
 }
 
 async fn send(
-    gateway: Shared,
+    services: Shared,
     by: By,
     Name(name): Name,
     Input(draft): Input<Draft>,
 ) -> Result<Lines, Problem> {
-    let entry = gateway.registry.require(&name)?;
+    let entry = services.registry.require(&name)?;
     let dialect = Dialect::new(draft.binding, draft.version);
     let mut headers = http::HeaderMap::new();
     if let Some(token) = draft.bearer {
@@ -79,22 +79,22 @@ async fn send(
     let message = Message::user(uuid::Uuid::new_v4().to_string(), [Part::text(draft.text)])
         .with_task_id(draft.task_id.unwrap_or_default())
         .with_context_id(draft.context_id.unwrap_or_default());
-    let (max_depth, mut bytes) = (gateway.limits.depth, Vec::new());
+    let (max_depth, mut bytes) = (services.limits.depth, Vec::new());
     codec::write_request(dialect, &Request::SendStreamingMessage(message.into()), &mut bytes);
     let request = Reader { dialect, max_depth, losses: &mut call.notes().losses }
         .request(OPERATION, &bytes)
         .and_then(|request| request.validate().map(|()| request));
     let notes = call.notes_only();
-    let answer = gateway.calls.run(Arrival {
+    let answer = services.calls.run(InboundCall {
         agent: name,
         view: Default::default(),
-        identity: Ok(gateway.access.console_caller(&by)),
+        identity: Ok(services.access.console_caller(&by)),
         call,
         inbound: dialect.into(),
         body: None,
-        work: Work::Agent { operation: Some(OPERATION), request, answer_within: None },
+        kind: CallKind::Agent { operation: Some(OPERATION), request, answer_within: None },
     });
-    let events = match answer.await.and_then(call::Answer::of_agent) {
+    let events = match answer.await.and_then(call::CallResult::of_agent) {
         Ok(Reply::Stream(events)) => events.boxed(),
         whole => stream::iter(whole.err().map(Err)).boxed(),
     };

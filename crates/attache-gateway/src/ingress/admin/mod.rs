@@ -43,7 +43,7 @@ type Shared = State<Arc<Services>>;
 type By = axum::Extension<Operator>;
 type Answer<T> = Result<axum::Json<T>, Problem>;
 
-pub(super) fn router(gateway: &Arc<Services>) -> Router {
+pub(super) fn router(services: &Arc<Services>) -> Router {
     let unknown =
         |status, message: &str| Problem { status, code: "NotFoundError", message: message.into() };
     let all = [
@@ -67,11 +67,11 @@ pub(super) fn router(gateway: &Arc<Services>) -> Router {
             unknown(405, "this route does not take that method; see /api/v1/openapi.json")
         })
         .layer(DefaultBodyLimit::disable())
-        .with_state(Arc::clone(gateway))
+        .with_state(Arc::clone(services))
 }
 
 pub(super) async fn answer(
-    gateway: &Services,
+    services: &Services,
     mut router: Router,
     request: Request<Incoming>,
 ) -> Response<Body> {
@@ -79,7 +79,7 @@ pub(super) async fn answer(
     // Signing in checks its own credential, which may be the one-time code.
     let is_sign_in = (&head.method, head.uri.path()) == (&Method::POST, SESSIONS);
     if !is_sign_in {
-        match authorize(gateway, &head) {
+        match authorize(services, &head) {
             Ok(operator) => drop(head.extensions.insert(operator)),
             Err(problem) => return problem_response(&problem),
         }
@@ -91,7 +91,7 @@ pub(super) async fn answer(
     };
     // A change that has begun is finished and recorded, even if the operator's connection drops.
     let routed =
-        gateway.background.spawn_to_finish(router.call(Request::from_parts(head, body))).await;
+        services.background.spawn_to_finish(router.call(Request::from_parts(head, body))).await;
     let Ok(Ok(response)) = routed else {
         return error_response(crate::problem::internal(
             "the request failed; see the gateway's log",
@@ -106,8 +106,8 @@ pub(super) async fn answer(
     Response::from_parts(head, body)
 }
 
-fn authorize(gateway: &Services, head: &Parts) -> Result<Operator, Problem> {
-    let operator = gateway.console_sessions.operator(bearer(&head.headers))?;
+fn authorize(services: &Services, head: &Parts) -> Result<Operator, Problem> {
+    let operator = services.console_sessions.operator(bearer(&head.headers))?;
     let needed = match head.method {
         Method::GET | Method::HEAD if head.uri.path() == METRICS => Role::Metrics,
         Method::GET | Method::HEAD => Role::ReadOnly,

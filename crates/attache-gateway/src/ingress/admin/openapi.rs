@@ -15,7 +15,7 @@ use serde_json::{Map, Value, json};
 use super::messages::Lines;
 use super::{BASE, By, Created, Done, Input, Name, Query, Shared};
 use crate::ingress::Services;
-use crate::problem::{Problem, Refusal};
+use crate::problem::{ErrorBody, Problem};
 
 #[derive(Default)]
 pub(super) struct Api {
@@ -74,7 +74,7 @@ pub(super) fn description(routes: &[Route]) -> Value {
     }
     let error = json!({
         "description": "It failed. Status 422 means that the agent was at fault, and not the request",
-        "content": {"application/json": {"schema": outputs.subschema_for::<Refusal>()}},
+        "content": {"application/json": {"schema": outputs.subschema_for::<ErrorBody>()}},
     });
     json!({
         "openapi": "3.1.0",

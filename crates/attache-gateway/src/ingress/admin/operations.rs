@@ -26,20 +26,20 @@ pub(super) fn routes(api: Api) -> Api {
         .route("POST /lint", "Fetch a card and list what is wrong with it", lint)
 }
 
-async fn sign_in(gateway: Shared, headers: HeaderMap) -> Answer<ConsoleSession> {
-    let session = gateway.console_sessions.sign_in(bearer(&headers).unwrap_or_default())?;
+async fn sign_in(services: Shared, headers: HeaderMap) -> Answer<ConsoleSession> {
+    let session = services.console_sessions.sign_in(bearer(&headers).unwrap_or_default())?;
     require_role(Role::ReadOnly, &session.name, session.role).map(|()| Json(session))
 }
 
-pub(super) async fn metrics(gateway: Shared) -> impl IntoResponse {
-    let entries = gateway.registry.all();
+pub(super) async fn metrics(services: Shared) -> impl IntoResponse {
+    let entries = services.registry.all();
     let status = Status {
         tiers: entries.iter().filter_map(|entry| entry.tier()).collect(),
         pending_changes: entries.iter().filter_map(|entry| pending_change(entry)).count(),
-        is_writable: gateway.store.health().is_ok(),
-        unreadable_records: unreadable_records(&gateway),
+        is_writable: services.store.health().is_ok(),
+        unreadable_records: unreadable_records(&services),
     };
-    ([(CONTENT_TYPE, METRICS_MEDIA_TYPE)], gateway.telemetry.metrics_page(&status))
+    ([(CONTENT_TYPE, METRICS_MEDIA_TYPE)], services.telemetry.metrics_page(&status))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -49,8 +49,8 @@ struct TrafficQuery {
     period: Period,
 }
 
-async fn traffic(gateway: Shared, Query(query): Query<TrafficQuery>) -> Answer<Traffic> {
-    gateway.telemetry.traffic(query.period).await.map(Json)
+async fn traffic(services: Shared, Query(query): Query<TrafficQuery>) -> Answer<Traffic> {
+    services.telemetry.traffic(query.period).await.map(Json)
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -60,12 +60,12 @@ struct Backup {
 }
 
 /// The gateway chooses the name, so that a token gives no way to write elsewhere.
-async fn back_up(gateway: Shared, by: By) -> Answer<Backup> {
-    let folder = gateway.data.join("backups");
+async fn back_up(services: Shared, by: By) -> Answer<Backup> {
+    let folder = services.data.join("backups");
     let name = format!("attache-{}.db", Timestamp::now().to_string().replace(':', ""));
     make_folder(&folder).await?;
-    gateway.store.backup(&folder.join(&name)).await?;
-    record_change(&gateway.store, &by.name, "store.backup", &name, None).await?;
+    services.store.backup(&folder.join(&name)).await?;
+    record_change(&services.store, &by.name, "store.backup", &name, None).await?;
     Ok(Json(Backup { path: std::path::absolute(folder).unwrap_or_default().join(name) }))
 }
 
@@ -77,6 +77,6 @@ struct CardSource {
     bearer: Option<String>,
 }
 
-async fn lint(gateway: Shared, Input(source): Input<CardSource>) -> Answer<Lint> {
-    gateway.agents.lint(source.url, source.bearer).await.map(Json)
+async fn lint(services: Shared, Input(source): Input<CardSource>) -> Answer<Lint> {
+    services.agents.lint(source.url, source.bearer).await.map(Json)
 }

@@ -12,12 +12,12 @@ pub(super) fn routes(api: Api) -> Api {
         .route("GET /export", "Get the lines of the signed export", export)
 }
 
-async fn list(gateway: Shared, Query(filter): Query<ReceiptFilter>) -> Answer<Page<Receipt>> {
-    Ok(Json(gateway.store.receipts(&filter).await?))
+async fn list(services: Shared, Query(filter): Query<ReceiptFilter>) -> Answer<Page<Receipt>> {
+    Ok(Json(services.store.receipts(&filter).await?))
 }
 
-async fn show(gateway: Shared, Name(id): Name) -> Answer<Receipt> {
-    gateway.store.receipt(&id).await?.map(Json).ok_or_else(|| Problem::not_found("receipt", &id))
+async fn show(services: Shared, Name(id): Name) -> Answer<Receipt> {
+    services.store.receipt(&id).await?.map(Json).ok_or_else(|| Problem::not_found("receipt", &id))
 }
 
 /// The store chooses the size of an export's pages.
@@ -29,6 +29,6 @@ struct Position {
 }
 
 /// Each item is one line of the export, as text, since the chain is over its exact bytes.
-async fn export(gateway: Shared, Query(from): Query<Position>) -> Answer<Page<String>> {
-    Ok(Json(gateway.store.export(from.cursor.as_deref()).await?))
+async fn export(services: Shared, Query(from): Query<Position>) -> Answer<Page<String>> {
+    Ok(Json(services.store.export(from.cursor.as_deref()).await?))
 }

@@ -16,24 +16,24 @@ use serde_json::json;
 
 use super::Endpoint;
 use super::request::McpCaller;
-use crate::call::{Arrival, Work};
+use crate::call::{CallKind, InboundCall};
 use crate::ingress::{Services, error_response, json_response, problem_response};
 use crate::problem::Problem;
 use crate::settings::authority;
 
 pub(in crate::ingress) async fn answer(
-    gateway: &Arc<Services>,
+    services: &Arc<Services>,
     endpoint: &Endpoint,
     request: Request<Incoming>,
     peer: SocketAddr,
 ) -> Response<Body> {
-    let identity = match gateway.site.check_origin(&request, false) {
-        Ok(()) => gateway.access.identify(request.headers(), false).await,
+    let identity = match services.site.check_origin(&request, false) {
+        Ok(()) => services.access.identify(request.headers(), false).await,
         Err(error) => Err(error),
     };
     let identity = match identity {
         Ok(identity) => identity,
-        Err(error) => return refuse(gateway, error, peer).await,
+        Err(error) => return refuse(services, error, peer).await,
     };
     // Clients look at the endpoint with HEAD or GET, and take this to mean that it has no stream.
     if request.method() != Method::POST {
@@ -47,8 +47,8 @@ pub(in crate::ingress) async fn answer(
         Ok(shows_both) => shows_both,
         Err(error) => return error_response(error),
     };
-    let view = gateway.site.view(authority(&request), false);
-    let ((mut head, mut body), limits) = (request.into_parts(), gateway.limits);
+    let view = services.site.view(authority(&request), false);
+    let ((mut head, mut body), limits) = (request.into_parts(), services.limits);
     let share = Share::default();
     let body = match share.read(&mut body, limits.message_bytes).await {
         Ok(body) => body,
@@ -101,15 +101,16 @@ fn check_syntax(text: &str) -> Result<&str, Error> {
 }
 
 /// A refused credential leaves a receipt, until its address has sent too many.
-async fn refuse(gateway: &Arc<Services>, error: Error, peer: SocketAddr) -> Response<Body> {
-    if let Err(flood) = gateway.access.failed_logins.count(peer.ip()) {
+async fn refuse(services: &Arc<Services>, error: Error, peer: SocketAddr) -> Response<Body> {
+    if let Err(flood) = services.access.failed_logins.count(peer.ip()) {
         return error_response(flood);
     }
     let (call, inbound) = (Call::default(), Leg { binding: "MCP".into(), version: "".into() });
-    let (identity, work) = (Err(error.clone()), Work::refused(None, error.clone()));
+    let (identity, kind) = (Err(error.clone()), CallKind::refused(None, error.clone()));
     let (agent, view) = Default::default();
-    let arrival = Arrival { agent, view, identity, call: call.clone(), inbound, body: None, work };
-    let _ = gateway.calls.run(arrival).await;
+    let arrival =
+        InboundCall { agent, view, identity, call: call.clone(), inbound, body: None, kind };
+    let _ = services.calls.run(arrival).await;
     let mut response = error_response(error);
     if let Some(id) = call.receipt().and_then(|id| id.parse().ok()) {
         response.headers_mut().insert("attache-receipt", id);

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::report;
 use super::request::McpRequest;
 use crate::access::is_offered;
-use crate::call::{Work, no_such_agent};
+use crate::call::{CallKind, no_such_agent};
 use crate::registry::{self, SearchQuery, manifest};
 
 const DEFAULT_MATCHES: usize = 5;
@@ -17,18 +17,18 @@ const MATCH_BYTES: usize = 2560;
 const DEFAULT_BYTES: usize = 8192;
 
 pub(super) async fn search(mcp: &McpRequest, mut query: SearchQuery) -> CallToolResult {
-    let (gateway, identity, call) =
-        (Arc::clone(&mcp.gateway), mcp.identity().clone(), mcp.call_to(""));
+    let (services, identity, call) =
+        (Arc::clone(&mcp.services), mcp.identity().clone(), mcp.call_to(""));
     let notes = call.notes_only();
-    let work = Work::own(Some("search_agents"), false, async move |_| {
+    let kind = CallKind::builtin(Some("search_agents"), false, async move |_| {
         let limit = query.limit.unwrap_or(DEFAULT_MATCHES);
         query.disclose = Some(identity.disclosure);
-        let policy = gateway.registry.policy();
-        let found = registry::search(&gateway.registry, &query, |entry| {
+        let policy = services.registry.policy();
+        let found = registry::search(&services.registry, &query, |entry| {
             is_offered(&policy, entry, &identity)
         });
         let matches = found.iter().take(limit).map(|(_, entry)| {
-            let Ok(mut short) = manifest(&gateway.cards, entry, identity.disclosure, MATCH_BYTES) else {
+            let Ok(mut short) = manifest(&services.cards, entry, identity.disclosure, MATCH_BYTES) else {
                 return json!({"name": entry.name, "kind": entry.spec.kind, "tier": entry.tier(), "truncated": true});
             };
             // These are of no use in choosing, and `describe_agent` has them.
@@ -44,7 +44,7 @@ pub(super) async fn search(mcp: &McpRequest, mut query: SearchQuery) -> CallTool
             "receiptId": notes.receipt(),
         })))
     });
-    report::outcome(mcp.call_tool("", &call, work).await, &call)
+    report::outcome(mcp.call_tool("", &call, kind).await, &call)
 }
 
 #[derive(Deserialize)]
@@ -55,13 +55,13 @@ pub(super) struct Describe {
 
 pub(super) async fn describe(mcp: &McpRequest, wanted: Describe) -> CallToolResult {
     let (cards, level, call) =
-        (Arc::clone(&mcp.gateway.cards), mcp.identity().disclosure, mcp.call_to(&wanted.agent));
+        (Arc::clone(&mcp.services.cards), mcp.identity().disclosure, mcp.call_to(&wanted.agent));
     let (notes, budget) = (call.notes_only(), wanted.budget.unwrap_or(DEFAULT_BYTES));
-    let work = Work::own(Some("describe_agent"), true, async move |entry| {
+    let kind = CallKind::builtin(Some("describe_agent"), true, async move |entry| {
         let mut described =
             manifest(&cards, &*entry.ok_or_else(|| no_such_agent(""))?, level, budget)?;
         described["receiptId"] = notes.receipt().into();
         Ok(CallToolResult::structured(described))
     });
-    report::outcome(mcp.call_tool(&wanted.agent, &call, work).await, &call)
+    report::outcome(mcp.call_tool(&wanted.agent, &call, kind).await, &call)
 }

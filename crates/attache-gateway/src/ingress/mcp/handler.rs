@@ -28,15 +28,15 @@ const INSTRUCTIONS: &str = "Find an agent with search_agents, then give it work 
 pub(crate) struct Endpoint(StreamableHttpService<Handler, NeverSessionManager>);
 
 impl Endpoint {
-    pub(crate) fn new(gateway: &Arc<Services>) -> Self {
+    pub(crate) fn new(services: &Arc<Services>) -> Self {
         // The gateway has checked the host, the origin and the size by then.
         let config = StreamableHttpServerConfig::default()
             .disable_allowed_hosts()
             .with_max_request_body_bytes(usize::MAX)
             .with_legacy_session_mode(false)
             .with_json_response(true);
-        let gateway = Arc::clone(gateway);
-        let handler = move || Ok(Handler(Arc::clone(&gateway)));
+        let services = Arc::clone(services);
+        let handler = move || Ok(Handler(Arc::clone(&services)));
         Self(StreamableHttpService::new(handler, Arc::default(), config))
     }
 

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::report;
 use crate::access::{Identity, KEY_HEADER};
 use crate::backend::{ProgressSender, leg};
-use crate::call::{Answer, Arrival, Work};
+use crate::call::{CallKind, CallResult, InboundCall};
 use crate::ingress::Services;
 use crate::settings::CardView;
 
@@ -32,7 +32,7 @@ pub(super) struct McpCaller {
 
 /// One request to the endpoint, and the calls that it makes.
 pub(super) struct McpRequest {
-    pub(super) gateway: Arc<Services>,
+    pub(super) services: Arc<Services>,
     revision: ProtocolVersion,
     pub(super) progress: Arc<ProgressSender>,
     caller: Arc<McpCaller>,
@@ -42,7 +42,7 @@ pub(super) struct McpRequest {
 
 impl McpRequest {
     pub(super) fn new(
-        gateway: &Arc<Services>,
+        services: &Arc<Services>,
         context: &RequestContext<RoleServer>,
     ) -> Result<Self, ErrorData> {
         let head = context.extensions.get::<http::request::Parts>();
@@ -58,7 +58,7 @@ impl McpRequest {
             }
         }
         Ok(Self {
-            gateway: Arc::clone(gateway),
+            services: Arc::clone(services),
             revision: context.protocol_version().unwrap_or(ProtocolVersion::V_2025_03_26),
             progress: Arc::new(ProgressSender::new(context)),
             caller: Arc::clone(caller),
@@ -96,7 +96,7 @@ impl McpRequest {
     pub(super) fn headers_for(&self, agent: &str) -> HeaderMap {
         let mut headers = self.headers.clone();
         headers.remove("last-event-id");
-        let forwards = self.gateway.registry.get(agent).is_some_and(|entry| entry.spec.forwards());
+        let forwards = self.services.registry.get(agent).is_some_and(|entry| entry.spec.forwards());
         // A model chooses the agent, so only the harness's settings may say who gets a credential.
         if forwards && !self.forwards_to(agent) {
             let is_harmless = |name: &str| {
@@ -128,7 +128,9 @@ impl McpRequest {
     ) -> Result<Reply, Error> {
         let (operation, request) =
             (Some(request.operation()), request.validate().map(|()| request));
-        self.run(agent, call, Work::Agent { operation, request, answer_within }).await?.of_agent()
+        self.run(agent, call, CallKind::Agent { operation, request, answer_within })
+            .await?
+            .of_agent()
     }
 
     /// Calls a tool, the gateway's own or a server's. Afterwards `call` knows the receipt.
@@ -136,31 +138,34 @@ impl McpRequest {
         &self,
         agent: &str,
         call: &Call,
-        work: Work,
+        kind: CallKind,
     ) -> Result<CallToolResult, Error> {
-        self.run(agent, call, work).await?.of_tool()
+        self.run(agent, call, kind).await?.of_tool()
     }
 
     /// Turns a call away, with a receipt.
     pub(super) async fn refuse(&self, agent: &str, tool: &str, error: Error) -> CallToolResult {
         let call = self.call_to(agent);
-        report::outcome(self.call_tool(agent, &call, Work::refused(Some(tool), error)).await, &call)
+        report::outcome(
+            self.call_tool(agent, &call, CallKind::refused(Some(tool), error)).await,
+            &call,
+        )
     }
 
     pub(super) fn call_to(&self, agent: &str) -> Call {
         Call::from_headers(self.headers_for(agent))
     }
 
-    async fn run(&self, agent: &str, call: &Call, work: Work) -> Result<Answer, Error> {
-        let arrival = Arrival {
+    async fn run(&self, agent: &str, call: &Call, kind: CallKind) -> Result<CallResult, Error> {
+        let arrival = InboundCall {
             agent: agent.into(),
             view: self.caller.view.clone(),
             identity: Ok(self.identity().clone()),
             call: call.clone(),
             inbound: leg(&self.revision),
             body: Some(Arc::clone(&self.caller.body)),
-            work,
+            kind,
         };
-        self.gateway.calls.run(arrival).await
+        self.services.calls.run(arrival).await
     }
 }

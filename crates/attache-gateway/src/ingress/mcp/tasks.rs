@@ -14,7 +14,7 @@ use super::report::{self, Window};
 use super::request::McpRequest;
 use super::wait::Wait;
 use crate::access::Identity;
-use crate::call::Work;
+use crate::call::CallKind;
 use crate::ingress::Services;
 use crate::problem::{invalid, store_failed};
 
@@ -38,8 +38,8 @@ pub(super) async fn get(mcp: &McpRequest, given: OneTask) -> Result<CallToolResu
         return Err(invalid("'offset' needs 'artifactId'"));
     }
     let (agent, mut headers) = (&given.agent, mcp.headers_for(&given.agent));
-    let fills = mcp.gateway.registry.get(agent).is_none_or(|entry| !entry.spec.no_fill);
-    let request = if given.wait_seconds > 0.0 && fills {
+    let fills_gaps = mcp.services.registry.get(agent).is_none_or(|entry| !entry.spec.no_fill);
+    let request = if given.wait_seconds > 0.0 && fills_gaps {
         // With this header, a subscription gives the task even if that has ended.
         headers.insert("last-event-id", 0.into());
         Request::SubscribeToTask(SubscribeToTaskRequest::default().with_id(given.task_id))
@@ -81,14 +81,14 @@ pub(super) async fn list(mcp: &McpRequest, given: Listing) -> Result<CallToolRes
         return Err(invalid("'pageToken' needs the 'agent' whose list it continues"));
     }
     // This is a call of its own, which has ended before the lists count against the caller's limits.
-    let (gateway, identity, context) =
-        (Arc::clone(&mcp.gateway), mcp.identity().clone(), given.context_id.clone());
+    let (services, identity, context) =
+        (Arc::clone(&mcp.services), mcp.identity().clone(), given.context_id.clone());
     let (call, (found, used)) = (mcp.call_to(""), tokio::sync::oneshot::channel());
-    let work = Work::own(Some("list_tasks"), false, async move |_| {
-        let _ = found.send(agents_used(&gateway, &identity, &context).await?);
+    let kind = CallKind::builtin(Some("list_tasks"), false, async move |_| {
+        let _ = found.send(agents_used(&services, &identity, &context).await?);
         Ok(CallToolResult::default())
     });
-    if let Err(error) = mcp.call_tool("", &call, work).await {
+    if let Err(error) = mcp.call_tool("", &call, kind).await {
         return Ok(report::outcome(Err(error), &call));
     }
     let used = used.await.unwrap_or_default();
@@ -137,12 +137,12 @@ async fn list_at(mcp: &McpRequest, agent: &str, given: &Listing) -> (Result<Valu
 
 /// The agents at which the caller has tasks, the one with the latest first.
 async fn agents_used(
-    gateway: &Services,
+    services: &Services,
     identity: &Identity,
     context: &str,
 ) -> Result<Vec<String>, Error> {
     let (caller, mut used) = (&identity.caller, Vec::new());
-    for entry in gateway.registry.all() {
+    for entry in services.registry.all() {
         if entry.is_server() || !caller.may_use(&entry.name) {
             continue;
         }
@@ -153,7 +153,7 @@ async fn agents_used(
             limit: 1,
             ..TaskQuery::default()
         };
-        used.extend(gateway.store.tasks(&query).await.map_err(store_failed)?.0);
+        used.extend(services.store.tasks(&query).await.map_err(store_failed)?.0);
     }
     used.sort_by_key(|latest| std::cmp::Reverse(latest.updated));
     Ok(used.into_iter().map(|latest| latest.agent).collect())

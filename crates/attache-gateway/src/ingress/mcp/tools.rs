@@ -11,7 +11,7 @@ use super::arguments::read;
 use super::request::McpRequest;
 use super::{delegate, find, report, tasks};
 use crate::backend::ToolRequest;
-use crate::call::{Work, no_such_tool};
+use crate::call::{CallKind, no_such_tool};
 use crate::settings::DataSchema;
 
 static FIXED: LazyLock<Vec<(Tool, DataSchema)>> = LazyLock::new(|| {
@@ -60,17 +60,17 @@ async fn relay(
 ) -> Result<CallToolResult, ErrorData> {
     let named = given.name.split_once("__");
     let (server, tool) = named.unwrap_or(("", &given.name));
-    let work = match named {
+    let kind = match named {
         Some(_) => {
             let mut params = CallToolRequestParams::new(tool.to_owned());
             params.arguments = given.arguments;
             let (left, progress) = (Box::pin(mcp.left()), Arc::clone(&mcp.progress));
-            Work::Tool(Box::new(ToolRequest { params, left, progress }))
+            CallKind::Tool(Box::new(ToolRequest { params, left, progress }))
         }
-        None => Work::refused(Some(tool), no_such_tool(tool)),
+        None => CallKind::refused(Some(tool), no_such_tool(tool)),
     };
     let call = mcp.call_to(server);
-    match mcp.call_tool(server, &call, work).await {
+    match mcp.call_tool(server, &call, kind).await {
         Err(error)
             if error.kind() == ErrorKind::MethodNotFound && error.received_as().is_none() =>
         {

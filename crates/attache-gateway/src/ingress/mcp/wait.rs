@@ -45,7 +45,7 @@ impl<'a> Wait<'a> {
     /// Whether to send by stream. An agent that fails its probe may be unable to give a task again,
     /// and the gateway keeps the answer of a whole send for such a one.
     pub(super) fn should_stream(&self) -> bool {
-        let entry = self.mcp.gateway.registry.get(self.agent);
+        let entry = self.mcp.services.registry.get(self.agent);
         // A refusal must not differ by whether a hidden agent streams.
         entry.is_none_or(|entry| {
             entry.routing().map_or(true, |routing| {
@@ -62,7 +62,7 @@ impl<'a> Wait<'a> {
         let latest = (self.deadline + NAMING_TIME)
             .max(self.started + Duration::from_secs_f64(DEFAULT_WAIT_SECONDS));
         let answer_within = Some(self.deadline - self.started);
-        let work = async {
+        let kind = async {
             let mut asked = std::pin::pin!(mcp.ask(self.agent, call, request, answer_within));
             let reply = loop {
                 match tokio::time::timeout(HEARTBEAT, &mut asked).await {
@@ -76,7 +76,7 @@ impl<'a> Wait<'a> {
             }
         };
         let followed = tokio::select! {
-            followed = timeout_at(latest, work) => followed.unwrap_or(Ok(())),
+            followed = timeout_at(latest, kind) => followed.unwrap_or(Ok(())),
             error = mcp.left() => Err(error),
         };
         if followed.is_ok() && self.said.answer.is_none() {
@@ -87,7 +87,7 @@ impl<'a> Wait<'a> {
     }
 
     async fn take_events(&mut self, mut events: Events) -> Result<(), Error> {
-        let mut room = self.mcp.gateway.limits.message_bytes;
+        let mut room = self.mcp.services.limits.message_bytes;
         loop {
             let event = tokio::select! {
                 biased;

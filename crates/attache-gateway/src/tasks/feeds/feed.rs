@@ -155,7 +155,7 @@ impl Feed {
     }
 
     pub(super) fn publish(&self, item: Item) {
-        let (weight, is_last) = (super::weigh(&item.event), item.is_last);
+        let (weight, is_last) = (super::estimated_size(&item.event), item.is_last);
         let limit = if self.memory_is_short() { 0 } else { BUFFER };
         let mut state = self.state.lock();
         state.items.push_back((Arc::new(item), weight));

@@ -66,8 +66,8 @@ impl Feeds {
 }
 
 /// About how much memory parts take.
-pub(super) fn weigh_parts(parts: &[Part]) -> usize {
-    let weigh = |part: &Part| match &part.content {
+pub(super) fn estimated_parts_size(parts: &[Part]) -> usize {
+    let estimated_size = |part: &Part| match &part.content {
         Some(Content::Text(text) | Content::Url(text)) => text.len(),
         Some(Content::Raw(bytes)) => bytes.len(),
         Some(Content::Data(data)) => data.as_str().len(),
@@ -77,18 +77,18 @@ pub(super) fn weigh_parts(parts: &[Part]) -> usize {
         .iter()
         .map(|part| {
             size_of::<Part>()
-                + weigh(part)
+                + estimated_size(part)
                 + part.metadata.as_ref().map_or(0, |json| json.as_str().len())
         })
         .sum()
 }
 
 /// About how much memory an event takes.
-pub(crate) fn weigh(event: &StreamResponse) -> usize {
+pub(crate) fn estimated_size(event: &StreamResponse) -> usize {
     let said = event
         .status()
         .and_then(|status| status.message.as_ref())
-        .map_or(0, |message| weigh_parts(&message.parts));
+        .map_or(0, |message| estimated_parts_size(&message.parts));
     let (content, metadata) = match &event.payload {
         Some(Event::Task(task)) => {
             let lists = task
@@ -96,12 +96,13 @@ pub(crate) fn weigh(event: &StreamResponse) -> usize {
                 .iter()
                 .map(|a| &a.parts)
                 .chain(task.history.iter().map(|m| &m.parts));
-            (lists.map(|parts| weigh_parts(parts)).sum(), &task.metadata)
+            (lists.map(|parts| estimated_parts_size(parts)).sum(), &task.metadata)
         }
-        Some(Event::Message(message)) => (weigh_parts(&message.parts), &message.metadata),
-        Some(Event::ArtifactUpdate(update)) => {
-            (update.artifact.as_ref().map_or(0, |a| weigh_parts(&a.parts)), &update.metadata)
-        }
+        Some(Event::Message(message)) => (estimated_parts_size(&message.parts), &message.metadata),
+        Some(Event::ArtifactUpdate(update)) => (
+            update.artifact.as_ref().map_or(0, |a| estimated_parts_size(&a.parts)),
+            &update.metadata,
+        ),
         Some(Event::StatusUpdate(update)) => (0, &update.metadata),
         _ => (0, &None),
     };

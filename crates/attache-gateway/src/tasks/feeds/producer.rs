@@ -44,7 +44,7 @@ impl Producer {
             if let Err(error) = &outcome {
                 sending.fail(&Failure::after_sending(error.clone()));
             }
-            let is_worth_keeping = outcome.is_ok() && session.fills() && !feed.memory_is_short();
+            let is_worth_keeping = outcome.is_ok() && session.fills_gaps() && !feed.memory_is_short();
             feed.end(outcome);
             drop((session, sending));
             let Some(key) = key else { return };
@@ -68,16 +68,16 @@ impl Producer {
                 None => self.follower.next().await,
             };
             self.feed.note(self.follower.method, &self.path.findings);
-            let Some(followed) = next.map_err(|error| self.session.explain(error))? else {
+            let Some(followed) = next.map_err(|error| self.session.sanitize_error(error))? else {
                 return Ok(());
             };
-            let item = Box::pin(self.examine(followed)).await;
+            let item = Box::pin(self.check_event(followed)).await;
             self.feed.note(self.follower.method, &self.path.findings);
             self.feed.publish(item?);
         }
     }
 
-    async fn examine(&mut self, Followed { event, before }: Followed) -> Result<Item, Error> {
+    async fn check_event(&mut self, Followed { event, before }: Followed) -> Result<Item, Error> {
         let (session, progress) = (&self.session, &self.follower.progress);
         let checked = self.path.check(&event, session.take_repairs()).await;
         if self.key.is_none() && self.path.task.known().is_some_and(|it| it.id == progress.task_id)
@@ -86,7 +86,7 @@ impl Producer {
             self.feed.name_task(&key.task);
             session.tasks().feeds.list(key.clone(), &self.feed);
         }
-        self.sending.note(session, &event, &mut self.path).await?;
+        self.sending.store_event(session, &event, &mut self.path).await?;
         checked?;
         let chunk = match &event.payload {
             Some(Event::ArtifactUpdate(update)) => update

@@ -1,7 +1,7 @@
 //! Tasks that the gateway names, because it must answer before the agent has named one.
 //!
 //! The caller keeps the gateway's ids for good. This file stores what stands behind them, `route`
-//! applies that to each request, and `call::naming` makes such a task and waits for its answer.
+//! applies that to each request, and `call::late_answer` makes such a task and waits for its answer.
 
 pub(super) mod route;
 

@@ -22,7 +22,7 @@ fn without_credentials(mut config: TaskPushNotificationConfig) -> TaskPushNotifi
 }
 
 pub(crate) async fn manage_push(session: &Session, request: Request) -> Result<Response, Error> {
-    let response = if session.fills() {
+    let response = if session.fills_gaps() {
         keep_configs(session, request).await?
     } else {
         session.ask_once(request).await?

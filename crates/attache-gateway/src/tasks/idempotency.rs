@@ -15,7 +15,7 @@ use ring::digest::{Context, SHA256};
 use tokio::sync::Notify;
 
 use super::Session;
-use super::feeds::weigh_parts;
+use super::feeds::estimated_parts_size;
 use crate::problem::internal;
 use crate::settings::ago;
 
@@ -37,7 +37,7 @@ pub(crate) enum FirstSend {
 
 impl FirstSend {
     pub(crate) fn message(message: &Message) -> Self {
-        if weigh_parts(&message.parts) <= MAX_MESSAGE_BYTES {
+        if estimated_parts_size(&message.parts) <= MAX_MESSAGE_BYTES {
             return Self::Message(Arc::new(message.clone()));
         }
         Self::unknown(ErrorKind::InvalidRequest, "its answer was too large to keep")
@@ -58,17 +58,17 @@ impl FirstSend {
         Self::Unknown(Error::new(kind, message))
     }
 
-    fn weight(&self) -> usize {
+    fn estimated_size(&self) -> usize {
         match self {
             Self::Task(id) => id.len(),
-            Self::Message(message) => 512 + weigh_parts(&message.parts),
+            Self::Message(message) => 512 + estimated_parts_size(&message.parts),
             Self::Unknown(_) => 512,
         }
     }
 }
 
 #[derive(Clone)]
-pub(crate) struct Retries(Arc<Shared>);
+pub(crate) struct IdempotencyCache(Arc<Shared>);
 
 struct Shared {
     window: Duration,
@@ -87,29 +87,30 @@ struct Sends {
 
 impl Sends {
     fn remember(&mut self, key: Key, first: FirstSend, time: Timestamp) {
-        self.bytes += first.weight();
+        self.bytes += first.estimated_size();
         self.by_key.insert(key, Some(first));
         self.order.push_back((time, key));
     }
 
-    fn forget(&mut self, before: Timestamp) {
+    fn evict(&mut self, before: Timestamp) {
         while let Some(&(time, key)) = self.order.front()
             && (time < before || self.order.len() > MAX_SENDS || self.bytes > MAX_BYTES)
         {
             self.order.pop_front();
-            self.bytes -= self.by_key.remove(&key).flatten().map_or(0, |first| first.weight());
+            self.bytes -=
+                self.by_key.remove(&key).flatten().map_or(0, |first| first.estimated_size());
         }
     }
 }
 
 /// The right to send a message. Dropped unsettled, it lets the next try through.
-pub(crate) struct Ticket {
+pub(crate) struct Reservation {
     key: Key,
     shared: Arc<Shared>,
     outcome: Option<FirstSend>,
 }
 
-impl Ticket {
+impl Reservation {
     pub(crate) fn key(&self) -> Key {
         self.key
     }
@@ -119,7 +120,7 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for Reservation {
     fn drop(&mut self) {
         let mut sends = self.shared.sends.lock();
         match self.outcome.take() {
@@ -131,7 +132,7 @@ impl Drop for Ticket {
     }
 }
 
-impl Retries {
+impl IdempotencyCache {
     pub(crate) fn new(window: Duration) -> Self {
         Self(Arc::new(Shared { window, sends: Mutex::default(), settled: Notify::new() }))
     }
@@ -149,34 +150,34 @@ impl Retries {
     }
 
     /// Drops answers whose window has closed, also while no sends come.
-    pub(crate) async fn keep_forgetting(self) {
+    pub(crate) async fn keep_evicting(self) {
         loop {
             tokio::time::sleep(Duration::from_mins(1)).await;
-            self.0.sends.lock().forget(ago(self.0.window));
+            self.0.sends.lock().evict(ago(self.0.window));
         }
     }
 
-    /// A ticket for a new message; for a repeat, what came of the first, which may take waiting for.
-    pub(crate) async fn enter(
+    /// Reserves a new message. A repeat gets `Err` with the outcome of the first, once that is known.
+    pub(crate) async fn reserve(
         &self,
         session: &Session,
         send: &SendMessageRequest,
-    ) -> Result<Ticket, FirstSend> {
-        self.enter_key(key(session, send)).await
+    ) -> Result<Reservation, FirstSend> {
+        self.reserve_key(key(session, send)).await
     }
 
-    async fn enter_key(&self, key: Key) -> Result<Ticket, FirstSend> {
+    async fn reserve_key(&self, key: Key) -> Result<Reservation, FirstSend> {
         loop {
             let settled = pin!(self.0.settled.notified());
             {
                 let mut sends = self.0.sends.lock();
-                sends.forget(ago(self.0.window));
+                sends.evict(ago(self.0.window));
                 match sends.by_key.get(&key) {
                     Some(Some(first)) => return Err(first.clone()),
                     Some(None) => {}
                     None => {
                         sends.by_key.insert(key, None);
-                        return Ok(Ticket { key, shared: Arc::clone(&self.0), outcome: None });
+                        return Ok(Reservation { key, shared: Arc::clone(&self.0), outcome: None });
                     }
                 }
             }
@@ -218,18 +219,19 @@ mod tests {
 
     #[tokio::test]
     async fn a_repeat_waits_for_the_first_send_and_goes_through_only_if_that_had_no_effect() {
-        let (retries, error) = (Retries::new(Duration::from_mins(1)), internal("cause"));
+        let (idempotency, error) =
+            (IdempotencyCache::new(Duration::from_mins(1)), internal("cause"));
         for (key, failure, goes_through) in [
             ([1; 16], Failure::NotSent(error.clone()), true),
             ([2; 16], Failure::Refused(error.clone()), true),
             ([3; 16], Failure::MaybeApplied(error), false),
         ] {
-            let ticket = retries.enter_key(key).await.ok().unwrap();
-            let mut repeat = pin!(retries.enter_key(key));
+            let reservation = idempotency.reserve_key(key).await.ok().unwrap();
+            let mut repeat = pin!(idempotency.reserve_key(key));
             assert!((&mut repeat).now_or_never().is_none());
             match FirstSend::failed(&failure) {
-                Some(first) => ticket.settle(first),
-                None => drop(ticket),
+                Some(first) => reservation.settle(first),
+                None => drop(reservation),
             }
             assert_eq!(repeat.await.is_ok(), goes_through, "{failure:?}");
         }

@@ -13,13 +13,13 @@ use super::agent::AgentCall;
 use super::{CallState, Recorder};
 use crate::problem::store_failed;
 use crate::response::ResponsePath;
-use crate::tasks::{Aliases, NamedTask, Session, Stage, Ticket, weigh};
+use crate::tasks::{Aliases, NamedTask, Reservation, Session, Stage, estimated_size};
 
 /// A send that the agent has not answered yet.
-pub(super) type Late = BoxFuture<'static, Result<Opening, Failure>>;
+pub(super) type PendingSend = BoxFuture<'static, Result<FirstResponse, Failure>>;
 
-/// The agent's first word, with its own ids.
-pub(super) struct Opening {
+/// The agent's first event or whole answer, with the agent's own ids.
+pub(super) struct FirstResponse {
     pub(super) first: StreamResponse,
     /// `None` for a whole answer.
     pub(super) rest: Option<Follower<Session>>,
@@ -43,7 +43,7 @@ impl SendDetails {
 pub(super) async fn name_task(
     call: &mut AgentCall<'_>,
     request: SendDetails,
-    late: Late,
+    late: PendingSend,
 ) -> Result<Task, Error> {
     let (session, mut recorder) = (call.session.clone(), call.recorder.continuation());
     let named = NamedTask::new(&request.context_id, &recorder.receipt.id);
@@ -60,7 +60,7 @@ pub(super) async fn name_task(
     let mut state = CallState::default();
     state.progress.note_task(&task);
     recorder.note_ids(&state.progress);
-    let retry_key = call.send.sending.ticket.as_ref().map(Ticket::key);
+    let retry_key = call.send.sending.reservation.as_ref().map(Reservation::key);
     let stored = async {
         // The open receipt comes first, since a waiting task without one counts as lost.
         recorder.open().await?;
@@ -76,7 +76,7 @@ pub(super) async fn name_task(
         Some("the agent's answer to a send for which the gateway had named the task".into());
     state.body = call.state.body.clone();
     let (key, path) = (session.key(&named.id), session.response_path(Some(record), &request.modes));
-    let wait = Wait {
+    let wait = PendingTask {
         session,
         key,
         named,
@@ -89,7 +89,7 @@ pub(super) async fn name_task(
     Ok(task)
 }
 
-struct Wait {
+struct PendingTask {
     /// It works with the agent's ids, and `aliases` turns those into the gateway's.
     session: Session,
     key: TaskKey,
@@ -100,8 +100,8 @@ struct Wait {
     answer: Collector,
 }
 
-impl Wait {
-    async fn run(mut self, late: Late, recorder: Recorder) {
+impl PendingTask {
+    async fn run(mut self, late: PendingSend, recorder: Recorder) {
         let retired = self.session.entry().state.retired.clone();
         let read = retired.run_until_cancelled(self.read(late)).await.unwrap_or_else(|| {
             Err(Error::new(
@@ -119,22 +119,22 @@ impl Wait {
 
     /// Reads the answer until the task settles. A stream is not dropped earlier, since some agents
     /// would stop their work, and others can never give its result again.
-    async fn read(&mut self, late: Late) -> Result<(), Error> {
-        let Opening { first: mut event, mut rest } = late.await?;
+    async fn read(&mut self, late: PendingSend) -> Result<(), Error> {
+        let FirstResponse { first: mut event, mut rest } = late.await?;
         self.bind(&event).await?;
         if !self.named.is_waiting() {
             return self.cancel_at_agent(&event).await;
         }
-        let mut room = self.session.tasks().backends.limits.message_bytes;
+        let mut bytes_left = self.session.tasks().backends.limits.message_bytes;
         loop {
-            let size = weigh(&event);
+            let size = estimated_size(&event);
             self.take(event).await?;
             let Some(follower) = &mut rest else { return Ok(()) };
-            // More than one message's worth is left for the agent to keep.
-            let Some(left) = room.checked_sub(size) else { return Ok(()) };
-            let next = follower.next().await.map_err(|error| self.session.explain(error))?;
+            // Stop buffering at the message limit. Later reads then go to the agent.
+            let Some(left) = bytes_left.checked_sub(size) else { return Ok(()) };
+            let next = follower.next().await.map_err(|error| self.session.sanitize_error(error))?;
             let Some(next) = next else { return Ok(()) };
-            (event, room) = (next.event, left);
+            (event, bytes_left) = (next.event, left);
         }
     }
 

@@ -8,7 +8,7 @@ use url::Url;
 
 use crate::monitor::{CardSource, private_hosts};
 use crate::problem::Problem;
-use crate::registry::{Entry, EvidenceKind, Record, Registry, consider};
+use crate::registry::{Entry, EvidenceKind, Record, Registry, adopt_or_hold};
 use crate::settings::{AgentBody, AgentKind, AgentSpec, Site};
 
 /// Checks the settings by themselves, and against the gateway's addresses and other agents.
@@ -96,7 +96,7 @@ async fn is_local(reference: Option<&String>, text: &Option<String>) -> bool {
 }
 
 /// Reads the keys and the card into a record that is not stored yet. Returns the card's lifetime.
-pub(super) async fn examine(
+pub(super) async fn fetch_keys_and_card(
     source: &CardSource,
     record: &mut Record,
 ) -> Result<Option<Duration>, Problem> {
@@ -107,6 +107,6 @@ pub(super) async fn examine(
     }
     let (card, max_age) = source.fetch(record).await.map_err(Problem::of_agent)?;
     record.forget(EvidenceKind::Card);
-    consider(&source.spec, record, &card);
+    adopt_or_hold(&source.spec, record, &card);
     Ok(max_age)
 }

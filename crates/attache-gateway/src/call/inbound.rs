@@ -17,22 +17,22 @@ use crate::problem::internal;
 use crate::registry::Entry;
 use crate::settings::CardView;
 
-/// One that could not be read or identified is a call all the same, and leaves a receipt.
-pub(crate) struct Arrival {
+/// A malformed or unauthenticated request is a call too, so that it gets a receipt.
+pub(crate) struct InboundCall {
     /// The name of the agent or MCP server. It may be empty.
     pub(crate) agent: String,
     pub(crate) view: CardView,
     pub(crate) identity: Result<Identity, Error>,
     pub(crate) call: Call,
     pub(crate) inbound: Leg,
-    /// The request's part of the memory for bodies.
+    /// What the request holds of the memory budget for bodies.
     pub(crate) body: Option<Arc<Share>>,
-    pub(crate) work: Work,
+    pub(crate) kind: CallKind,
 }
 
 /// What is asked, and so which backend answers.
 #[allow(clippy::large_enum_variant)]
-pub(crate) enum Work {
+pub(crate) enum CallKind {
     /// An operation of an A2A agent.
     Agent {
         operation: Option<Operation>,
@@ -43,20 +43,20 @@ pub(crate) enum Work {
     /// A tool of an MCP server.
     Tool(Box<ToolRequest>),
     /// A tool that the gateway answers by itself, such as `search_agents`.
-    Own {
+    Builtin {
         /// `None` for a request that was refused unread.
         tool: Option<String>,
         /// Whether `run` is given the entry that the call names.
         needs_contract: bool,
-        run: OwnTool,
+        run: BuiltinTool,
     },
 }
 
-type OwnTool =
+type BuiltinTool =
     Box<dyn FnOnce(Option<Arc<Entry>>) -> BoxFuture<'static, Result<CallToolResult, Error>> + Send>;
 
-impl Work {
-    pub(crate) fn own<F>(
+impl CallKind {
+    pub(crate) fn builtin<F>(
         tool: Option<&str>,
         needs_contract: bool,
         run: impl FnOnce(Option<Arc<Entry>>) -> F + Send + 'static,
@@ -64,7 +64,7 @@ impl Work {
     where
         F: Future<Output = Result<CallToolResult, Error>> + Send + 'static,
     {
-        Self::Own {
+        Self::Builtin {
             tool: tool.map(Into::into),
             needs_contract,
             run: Box::new(|entry| Box::pin(run(entry))),
@@ -73,7 +73,7 @@ impl Work {
 
     /// A tool call that is turned away, and only has to be counted and recorded.
     pub(crate) fn refused(tool: Option<&str>, error: Error) -> Self {
-        Self::own(tool, false, async |_| Err(error))
+        Self::builtin(tool, false, async |_| Err(error))
     }
 
     pub(super) fn needs_contract(&self, agent: &str) -> bool {
@@ -81,12 +81,12 @@ impl Work {
             // A broken gRPC request does not get as far as naming its agent.
             Self::Agent { request, .. } => !agent.is_empty() || request.is_ok(),
             Self::Tool(_) => true,
-            Self::Own { needs_contract, .. } => *needs_contract,
+            Self::Builtin { needs_contract, .. } => *needs_contract,
         }
     }
 
     pub(super) fn has_backend(&self) -> bool {
-        !matches!(self, Self::Own { .. })
+        !matches!(self, Self::Builtin { .. })
     }
 
     /// To an MCP client, a server that is not there is a tool that is not there.
@@ -101,14 +101,14 @@ impl Work {
 }
 
 #[allow(clippy::large_enum_variant)]
-pub(crate) enum Answer {
-    /// To [`Work::Agent`].
+pub(crate) enum CallResult {
+    /// To [`CallKind::Agent`].
     Agent(Reply),
     /// To either kind of tool.
     Tool(CallToolResult),
 }
 
-impl Answer {
+impl CallResult {
     pub(crate) fn of_agent(self) -> Result<Reply, Error> {
         if let Self::Agent(reply) = self {
             Ok(reply)

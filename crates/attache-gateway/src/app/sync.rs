@@ -1,0 +1,45 @@
+//! The job that applies what other gateways change in a shared database.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use attache_store::Kind;
+use parking_lot::Mutex;
+use tokio::time::sleep;
+
+use crate::ingress::Services;
+use crate::registry::POLICY_DOCUMENT;
+
+const SYNC_INTERVAL: Duration = Duration::from_millis(250);
+
+/// The documents that are known to have changed. They are kept outside the job, so that a restart
+/// after a panic loses none.
+pub(super) type Outdated = Arc<Mutex<Vec<(Kind, String)>>>;
+
+pub(super) async fn sync((services, outdated): (Arc<Services>, Outdated)) {
+    loop {
+        sleep(SYNC_INTERVAL).await;
+        let changed = services.store.changed().await.unwrap_or_default();
+        let due = {
+            let mut outdated = outdated.lock();
+            outdated.extend(changed);
+            outdated.clone()
+        };
+        for document in due {
+            // To the back first, so that one that panics does not keep the others waiting.
+            outdated.lock().rotate_left(1);
+            let reloaded = match &document {
+                (Kind::Agent, name) => services.registry.reload(name).await,
+                (Kind::Key | Kind::Operator, _) => services.access.reload().await,
+                (Kind::Setting, name) if name == POLICY_DOCUMENT => {
+                    services.registry.reload_policy().await
+                }
+                (Kind::Setting, _) => Ok(()),
+            };
+            // It fails only while the store is down, which `/readyz` reports.
+            if reloaded.is_ok() {
+                outdated.lock().pop();
+            }
+        }
+    }
+}
