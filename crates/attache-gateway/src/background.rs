@@ -9,7 +9,7 @@ use attache_transport::internal::Backoff;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
@@ -25,6 +25,8 @@ pub(crate) struct Background {
     stopping: CancellationToken,
     /// The tasks that the gateway waits for before it exits.
     tracker: TaskTracker,
+    /// The calls that go on after their caller has had an answer.
+    calls: TaskTracker,
     failing: Arc<Mutex<BTreeSet<&'static str>>>,
 }
 
@@ -68,6 +70,16 @@ impl Background {
     /// Runs `work`, and drops it when the gateway stops.
     pub(crate) fn spawn_until_stop(&self, work: impl Future<Output = ()> + Send + 'static) {
         tokio::spawn(self.stopping.clone().run_until_cancelled_owned(work));
+    }
+
+    /// [`Background::spawn_until_stop`] for work that is given as long to end as an open call is.
+    pub(crate) fn spawn_call(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.calls.spawn(self.stopping.clone().run_until_cancelled_owned(work));
+    }
+
+    pub(crate) async fn drain_calls(&self, deadline: Instant) {
+        self.calls.close();
+        let _ = timeout_at(deadline, self.calls.wait()).await;
     }
 
     /// Runs `work` to its end. A gateway that is stopping waits a few seconds for it.

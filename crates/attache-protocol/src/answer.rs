@@ -4,7 +4,11 @@
 //! attache crates, and may change in any release.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
+use serde_json::value::RawValue;
+
+use crate::JsonObject;
 use crate::model::*;
 
 /// The message that belongs to a task's answer beside its artifacts.
@@ -15,7 +19,14 @@ pub fn message(task: &Task) -> Option<Cow<'_, Message>> {
         return status_message(task).map(Cow::Borrowed);
     };
     let mut joined = Cow::Borrowed(first);
-    rest.iter().for_each(|next| append(joined.to_mut(), next.clone()));
+    for next in rest {
+        let before = joined.parts.last().and_then(Part::as_text).unwrap_or_default();
+        if is_new_note(before, &next.text()) {
+            joined.to_mut().parts.extend_from_slice(&next.parts);
+        } else {
+            append(joined.to_mut(), next.clone());
+        }
+    }
     if let Some(closing) = status_message(task) {
         joined.to_mut().parts.extend_from_slice(&closing.parts);
     }
@@ -28,36 +39,66 @@ pub fn message(task: &Task) -> Option<Cow<'_, Message>> {
 /// one that only says "done". It is then what they said since the caller's last message.
 pub fn in_history(task: &Task) -> &[Message] {
     let closing = status_message(task);
-    let may_be_elsewhere =
-        task.state() == &TaskState::Completed || task.state().is_settled() && closing.is_none();
-    if !may_be_elsewhere || task.artifacts.iter().any(|artifact| !artifact.parts.is_empty()) {
+    let said = task.history.rsplit(|message| message.role == Role::User).next().unwrap_or(&[]);
+    let may_be_elsewhere = match (task.state(), closing) {
+        (TaskState::Completed, _) => true,
+        // A question in data repeats the calls that led to it, and its reply must match it alone.
+        (TaskState::InputRequired, Some(question)) => is_text(question) && said.iter().all(is_text),
+        (state, closing) => state.is_settled() && closing.is_none(),
+    };
+    if !may_be_elsewhere || has_artifact(task) {
         return &[];
     }
-    let mut said = task.history.rsplit(|message| message.role == Role::User).next().unwrap_or(&[]);
-    if repeats_itself(said) {
-        said = &said[said.len() - 1..];
-    }
+    let said = without_repeats(said);
     let Some(closing) = closing else { return said };
     let text: String = said.iter().map(Message::text).collect();
     let is_repeated = said.last().is_some_and(|last| last.parts == closing.parts)
-        || !text.trim().is_empty() && closing.text().contains(text.trim());
+        || said.iter().all(is_text) && closing.text().contains(text.trim());
     if is_repeated { &[] } else { said }
 }
 
-/// Whether each message is the whole text so far, and not the next piece of it.
-fn repeats_itself(said: &[Message]) -> bool {
-    let grows = |pair: &[Message]| {
-        pair[0].parts.iter().all(|part| part.as_text().is_some())
-            && pair[1].text().starts_with(&pair[0].text())
-    };
-    // Two pieces, or the same one again and again, may well be the text itself.
-    matches!(said, [first, _, .., last] if !first.text().is_empty() && first.parts != last.parts)
-        && said.windows(2).all(grows)
+/// Only the last of streamed messages, if that repeats all the others. Some agents send the whole
+/// text so far each time, and some send the pieces and then the whole.
+pub fn without_repeats(said: &[Message]) -> &[Message] {
+    let [earlier @ .., last] = said else { return said };
+    if earlier.is_empty() || !earlier.iter().all(is_text) {
+        return said;
+    }
+    let (first, whole) = (earlier[0].text(), last.text());
+    // Short pieces that are alike, such as the digits of a number, may well be the text itself.
+    let is_telling = whole.contains(char::is_whitespace)
+        || earlier.len() > 1 && whole.contains(char::is_alphabetic);
+    let grows = !first.is_empty()
+        && first != whole
+        && said.windows(2).all(|pair| pair[1].text().starts_with(&pair[0].text()));
+    let sums_up =
+        earlier.len() > 1 && earlier.iter().map(Message::text).collect::<String>() == whole;
+    if is_telling && (grows || sums_up) { &said[earlier.len()..] } else { said }
+}
+
+/// Whether a working status's `text` is a note of its own, such as "Searching the web", and not
+/// the next piece of the text `before`. A piece that begins a word has a space on one side.
+pub fn is_new_note(before: &str, text: &str) -> bool {
+    text.starts_with(char::is_uppercase)
+        && text.trim_end().contains(char::is_whitespace)
+        && !before.ends_with(char::is_whitespace)
 }
 
 /// Whether the task shows anything of an answer.
 pub fn has_content(task: &Task) -> bool {
-    task.artifacts.iter().any(|artifact| !artifact.parts.is_empty()) || message(task).is_some()
+    has_artifact(task) || message(task).is_some()
+}
+
+/// Some agents close their stream with an artifact of empty text.
+fn has_artifact(task: &Task) -> bool {
+    task.artifacts
+        .iter()
+        .flat_map(|artifact| &artifact.parts)
+        .any(|part| part.as_text() != Some(""))
+}
+
+fn is_text(message: &Message) -> bool {
+    message.parts.iter().all(|part| part.as_text().is_some())
 }
 
 fn status_message(task: &Task) -> Option<&Message> {
@@ -75,9 +116,27 @@ pub fn append(message: &mut Message, next: Message) {
         text.push_str(more);
     }
     message.parts.extend(parts);
-    if message.metadata.is_none() {
-        message.metadata = next.metadata;
+    for (known, more) in [
+        (&mut message.extensions, next.extensions),
+        (&mut message.reference_task_ids, next.reference_task_ids),
+    ] {
+        let new: Vec<_> = more.into_iter().filter(|item| !known.contains(item)).collect();
+        known.extend(new);
     }
+    message.metadata = match (message.metadata.take(), next.metadata) {
+        (Some(first), Some(second)) if first != second => merged(&first, &second).or(Some(second)),
+        (first, second) => first.or(second),
+    };
+}
+
+/// The keys of both, with the value of `second` where they share one.
+fn merged(first: &JsonObject, second: &JsonObject) -> Option<JsonObject> {
+    let read = |object: &JsonObject| {
+        serde_json::from_str::<BTreeMap<String, Box<RawValue>>>(object.as_str()).ok()
+    };
+    let mut keys = read(first)?;
+    keys.extend(read(second)?);
+    serde_json::from_str(&serde_json::to_string(&keys).ok()?).ok()
 }
 
 /// An artifact's parts, with the chunks of each streamed text as one part.
@@ -102,13 +161,15 @@ fn is_same_text(part: &Part, next: &Part) -> bool {
 pub struct Collector {
     /// `None` until an event has named a task or brought a message.
     pub answer: Option<Answer>,
+    /// Whether the latest status came in a snapshot.
+    follows_snapshot: bool,
 }
 
 impl Collector {
     pub fn push(&mut self, event: &StreamResponse) {
         let (id, context) = event.ids();
         match (&mut self.answer, &event.payload) {
-            (Some(Answer::Task(task)), _) => update(task, event),
+            (Some(Answer::Task(task)), _) => update(task, event, self.follows_snapshot),
             (Some(Answer::Message(message)), Some(Event::Message(next))) => {
                 append(message, next.clone());
             }
@@ -120,9 +181,12 @@ impl Collector {
                 let working = TaskStatus::default().with_state(TaskState::Working);
                 let mut task = Task::default().with_id(id).with_context_id(context);
                 task.status = Some(working);
-                update(&mut task, event);
+                update(&mut task, event, false);
                 self.answer = Some(Answer::Task(task));
             }
+        }
+        if event.status().is_some() {
+            self.follows_snapshot = matches!(event.payload, Some(Event::Task(_)));
         }
     }
 
@@ -131,7 +195,7 @@ impl Collector {
     }
 }
 
-fn update(task: &mut Task, event: &StreamResponse) {
+fn update(task: &mut Task, event: &StreamResponse, follows_snapshot: bool) {
     if task.context_id.is_empty() {
         event.ids().1.clone_into(&mut task.context_id);
     }
@@ -139,31 +203,38 @@ fn update(task: &mut Task, event: &StreamResponse) {
     if event.status().is_some()
         && let Some(status) = task.status.take_if(|status| !status.state.is_interrupted())
     {
-        remember(task, status.message);
+        // A snapshot may have its status message in its history too. Two updates that are alike are
+        // two pieces, since some agents give all their messages one id.
+        let is_new = |message: &Message| !follows_snapshot || task.history.last() != Some(message);
+        let message = status.message.filter(is_new);
+        task.history.extend(message);
     }
     match &event.payload {
         Some(Event::Task(snapshot)) => {
             let earlier = std::mem::replace(task, snapshot.clone());
             for artifact in earlier.artifacts {
-                if task.artifacts.iter().all(|known| known.artifact_id != artifact.artifact_id) {
+                if snapshot.artifacts.iter().all(|known| known.artifact_id != artifact.artifact_id)
+                {
                     task.artifacts.push(artifact);
                 }
             }
             if task.history.last().is_none_or(|last| last.role == Role::User) {
                 let said = earlier.history.rsplit(|message| message.role == Role::User).next();
-                said.into_iter().flatten().for_each(|said| remember(task, Some(said.clone())));
+                task.history.extend_from_slice(said.unwrap_or_default());
             }
         }
-        Some(Event::Message(message)) => remember(task, Some(message.clone())),
+        Some(Event::Message(message)) => task.history.push(message.clone()),
+        // Without an id, nothing says that it replaces the artifact before it.
+        Some(Event::ArtifactUpdate(TaskArtifactUpdateEvent { artifact: Some(chunk), .. }))
+            if chunk.artifact_id.is_empty() =>
+        {
+            match task.artifacts.iter_mut().find(|known| known.artifact_id.is_empty()) {
+                Some(known) => known.parts.extend_from_slice(&chunk.parts),
+                None => task.artifacts.push(chunk.clone()),
+            }
+        }
         _ => task.apply(event),
     }
-}
-
-fn remember(task: &mut Task, message: Option<Message>) {
-    // Polling shows a message again, and some agents give all their messages one id.
-    let is_new = |message: &Message| task.history.last() != Some(message);
-    let message = message.filter(is_new);
-    task.history.extend(message);
 }
 
 #[cfg(test)]
@@ -222,6 +293,29 @@ mod tests {
                 0,
             ),
             (vec![working("1", "1"), working("2", "1"), working("3", "1"), done()], Some("111"), 0),
+            (vec![working("m", "1"), working("m", "0"), working("m", "0"), done()], Some("100"), 0),
+            (
+                vec![working("1", "1"), working("2", "10"), working("3", "100"), done()],
+                Some("110100"),
+                0,
+            ),
+            (vec![working("1", "Hello"), working("2", "Hello you"), done()], Some("Hello you"), 0),
+            (
+                vec![working("1", "a "), working("2", "b"), working("3", "a b"), done()],
+                Some("a b"),
+                0,
+            ),
+            (
+                vec![working("1", "Open"), working("2", "AI"), working("3", "It is 4"), done()],
+                Some("OpenAI\nIt is 4"),
+                0,
+            ),
+            (vec![working("1", "42"), chunk(""), done()], Some("42"), 1),
+            (
+                vec![working("1", "42"), status(InputRequired, Some(said("2", "More?")))],
+                Some("42\nMore?"),
+                0,
+            ),
             (vec![working("1", "wait"), chunk("result"), done()], None, 1),
             (vec![snapshot(Completed, history.clone())], Some("in history"), 0),
             (vec![snapshot(Working, history)], None, 0),

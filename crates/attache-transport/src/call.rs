@@ -43,7 +43,14 @@ pub struct Notes {
     pub activated: Vec<String>,
     /// The id of a gateway's receipt for the call.
     pub receipt: Option<String>,
+    /// Set before the call, by whoever makes calls for several callers.
+    pub owner: Option<Owner>,
 }
+
+/// Stands for the caller on whose behalf a call is made. HTTP+JSON has no request ids, so its
+/// connections are reused only for the same owner: a stray second answer then reaches no other.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Owner(pub u64);
 
 impl Notes {
     /// Records an extension once, although each poll of a task may name it again.

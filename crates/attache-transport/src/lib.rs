@@ -36,11 +36,13 @@ pub mod internal {
     pub use crate::agent::{Relay, Reply};
     pub use crate::backoff::Backoff;
     pub use crate::call::Notes;
+    pub use crate::call::Owner;
     pub use crate::client::{Found, Miss, Reference, choose_interfaces, find_card, look_for_card};
     pub use crate::client::{Target, in_other_version, refuses_version, task_has_ended};
     pub use crate::egress::{Fetched, Http, Http1Body, Range, Resolver, classify, http1_exchange};
     pub use crate::events::Numbered;
     pub use crate::failure::Failure;
+    pub use crate::follow::is_outage;
     pub use crate::follow::{
         Followed, Follower, Method, Poller, Position, Progress, TaskSource, get_task,
     };

@@ -351,6 +351,9 @@ checks! {
     EventOrder "stream.order" Any [Must "3.5.2"] [Must "7.2"] ["STREAM-MSG-001"]
         "Events are of one task, and in order"
         "send a lone Message, or one task's events as they happen and no update after its end";
+    FirstChunk "stream.first-chunk" Any [Should "4.2.2"] [Should "7.2.3"] []
+        "An artifact's first chunk is not marked as a continuation"
+        "set append only on the chunks after the first";
     StreamCloses "stream.closes" Any [Must "3.1.2"] [Must "7.2"] ["STREAM-SSE-001"]
         "A stream closes cleanly when its task ends"
         "end the response after the terminal state, or after the one Message";

@@ -12,7 +12,7 @@ use attache_protocol::Error;
 use attache_transport::Tls;
 use attache_transport::internal::{Http, Listener, ServerTls};
 use tokio::net::TcpListener;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
@@ -91,7 +91,7 @@ impl Gateway {
         let Self { services, notifier, retention, listener, admin_listener, .. } = self;
         let stop = services.background.stop_on_drop();
         jobs::start(&services, notifier, retention);
-        let closing = CancellationToken::new();
+        let (closing, drain) = (CancellationToken::new(), listener.drain);
         let serve = |listener: Listener, serves| {
             let router = Arc::new(Router::new(Arc::clone(&services), serves));
             listener.serve(
@@ -109,8 +109,10 @@ impl Gateway {
         let signal = async {
             shutdown.await;
             closing.cancel();
+            Instant::now() + drain.min(Duration::from_hours(24))
         };
-        tokio::join!(calls, admin, signal);
+        let ((), (), deadline) = tokio::join!(calls, admin, signal);
+        services.background.drain_calls(deadline).await;
         drop(stop);
         // Connections that outlasted the drain are being dropped, and their streams leave receipts.
         sleep(Duration::from_millis(20)).await;

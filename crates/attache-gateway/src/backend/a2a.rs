@@ -1,11 +1,12 @@
 //! An A2A agent as a backend.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::Duration;
 
 use attache_protocol::card::Interface;
 use attache_protocol::{Error, GetTaskRequest, Operation, Request};
-use attache_transport::internal::{Failure, Reply, in_other_version, refuses_version};
+use attache_transport::internal::{Failure, Owner, Reply, in_other_version, refuses_version};
 use attache_transport::{Call, Client, Limits};
 use futures_util::future::join_all;
 
@@ -110,6 +111,8 @@ impl Backend for A2aAgent {
         if request.operation() == Operation::GetExtendedAgentCard {
             target.level = Disclosure::Extended;
         }
+        target.call.notes().owner =
+            Some(Owner(BuildHasherDefault::<DefaultHasher>::default().hash_one(target.caller)));
         let client = &self.clients[usize::from(target.level == Disclosure::Extended)];
         let reply = self.send(client, target, request).await;
         reply.map_err(|failure| {

@@ -82,13 +82,19 @@ impl AgentCall<'_> {
 
     async fn one_task(&mut self, request: Request) -> Result<Response, Error> {
         let history = if let Request::GetTask(get) = &request { get.history_length } else { None };
+        let is_cancel = request.operation() == Operation::CancelTask;
         let Response::Task(task) = self.session.ask_once(request).await? else {
             return Err(wrong_answer());
         };
         let (mut path, answer) =
             (self.session.response_path(self.state.task.take(), &[]), Event::Task(task).into());
-        self.accept(&mut path, &answer).await?;
+        let accepted = self.accept(&mut path, &answer).await;
         let Some(Event::Task(mut task)) = answer.payload else { return Err(wrong_answer()) };
+        match accepted {
+            // The agent has canceled the task, and an error would say that it had not.
+            Err(refusal) if is_cancel => task = path.without_content(&task, refusal)?,
+            accepted => accepted?,
+        }
         task.limit_history(history.filter(|_| self.session.fills_gaps()));
         Ok(Response::Task(task))
     }

@@ -8,7 +8,7 @@ use tokio_util::task::TaskTracker;
 
 /// A future that goes on as a task of its own if it is dropped early. Until then it costs no task.
 pub(super) struct Detached<T: Send + 'static> {
-    kind: Option<BoxFuture<'static, T>>,
+    work: Option<BoxFuture<'static, T>>,
     tracker: TaskTracker,
 }
 
@@ -18,8 +18,8 @@ impl<T: Send + 'static> Detached<T> {
         start: impl FnOnce() -> F,
         tracker: TaskTracker,
     ) -> Self {
-        let kind: Box<F> = Box::write(Box::new_uninit(), start());
-        Self { kind: Some(Box::<F>::into_pin(kind)), tracker }
+        let work: Box<F> = Box::write(Box::new_uninit(), start());
+        Self { work: Some(Box::<F>::into_pin(work)), tracker }
     }
 }
 
@@ -27,19 +27,19 @@ impl<T: Send + 'static> Future for Detached<T> {
     type Output = T;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<T> {
-        let Some(kind) = &mut self.kind else { return Poll::Pending };
-        let output = ready!(kind.as_mut().poll(context));
-        self.kind = None;
+        let Some(work) = &mut self.work else { return Poll::Pending };
+        let output = ready!(work.as_mut().poll(context));
+        self.work = None;
         Poll::Ready(output)
     }
 }
 
 impl<T: Send + 'static> Drop for Detached<T> {
     fn drop(&mut self) {
-        if let Some(kind) = self.kind.take().filter(|_| !std::thread::panicking())
+        if let Some(work) = self.work.take().filter(|_| !std::thread::panicking())
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            self.tracker.spawn_on(async { drop(kind.await) }, &runtime);
+            self.tracker.spawn_on(async { drop(work.await) }, &runtime);
         }
     }
 }

@@ -6,7 +6,7 @@
 use attache_protocol::answer::{self, Collector};
 use attache_protocol::*;
 use attache_store::{Entry, TaskKey, TaskRecord};
-use attache_transport::internal::{Failure, Follower, TaskSource, get_task};
+use attache_transport::internal::{Failure, Follower, TaskSource, get_task, is_outage};
 use futures_util::future::BoxFuture;
 
 use super::agent::AgentCall;
@@ -84,8 +84,9 @@ pub(super) async fn name_task(
         state,
         aliases: Aliases::default(),
         answer: Collector::default(),
+        has_failed: false,
     };
-    call.session.tasks().background.spawn_until_stop(wait.run(late, recorder));
+    call.session.tasks().background.spawn_call(wait.run(late, recorder));
     Ok(task)
 }
 
@@ -98,6 +99,8 @@ struct PendingTask {
     path: ResponsePath,
     state: CallState,
     answer: Collector,
+    /// The agent's stream ended in an error, or in an event that could not be read.
+    has_failed: bool,
 }
 
 impl PendingTask {
@@ -132,7 +135,10 @@ impl PendingTask {
             let Some(follower) = &mut rest else { return Ok(()) };
             // Stop buffering at the message limit. Later reads then go to the agent.
             let Some(left) = bytes_left.checked_sub(size) else { return Ok(()) };
-            let next = follower.next().await.map_err(|error| self.session.sanitize_error(error))?;
+            let next = follower.next().await.map_err(|error| self.session.sanitize_error(error));
+            // After an outage the agent's own copy may be whole. After a fault it proves nothing.
+            self.has_failed = next.as_ref().is_err_and(|error| !is_outage(error));
+            let next = next?;
             let Some(next) = next else { return Ok(()) };
             (event, bytes_left) = (next.event, left);
         }
@@ -215,6 +221,9 @@ impl PendingTask {
         }
         let why =
             read.as_ref().err().map(|error| format!("The agent's answer did not arrive: {error}"));
+        if let Some(why) = why.as_ref().filter(|_| self.has_failed) {
+            kept = Some(self.named.ended(TaskState::Failed, why));
+        }
         let end = |task: &mut NamedTask| match &kept {
             Some(kept) if task.is_waiting() => task.stage = Stage::Kept(Box::new(kept.clone())),
             _ => task.stop_waiting(why.as_deref().unwrap_or("The agent's answer named no task.")),

@@ -160,9 +160,11 @@ impl Lister<'_> {
         let task = get_task(self.session, &record.id, history).await?;
         let (mut path, mut findings) =
             (self.session.response_path(Some(record.clone()), &[]), Findings::default());
+        let mut heading = Task::default().with_id(&task.id);
+        heading.status.clone_from(&task.status);
         let checked = self.session.check_task(&mut path, task, &mut findings).await;
         self.findings.lock().merge(&findings);
-        checked
+        checked.or_else(|refusal| path.without_content(&heading, refusal))
     }
 
     /// Sealed, since under forwarded credentials it may name a task that the caller was not shown.

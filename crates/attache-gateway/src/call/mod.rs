@@ -146,7 +146,8 @@ impl Calls {
         // The agent would fetch these URLs from inside its own network.
         responses.links.check_request(&self.egress, &request).await?;
         let session =
-            Session::new(&self.tasks, entry, &identity.caller.name, identity.disclosure, call)?;
+            Session::new(&self.tasks, entry, &identity.caller.name, identity.disclosure, call)?
+                .made_with(&identity.caller);
         let push = webhook::take(&session, &mut request);
         // A message that is sent again must not start a second task.
         let send = deduplicate::check(&self.idempotency, &session, &request, push, state).await;

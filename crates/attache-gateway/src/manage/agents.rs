@@ -107,6 +107,7 @@ impl AgentManager {
             usable_interfaces(&spec, fetched, &fetched.reliable_card()?)
                 .map_err(Problem::of_agent)?;
         }
+        registration::refuse_new_exposure(&old, (&spec, &record), &body, patch)?;
         record.sealed_spec = self.registry.seal_settings(name, &stored.with(&body))?;
         let if_unchanged = |now: Option<Record>| match now {
             Some(now)

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use attache_transport::internal::Reference;
+use serde_json::{Map, Value};
 use url::Url;
 
 use crate::monitor::{CardSource, private_hosts};
 use crate::problem::Problem;
-use crate::registry::{Entry, EvidenceKind, Record, Registry, adopt_or_hold};
+use crate::registry::{Entry, EvidenceKind, Record, Registry, adopt_or_hold, new_exposure};
 use crate::settings::{AgentBody, AgentKind, AgentSpec, Site};
 
 /// Checks the settings by themselves, and against the gateway's addresses and other agents.
@@ -67,6 +68,8 @@ pub(super) async fn new_record(
         (None, Some(old)) => old.record.started_afresh(),
         (None, None) => Record::default(),
     };
+    record.has_moved =
+        old.is_some_and(|old| old.record.has_moved || old.spec.address() != spec.address());
     let formerly = same.map(|same| same.spec.typed_hosts()).unwrap_or_default();
     let new: Vec<_> =
         spec.typed_hosts().into_iter().filter(|host| !formerly.contains(host)).collect();
@@ -76,6 +79,31 @@ pub(super) async fn new_record(
             && is_local(spec.jwks.as_ref(), &spec.keys).await;
     }
     record
+}
+
+/// A new URL drops the old card, and with it the comparison that would hold a change for approval.
+/// So a credential that `patch` does not give again must go nowhere new under the new card.
+pub(super) fn refuse_new_exposure(
+    old: &Entry,
+    (spec, record): (&AgentSpec, &Record),
+    body: &AgentBody,
+    patch: &Map<String, Value>,
+) -> Result<(), Problem> {
+    let kept = body.credential_flags().into_iter().find(|(field, _)| !patch.contains_key(*field));
+    let (Some((_, flag)), Some(before), Some(after)) = (kept, &old.record.current, &record.current)
+    else {
+        return Ok(());
+    };
+    let typed = if let Ok(Reference::Url(url)) = spec.url.parse() {
+        Some(url.origin().ascii_serialization())
+    } else {
+        None
+    };
+    new_exposure((&old.spec, before), (spec, after), typed).map_or(Ok(()), |exposure| {
+        Err(Problem::invalid(format!(
+            "{exposure}; to allow that, give --{flag} again, or remove it with `--unset {flag}`"
+        )))
+    })
 }
 
 pub(super) fn has_same_files(old: &AgentSpec, new: &AgentSpec) -> bool {

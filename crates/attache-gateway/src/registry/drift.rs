@@ -151,16 +151,27 @@ pub(super) fn approval_reason(
             areas.into_iter().collect::<Vec<_>>().join(", ")
         ));
     }
-    if spec.forwards()
-        && let Some(place) =
-            forwarded_places(candidate).difference(&forwarded_places(current)).next()
+    new_exposure((spec, current), (spec, candidate), None)
+}
+
+/// Where the `new` settings and card would take a credential that the `old` ones did not.
+/// `typed` is an origin that an operator has chosen for it.
+pub(crate) fn new_exposure(
+    old: (&AgentSpec, &FetchedCard),
+    new: (&AgentSpec, &FetchedCard),
+    typed: Option<String>,
+) -> Option<String> {
+    if new.0.forwards()
+        && let Some(place) = forwarded_places(new.1).difference(&forwarded_places(old.1)).next()
     {
         return Some(format!("the card would have callers' {place} forwarded to the agent"));
     }
-    let known = credential_origins(spec, current);
-    let new =
-        credential_origins(spec, candidate).into_iter().find(|origin| !known.contains(origin));
-    new.filter(|_| spec.has_credential())
+    let mut known = credential_origins(old.0, old.1);
+    known.extend(typed);
+    let origin =
+        credential_origins(new.0, new.1).into_iter().find(|origin| !known.contains(origin));
+    origin
+        .filter(|_| new.0.has_credential())
         .map(|origin| format!("the card would take the agent's credential to {origin}"))
 }
 

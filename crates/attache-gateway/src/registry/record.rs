@@ -30,6 +30,10 @@ pub(crate) struct Record {
     pub(crate) private_hosts: Vec<String>,
     /// The files that the spec names are on this machine, so a refresh reads them again.
     pub(crate) local_files: bool,
+    /// The agent was given another address. A credential that was stored without its address, as in
+    /// format 1, may be for the former one.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) has_moved: bool,
     pub(crate) pinned_keys: KeySet,
     /// The card in use. `None` while a declared agent has yet to be reached.
     pub(crate) current: Option<FetchedCard>,

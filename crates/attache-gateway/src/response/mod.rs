@@ -12,7 +12,7 @@ mod verify;
 use std::sync::Arc;
 
 use attache_protocol::codec::{Repair, Repairs};
-use attache_protocol::{Error, ErrorKind, StreamResponse};
+use attache_protocol::{Error, ErrorKind, Message, Part, StreamResponse, Task, TaskStatus};
 use attache_store::{Store, TaskRecord};
 use rmcp::model::CallToolResult;
 
@@ -90,7 +90,29 @@ impl ResponsePath {
         self.task.observe(&self.shared.store, &self.entry.name, event).await?;
         self.record_violations(broken)?;
         // The caller would fetch these URLs from inside its own network.
-        self.shared.links.check_event(&self.entry, event).await
+        let checked = self.shared.links.check_event(&self.entry, event).await;
+        checked.map_err(|error| match event.ids().0 {
+            "" => error,
+            id => Error::new(error.kind(), format!("{} (task {id:.200})", error.message())),
+        })
+    }
+
+    /// What may still be shown of a task that `check` refused: its ids and state, and the reason.
+    /// Its owner needs that much to list and cancel it.
+    pub(crate) fn without_content(&self, task: &Task, refusal: Error) -> Result<Task, Error> {
+        let is_known = |known: &&TaskRecord| {
+            known.id == task.id && refusal.kind() == ErrorKind::InvalidAgentResponse
+        };
+        let Some(known) = self.task.known().filter(is_known) else { return Err(refusal) };
+        let why = format!("The gateway withholds this task's content: {}", refusal.message());
+        let mut status = TaskStatus::default().with_state(known.state.clone());
+        status.timestamp = task.status.as_ref().and_then(|status| status.timestamp);
+        let status = status
+            .with_message(Message::agent(format!("withheld-{}", known.id), [Part::text(why)]));
+        Ok(Task::default()
+            .with_id(&known.id)
+            .with_context_id(&known.context_id)
+            .with_status(status))
     }
 
     /// The same stages for the result of an MCP tool, which has no task. The tool has run by now, so

@@ -16,6 +16,7 @@ use tokio::sync::Notify;
 
 use super::named::route;
 use super::{Aliases, Tasks, ids};
+use crate::access::Caller;
 use crate::backend::{A2aAgent, Backend, Forwarded, Target, forwarded};
 use crate::problem::store_failed;
 use crate::registry::Entry;
@@ -36,6 +37,8 @@ struct Inner {
     call: Mutex<Arc<Call>>,
     /// Set once the session has met an id that the gateway gave.
     aliases: OnceLock<Arc<Mutex<Aliases>>>,
+    /// The key that made the call, where there was one.
+    key: OnceLock<Arc<Caller>>,
     woken: Notify,
 }
 
@@ -55,6 +58,7 @@ impl Session {
             level,
             call: Mutex::new(Arc::new(call)),
             aliases: OnceLock::new(),
+            key: OnceLock::new(),
             woken: Notify::new(),
         })))
     }
@@ -69,8 +73,20 @@ impl Session {
             level: self.0.level,
             call: Mutex::new(Arc::new(self.call().again())),
             aliases: self.0.aliases.clone(),
+            key: self.0.key.clone(),
             woken: Notify::new(),
         }))
+    }
+
+    pub(crate) fn made_with(self, key: &Arc<Caller>) -> Self {
+        self.0.key.get_or_init(|| Arc::clone(key));
+        self
+    }
+
+    /// Whether the caller has no key now, or the one that it used was replaced under the same name.
+    pub(super) async fn is_revoked(&self) -> Result<bool, Error> {
+        let is_replaced = self.0.key.get().is_some_and(|key| key.revoked.is_cancelled());
+        Ok(is_replaced || self.tasks().access.is_revoked(self.caller()).await?)
     }
 
     pub(crate) fn tasks(&self) -> &Arc<Tasks> {
@@ -125,13 +141,23 @@ impl Session {
 
     /// Asks the agent itself. The request has the agent's ids, and the answer gets the caller's.
     pub(super) async fn ask_agent(&self, request: Request) -> Result<Reply, Failure> {
-        let (entry, call) = (self.entry(), self.call());
-        if entry.state.retired.is_cancelled() {
-            return Err(Failure::NotSent(retired(entry)));
+        // A follower outlives changes to its agent's settings, and must not use a replaced credential.
+        let latest = self.tasks().responses.registry.get(&self.entry().name);
+        let latest = latest.filter(|latest| !Arc::ptr_eq(&latest.state, &self.entry().state));
+        if self.entry().state.retired.is_cancelled() {
+            return Err(Failure::NotSent(retired(self.entry())));
         }
+        let agent = latest.as_ref().map(|latest| self.tasks().backends.agent(latest));
+        let agent = agent.transpose().map_err(Failure::NotSent)?;
+        let (entry, agent) =
+            (latest.as_ref().unwrap_or(self.entry()), agent.as_ref().unwrap_or(&self.0.agent));
+        if self.entry().spec.forwards() && !entry.spec.forwards() {
+            let bare = self.call().extensions().iter().fold(Call::default(), Call::with_extension);
+            *self.0.call.lock() = Arc::new(bare);
+        }
+        let call = self.call();
         let target = Target { entry, caller: self.caller(), level: self.level(), call: &call };
-        let (reply, aliases) =
-            (self.0.agent.call(target, request).await?, self.0.aliases.get().cloned());
+        let (reply, aliases) = (agent.call(target, request).await?, self.0.aliases.get().cloned());
         Ok(match reply {
             Reply::One(mut response) => {
                 with_aliases(&aliases, |aliases| aliases.restore_response(&mut response));

@@ -129,7 +129,10 @@ impl<'a> Source<'a> {
             })?
         } else if self.has_envelope {
             let success = self.read_json::<Success<'_, In<T>>>()?;
-            if self.request_id.is_some_and(|sent| !rpc_id_matches(sent, success.id)) {
+            if self
+                .request_id
+                .is_some_and(|sent| success.id.is_none() || !rpc_id_matches(sent, success.id))
+            {
                 return Err(Error::new(ErrorKind::InvalidAgentResponse, "the id does not match"));
             }
             success.result.0

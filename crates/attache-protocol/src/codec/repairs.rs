@@ -9,17 +9,19 @@ pub enum Repair {
     MessageStream,
     InvalidText,
     LateContent,
+    EmptySnapshot,
 }
 
 impl Repair {
     /// A repair that is missing here is in no receipt.
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::MixedVersion,
         Self::MissingTask,
         Self::FirstAppend,
         Self::MessageStream,
         Self::InvalidText,
         Self::LateContent,
+        Self::EmptySnapshot,
     ];
 
     /// The word for it in receipts and contracts.
@@ -31,6 +33,7 @@ impl Repair {
             Self::MessageStream => "message-stream",
             Self::InvalidText => "invalid-text",
             Self::LateContent => "late-content",
+            Self::EmptySnapshot => "empty-snapshot",
         }
     }
 
@@ -43,6 +46,7 @@ impl Repair {
             Self::MessageStream => "streamed its answer as several messages",
             Self::InvalidText => "sent half of a surrogate pair",
             Self::LateContent => "sent content after the event that ends its stream",
+            Self::EmptySnapshot => "ended its stream with a task that lacks the streamed artifacts",
         }
     }
 }

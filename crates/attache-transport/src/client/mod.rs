@@ -229,7 +229,12 @@ impl Client {
             let dialect = target.interface.dialect();
             let is_rpc = dialect.binding == Binding::JsonRpc;
             let rpc_id = if is_rpc { self.http.next_rpc_id() } else { 0 };
-            let build = || target.request_with_id(rpc_id, request, [&self.base, call]);
+            let owner = call.notes().owner.filter(|_| dialect.binding == Binding::HttpJson);
+            let build = || {
+                let mut built = target.request_with_id(rpc_id, request, [&self.base, call])?;
+                owner.map(|owner| built.extensions_mut().insert(owner));
+                Ok::<_, Error>(built)
+            };
             let first = build().map_err(|error| {
                 call.notes().upstream = previous_dialect;
                 Failure::NotSent(error)
@@ -245,6 +250,7 @@ impl Client {
             let reader = response::ResponseReader {
                 dialect,
                 rpc_id,
+                lacks_id: Default::default(),
                 task_id: match &**request {
                     _ if dialect.binding != Binding::HttpJson => None,
                     Request::GetTask(get) => Some(get.id.as_str().into()),

@@ -1,6 +1,7 @@
 //! Turns an agent's HTTP response into an answer, a stream of events or an error, and checks that
 //! it answers the request that was sent.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use attache_protocol::codec::{self, Reader, Repair};
@@ -33,6 +34,8 @@ pub(super) struct ResponseReader {
     pub(super) rpc_id: u64,
     /// The task that the answer must be. HTTP+JSON has no request id, so this is all it can compare.
     pub(super) task_id: Option<Box<str>>,
+    /// A result came without an id, so nothing would tell a second copy of it from the next answer.
+    pub(super) lacks_id: AtomicBool,
     pub(super) purpose: Purpose,
     pub(super) call: Call,
     pub(super) limits: Limits,
@@ -117,7 +120,7 @@ impl ResponseReader {
         });
         // An error that the agent wrote answers the request too.
         let is_accepted = reply.as_ref().err().is_none_or(|error| error.received_as().is_some());
-        set_accepted(&mut body, is_accepted);
+        set_accepted(&mut body, is_accepted && !self.lacks_id.load(Ordering::Relaxed));
         reply
     }
 
@@ -214,7 +217,10 @@ impl ResponseReader {
             // JSON-RPC does not use these statuses, so they mean a wrong URL and not a missing task.
             _ if matches!(status, 404 | 405) => Err(codec::wrong_endpoint(status)),
             _ if failed => Err(as_error()),
-            Ok(Envelope { result: Some(result), .. }) => self.decode(result.get().as_bytes()),
+            Ok(Envelope { result: Some(result), id, .. }) => {
+                self.lacks_id.fetch_or(id.is_none(), Ordering::Relaxed);
+                self.decode(result.get().as_bytes())
+            }
             Ok(Envelope { jsonrpc: Some(_), .. })
                 if self.operation == Operation::DeleteTaskPushNotificationConfig =>
             {
@@ -329,7 +335,10 @@ impl Source {
                     Some(event) if matches!(event.data.trim_ascii(), b"" | b"[DONE]") => {}
                     Some(event) => {
                         let response = reader.read_json(200, &event.data, event.name == "error");
-                        set_accepted(body, response.is_ok());
+                        set_accepted(
+                            body,
+                            response.is_ok() && !reader.lacks_id.load(Ordering::Relaxed),
+                        );
                         break (response?, event.id);
                     }
                     None => match reader.frame(body).await? {

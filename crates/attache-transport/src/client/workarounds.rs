@@ -86,8 +86,10 @@ impl Client {
     /// 0.3 has no error for a message to a task that has ended, and its agents send a generic one.
     async fn explain(&self, call: &Call, request: &Request, refusal: Error) -> Error {
         let is_generic =
-            matches!(refusal.kind(), ErrorKind::InvalidParams | ErrorKind::InvalidRequest)
-                && call.dialect_used().is_some_and(|dialect| dialect.version == Version::V0_3);
+            matches!(
+                refusal.kind(),
+                ErrorKind::InvalidParams | ErrorKind::InvalidRequest | ErrorKind::Internal
+            ) && call.dialect_used().is_some_and(|dialect| dialect.version == Version::V0_3);
         let Some(id) = request.send().and(request.task_id()).filter(|_| is_generic) else {
             return refusal;
         };

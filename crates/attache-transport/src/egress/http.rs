@@ -17,7 +17,7 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use url::{Position, Url};
 
 use super::connector::Connector;
-use super::http1::{IDLE_TIMEOUT, IdlePool, PooledBody, http1_exchange};
+use super::http1::{IDLE_TIMEOUT, IdlePool, PoolKey, PooledBody, http1_exchange};
 use super::redirect::{Hop, MAX_FETCH_REDIRECTS, Policy};
 use super::{Egress, Tls};
 use crate::framing::{broken, read_body};
@@ -143,16 +143,17 @@ impl Http {
         // Yield first, so that concurrent calls write back to back and the agent's process wakes
         // once for all of them.
         futures_lite::future::yield_now().await;
-        let uri = request.uri().clone();
-        let socket = match self.0.idle.take(&uri) {
+        let key =
+            PoolKey { uri: request.uri().clone(), owner: request.extensions().get().copied() };
+        let socket = match self.0.idle.take(&key) {
             Some(socket) => socket,
-            None => Box::pin(self.http1_connector().open(&uri))
+            None => Box::pin(self.http1_connector().open(&key.uri))
                 .await
                 .map_err(|error| SendError { error, unsent: true })?,
         };
         let response = http1_exchange(socket, request).await;
         let response = response.map_err(|error| SendError { error, unsent: false })?;
-        Ok(response.map(|body| Either::Right(PooledBody::new(body, &self.0.idle, uri))))
+        Ok(response.map(|body| Either::Right(PooledBody::new(body, &self.0.idle, key))))
     }
 
     async fn start(

@@ -11,7 +11,7 @@ use attache_protocol::*;
 use futures_util::stream;
 use tokio::time::{Instant, timeout};
 
-pub use poller::{Poller, get_task};
+pub use poller::{Poller, get_task, is_outage};
 use progress::status_update;
 pub use progress::{Position, Progress};
 
@@ -136,13 +136,13 @@ impl<O: TaskSource> Follower<O> {
     }
 
     /// A task that has settled, as the stream that would have led to it; any other, as it is.
-    fn replay(task: Task) -> Vec<StreamResponse> {
+    fn replay(mut task: Task) -> Vec<StreamResponse> {
         if !task.state().is_settled() {
             return vec![Event::Task(task).into()];
         }
-        let mut reader = Progress::default();
-        reader.note_history(&task);
-        let updates = reader.catch_up(&task);
+        let updates = Progress::default().catch_up(&task);
+        // An answer in the history is among those updates.
+        task.history.truncate(task.history.len() - answer::in_history(&task).len());
         let start = task
             .with_artifacts([])
             .with_status(TaskStatus::default().with_state(TaskState::Working));

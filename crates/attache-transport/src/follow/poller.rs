@@ -96,7 +96,8 @@ pub async fn get_task(
     }
 }
 
-pub(super) fn is_outage(error: &Error) -> bool {
+/// Whether `error` may pass, so that the task is worth asking for again.
+pub fn is_outage(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Timeout | ErrorKind::RateLimited)
 }
 

@@ -125,7 +125,7 @@ impl Progress {
         }
     }
 
-    pub(super) fn note_history(&mut self, task: &Task) {
+    fn note_history(&mut self, task: &Task) {
         if let Some(last) = task.history.last().filter(|last| last.role != Role::User) {
             self.last_said = Some(last.message_id.clone());
         }

@@ -76,7 +76,7 @@ pub(crate) fn repaired(
                 Some(Err(error)) if !repairer.is_whole_despite(&error) => return Err(error),
                 _ => {
                     *source = None;
-                    repairer.release();
+                    repairer.close();
                 }
             }
         }
@@ -90,6 +90,13 @@ pub(crate) struct Repairer {
     task: Option<(String, String)>,
     /// An event that what follows may still change: the opening message, or the task's last event.
     held: Option<Box<Numbered>>,
+    /// The messages that followed a held one.
+    pieces: Vec<Message>,
+    /// The held event is the task itself and the stream's first, so no update may go before it.
+    is_held_first: bool,
+    /// The latest event was a message within a task.
+    ends_in_message: bool,
+    state: TaskState,
     ready: VecDeque<Numbered>,
     /// Hashes of the ids of the artifacts that have begun. `None` if the task may have others.
     begun: Option<HashSet<u64>>,
@@ -107,6 +114,10 @@ impl Repairer {
             purpose,
             task: None,
             held: None,
+            pieces: Vec::new(),
+            is_held_first: false,
+            ends_in_message: false,
+            state: TaskState::Working,
             ready: VecDeque::new(),
             begun: (purpose == Purpose::NewMessage).then(HashSet::new),
             said: Vec::new(),
@@ -126,7 +137,47 @@ impl Repairer {
     }
 
     fn release(&mut self) {
-        self.ready.extend(self.held.take().map(|held| *held));
+        let held = self.take_held();
+        self.ready.extend(held);
+    }
+
+    /// The held event. A message has been joined with those that followed it.
+    fn take_held(&mut self) -> Option<Numbered> {
+        let mut held = *self.held.take()?;
+        self.is_held_first = false;
+        if let Some(Event::Message(first)) = &mut held.event.payload
+            && !self.pieces.is_empty()
+        {
+            let mut all = std::mem::take(&mut self.pieces);
+            all.insert(0, std::mem::take(first));
+            let repeats = all.len() - answer::without_repeats(&all).len();
+            let joined = all.into_iter().skip(repeats).reduce(|mut joined, next| {
+                answer::append(&mut joined, next);
+                joined
+            });
+            *first = joined.unwrap_or_default();
+        }
+        Some(held)
+    }
+
+    /// The agent has closed its stream.
+    fn close(&mut self) {
+        // A message is an agent's last word, so nobody should wait for its task to move on.
+        if self.ends_in_message && self.held.is_none() {
+            let status = TaskStatus::default().with_state(self.state.clone());
+            let mut update = self.status_update(Some(status));
+            codec::mark_final(&mut update);
+            self.emit(Event::StatusUpdate(update));
+        }
+        self.release();
+    }
+
+    fn status_update(&self, status: Option<TaskStatus>) -> TaskStatusUpdateEvent {
+        let (task, context) = self.task.clone().unwrap_or_default();
+        let mut update =
+            TaskStatusUpdateEvent::default().with_task_id(task).with_context_id(context);
+        update.status = status;
+        update
     }
 
     /// Whether what is held is a whole answer, although its stream ended in `error`.
@@ -138,6 +189,19 @@ impl Repairer {
     }
 
     fn push(&mut self, next: Numbered) -> Result<(), Error> {
+        self.ends_in_message = self.task.is_some() && next.is_message();
+        if let Some(new) = state(&next.event) {
+            let held = self.held.as_ref().and_then(|held| state(&held.event));
+            if (held, new) == (Some(&TaskState::Completed), &TaskState::Failed) {
+                let why = next.event.status().and_then(|it| it.message.as_ref()).map(Message::text);
+                let message = format!(
+                    "the agent said that its task had completed, and then that it had failed: {:.500}",
+                    why.unwrap_or_default()
+                );
+                return Err(Error::new(ErrorKind::InvalidAgentResponse, message));
+            }
+            self.state = new.clone();
+        }
         match &next.event.payload {
             None => return Err(unreadable(&next.event)),
             Some(Event::Message(message)) => {
@@ -179,7 +243,7 @@ impl Repairer {
         match self.held.as_mut().and_then(|held| held.event.payload.as_mut()) {
             // Some agents begin by repeating the caller's message.
             Some(Event::Message(first)) if first.role == Role::User => *first = message,
-            Some(Event::Message(first)) => answer::append(first, message),
+            Some(Event::Message(_)) => self.pieces.push(message),
             _ => self.say(message),
         }
     }
@@ -194,6 +258,9 @@ impl Repairer {
         (artifact.parts, artifact.metadata) = (message.parts, message.metadata);
         let append = !self.said.is_empty();
         self.said.extend_from_slice(&artifact.parts);
+        if self.is_held_first {
+            return;
+        }
         let update = TaskArtifactUpdateEvent::default().with_task_id(task).with_context_id(context);
         self.emit(Event::ArtifactUpdate(update.with_artifact(artifact).with_append(append)));
     }
@@ -203,7 +270,8 @@ impl Repairer {
     }
 
     fn push_of_task(&mut self, mut next: Numbered) {
-        if self.task.is_none() {
+        let is_first = self.task.is_none();
+        if is_first {
             self.begin_task(&next.event);
         }
         self.note_artifacts(&mut next.event);
@@ -211,9 +279,26 @@ impl Repairer {
         if self.held.is_some() {
             self.push_after_ending(next, ends);
         } else if ends {
+            self.keep_streamed_artifacts(&mut next.event);
+            self.is_held_first = is_first
+                && self.ready.is_empty()
+                && matches!(next.event.payload, Some(Event::Task(_)));
             self.held = Some(Box::new(next));
         } else {
             self.ready.push_back(next);
+        }
+    }
+
+    /// A client replaces its task with each snapshot, so an empty one would wipe out the answer.
+    fn keep_streamed_artifacts(&mut self, ending: &mut StreamResponse) {
+        if let Some(Event::Task(task)) = &mut ending.payload
+            && task.artifacts.is_empty()
+            && self.begun.as_ref().is_some_and(|begun| !begun.is_empty())
+        {
+            self.repairs.add(Repair::EmptySnapshot);
+            let mut update = self.status_update(task.status.take());
+            update.metadata = task.metadata.take();
+            *ending = Event::StatusUpdate(update).into();
         }
     }
 
@@ -221,7 +306,7 @@ impl Repairer {
     fn begin_task(&mut self, first: &StreamResponse) {
         let (id, context) = first.ids();
         self.task = Some((id.into(), context.into()));
-        let earlier = self.held.take().and_then(|held| held.event.payload);
+        let earlier = self.take_held().and_then(|held| held.event.payload);
         let is_snapshot = matches!(first.payload, Some(Event::Task(_)));
         if self.purpose == Purpose::NewMessage
             && !id.is_empty()
@@ -269,7 +354,7 @@ impl Repairer {
         if next.event.status().is_none() {
             self.repairs.add(Repair::LateContent);
             add_to_snapshot(&mut held.event, &next.event);
-            self.ready.push_back(next);
+            self.ready.extend(Some(next).filter(|_| !self.is_held_first));
         } else if !ends && !has_ended {
             // The task goes on, as it does once it has been given a credential.
             self.ready.push_back(*held);

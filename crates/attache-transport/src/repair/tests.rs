@@ -37,7 +37,7 @@ fn repair(
     for event in events {
         repairer.push(Numbered { event: event.clone(), id: None })?;
     }
-    repairer.release();
+    repairer.close();
     let events = std::iter::from_fn(|| repairer.pop()).map(|numbered| numbered.event).collect();
     Ok((events, repairer.repairs.names()))
 }
@@ -93,6 +93,7 @@ fn a_sound_stream_is_left_as_it_is() {
 fn each_fault_is_repaired_and_named() {
     use TaskState::*;
     let (opening, done) = (|| Event::Task(task(Submitted)).into(), || status(Completed, None));
+    let ended = || Event::Task(task(Completed)).into();
     let in_history = Event::Task(task(Completed).with_history([text_message("ab")])).into();
     for (events, repairs) in [
         (vec![message("a"), message("b")], &["message-stream"][..]),
@@ -105,10 +106,26 @@ fn each_fault_is_repaired_and_named() {
         (vec![opening(), chunk("1", "a", true), chunk("1", "b", true), done()], &["first-append"]),
         (vec![opening(), chunk("1", "a", false), done(), chunk("1", "b", true)], &["late-content"]),
         (vec![opening(), done(), in_history], &[]),
+        (vec![ended(), chunk("1", "ab", false)], &["late-content"]),
+        (vec![opening(), chunk("1", "ab", false), ended()], &["empty-snapshot"]),
+        (vec![opening(), message("ab")], &["message-stream"]),
     ] {
         let (repaired, named) = repair(Purpose::NewMessage, &events).unwrap();
         assert_eq!(read_strictly(&repaired), "ab", "{events:?}");
         assert_eq!(named, repairs, "{events:?}");
+        let last = repaired.last().unwrap();
+        assert!(
+            ends_send(last) || repaired.len() == 1,
+            "the caller would wait on after {events:?}"
+        );
+    }
+}
+
+#[test]
+fn messages_that_repeat_the_text_so_far_are_not_doubled() {
+    for pieces in [["one", "one two", "one two three"], ["one ", "two three", "one two three"]] {
+        let (repaired, _) = repair(Purpose::NewMessage, &pieces.map(message)).unwrap();
+        assert_eq!(read_strictly(&repaired), "one two three");
     }
 }
 
@@ -128,7 +145,10 @@ async fn a_stream_left_open_is_an_answer_after_one_message_and_a_time_out_after_
 fn what_cannot_be_read_or_kept_is_an_error() {
     let unknown = serde_json::from_str(r#"{"delta": "text"}"#).unwrap();
     let long = message(&"x".repeat(600));
-    for (events, cause) in [(vec![unknown], "delta"), (vec![long.clone(), long], "1000 bytes")] {
+    let undone = vec![status(TaskState::Completed, None), status(TaskState::Failed, Some("boom"))];
+    for (events, cause) in
+        [(vec![unknown], "delta"), (vec![long.clone(), long], "1000 bytes"), (undone, "boom")]
+    {
         let error = repair(Purpose::NewMessage, &events).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidAgentResponse);
         assert!(error.message().contains(cause), "{error}");
@@ -140,7 +160,7 @@ proptest! {
 
     /// Any order of messages, chunks, snapshots and endings, where each piece of content is unique.
     #[test]
-    fn every_piece_of_a_malformed_stream_reaches_a_strict_client_once(steps in prop::collection::vec(0..8_u8, 1..9)) {
+    fn every_piece_of_a_malformed_stream_reaches_a_strict_client_once(steps in prop::collection::vec(0..9_u8, 1..9)) {
         let (mut events, mut pieces) = (Vec::new(), Vec::new());
         for (index, step) in steps.iter().enumerate() {
             let piece = format!("<{index}>");
@@ -151,6 +171,7 @@ proptest! {
                 4 => status(TaskState::Completed, Some(&piece)),
                 5 => status(TaskState::Working, None),
                 6 => status(TaskState::Completed, None),
+                7 => Event::Task(task(TaskState::Completed)).into(),
                 _ => Event::Task(task(TaskState::Working)).into(),
             });
             pieces.extend((*step < 5).then_some(piece));

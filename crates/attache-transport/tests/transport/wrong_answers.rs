@@ -1,7 +1,7 @@
 //! An answer to one request never becomes the answer to another. The tests play the agent
 //! themselves, on raw TCP, so they decide the order of every write.
 
-use attache_transport::internal::{Failure, Reply};
+use attache_transport::internal::{Failure, Owner, Reply};
 use attache_transport::protocol::*;
 use attache_transport::{Call, Client, ClientOptions};
 use serde_json::{Value, json};
@@ -232,4 +232,26 @@ async fn the_id_in_a_proxys_own_error_is_not_compared() {
     peer.write(&response(401, "application/json", r#"{"id":"trace-7","message":"no"}"#)).await;
     let Err(Failure::Refused(error)) = call.await.unwrap() else { panic!("not a refusal") };
     assert_eq!(error.kind(), ErrorKind::Unauthenticated);
+}
+
+#[tokio::test]
+async fn a_connection_whose_answers_have_no_id_is_not_shared_between_callers() {
+    for (dialect, second_owner, is_reused) in [(REST, 1, true), (REST, 2, false), (RPC, 1, false)] {
+        let (listener, client) = agent(dialect).await;
+        let start = |owner| {
+            let (client, call) = (client.clone(), Call::default());
+            call.notes().owner = Some(Owner(owner));
+            tokio::spawn(async move { client.call(&call, get("t")).await })
+        };
+        let (first, mut peer) = (start(1), Peer::accept(&listener).await);
+        peer.request().await.unwrap();
+        peer.write(&answer(dialect, &Value::Null, "t")).await;
+        assert_eq!(task_id(first).await, "t");
+        let _second = start(second_owner);
+        let was_reused = tokio::select! {
+            Some(_) = peer.request() => true,
+            _ = listener.accept() => false,
+        };
+        assert_eq!(was_reused, is_reused, "{dialect} for owner {second_owner}");
+    }
 }

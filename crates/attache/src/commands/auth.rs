@@ -1,3 +1,5 @@
+//! `attache auth`: OAuth logins for the commands that call an agent.
+
 use std::path::{Path, PathBuf};
 
 use attache_gateway::oauth::Registration;

@@ -1,3 +1,5 @@
+//! `attache changes`: who changed what at a gateway, and when.
+
 use attache_store::Change;
 
 use crate::admin::Connection;

@@ -1,3 +1,5 @@
+//! `attache completion`: scripts for shells.
+
 use clap::CommandFactory;
 use clap_complete::Shell;
 use serde_json::json;

@@ -1,3 +1,5 @@
+//! `attache demo-server`: runs the demo agent.
+
 use attache_protocol::{Binding, Dialect, Version};
 use attache_transport::Egress;
 use serde_json::json;

@@ -1,3 +1,5 @@
+//! `attache key`: callers' keys and their rights.
+
 use std::num::NonZeroU32;
 
 use attache_gateway::{Disclosure, KeyInfo, NewSecret, Rights, Tier};

@@ -1,3 +1,5 @@
+//! `attache operator`: tokens for the admin API.
+
 use attache_gateway::{OperatorInfo, Role};
 use serde_json::json;
 

@@ -1,3 +1,5 @@
+//! `attache policy`: the rules that hold for all callers.
+
 use attache_gateway::{Policy, Tier};
 use attache_protocol::{Binding, Version};
 use http::Method;

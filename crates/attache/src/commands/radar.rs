@@ -1,3 +1,5 @@
+//! `attache radar`: which version of A2A a project uses.
+
 use std::path::PathBuf;
 
 use attache_check::radar::{self, File, Label, Project, Report};

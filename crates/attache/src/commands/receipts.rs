@@ -1,3 +1,5 @@
+//! `attache receipts`: lists, exports and verifies receipts.
+
 use std::fs::File;
 use std::io::BufReader;
 use std::path::{Path, PathBuf};

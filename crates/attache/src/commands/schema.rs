@@ -1,3 +1,5 @@
+//! `attache schema`: the schemas of the A2A model.
+
 use attache_protocol::schema;
 
 use crate::failure::Failure;

@@ -1,3 +1,5 @@
+//! `attache store`: upkeep of the store, such as backups.
+
 use std::path::Path;
 
 use attache_store::{Options, Store};

@@ -1,5 +1,7 @@
 //! Text that arrives in pieces, shown as one running text.
 
+use attache_protocol::answer;
+
 /// Whose text is being shown.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Writer {
@@ -47,14 +49,15 @@ impl RunningText {
         let shown = self.shown.as_deref().unwrap_or_default();
         let new = match piece.strip_prefix(shown) {
             _ if self.writer != Some(Writer::Status) || shown.is_empty() => piece.to_owned(),
-            Some(rest) if !rest.is_empty() || self.is_cumulative => {
+            // Digits that are alike may well be the next piece of a number.
+            Some(rest)
+                if self.is_cumulative
+                    || !rest.is_empty() && piece.contains(char::is_alphabetic) =>
+            {
                 self.is_cumulative = true;
                 rest.to_owned()
             }
-            // An update may also be a note of its own, such as "Searching".
-            _ if piece.starts_with(char::is_uppercase) && !shown.ends_with(char::is_whitespace) => {
-                format!("\n{piece}")
-            }
+            _ if answer::is_new_note(shown, piece) => format!("\n{piece}"),
             _ => piece.to_owned(),
         };
         self.shown =
@@ -74,7 +77,9 @@ mod tests {
             (Writer::Artifact("a".into()), &["a", "ab", "C"][..], "aabC"),
             (Writer::Status, &["Good", " mor", "ning, ", "Ada"], "Good morning, Ada"),
             (Writer::Status, &["Go", "Good", "Good day", "Good day"], "Good day"),
-            (Writer::Status, &["Searching", "Reading"], "Searching\nReading"),
+            (Writer::Status, &["Searching", "Reading it"], "Searching\nReading it"),
+            (Writer::Status, &["Open", "AI"], "OpenAI"),
+            (Writer::Status, &["1", "10", "0"], "1100"),
         ] {
             let mut running = RunningText::default();
             running.open(writer);

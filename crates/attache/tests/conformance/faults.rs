@@ -209,6 +209,7 @@ pub(crate) fn all() -> Vec<(&'static str, Setup, How)> {
         ("stream.first-event", Echo, Event(|_, event| [event].into_iter().filter(|event| event["result"]["task"].is_null()).collect())),
         ("stream.order", Echo, set!(event "SendStreamingMessage", "/result/statusUpdate/status/state" => "TASK_STATE_COMPLETED")),
         ("stream.order", Echo, set!(event "SendStreamingMessage", "/result/artifactUpdate/taskId" => "another")),
+        ("stream.first-chunk", Echo, Event(|_, mut event| { if let Some(update) = event.pointer_mut("/result/artifactUpdate") { update["append"] = true.into(); } vec![event] })),
         ("stream.closes", Echo, Linger("SendStreamingMessage")),
         ("stream.final", Old, set!(event "message/stream", "/result/final" => false)),
         ("stream.snapshot", Rpc, set!(event "SubscribeToTask", "/result" => json!({"statusUpdate": {"status": {"state": "TASK_STATE_WORKING"}}}))),

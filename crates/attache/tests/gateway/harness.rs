@@ -48,8 +48,16 @@ impl Gateway {
 
     /// Stops the gateway as a service manager does, and waits for it to exit.
     pub(crate) fn stop(&mut self) {
+        self.begin_to_stop();
+        self.wait_for_exit();
+    }
+
+    pub(crate) fn begin_to_stop(&self) {
         let signal = format!("kill {}", self.process.id());
         assert!(Command::new("sh").args(["-c", &signal]).status().unwrap().success());
+    }
+
+    pub(crate) fn wait_for_exit(&mut self) {
         tokio::task::block_in_place(|| self.process.wait().unwrap());
     }
 

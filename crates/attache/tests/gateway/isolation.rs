@@ -60,21 +60,67 @@ async fn followers_stop_with_their_agent_and_no_token_goes_to_its_new_address() 
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_webhook_that_is_made_while_its_key_is_revoked_does_not_live_on() {
+async fn followers_take_up_a_new_credential_and_drop_a_forwarded_one() {
+    for first in [&["--bearer", "former"][..], &["--forward-auth"]] {
+        let (gateway, spy) = (
+            Gateway::start(&LOOPBACK),
+            Spy::with_card(AgentCard::default().with_name("polled")).await,
+        );
+        spy.answer(|call, request| {
+            let tokens = Vec::from_iter(call.received().0.get_all("authorization"));
+            let state =
+                if tokens == ["Bearer latest"] { TaskState::Completed } else { TaskState::Working };
+            let task = Task::default().with_id("t").with_status(TaskStatus::now(state));
+            Some(match request.task_id() {
+                None => Ok(Reply::One(Response::Sent(Answer::Task(task).into()))),
+                Some("t") => Ok(Reply::One(Response::Task(task))),
+                Some(other) => Err(Error::task_not_found(other)),
+            })
+        });
+        gateway.add("a", &spy.url, first);
+        let (client, webhook) = (gateway.client("a", JSON_RPC), Webhook::start(false).await);
+        let call = if first.len() == 1 { bearing("Bearer former") } else { Call::default() };
+        let id = begin(&client, &call, message("go")).await;
+        webhook.add_to(&client, &call, &id).await;
+        webhook.until("WORKING").await;
+        gateway.run(&["agent", "update", "a", "--bearer", "latest"]);
+        webhook.until("COMPLETED").await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_update_does_not_adopt_a_card_that_takes_the_credential_elsewhere() {
+    let (gateway, first, second) =
+        (Gateway::start(&["--allow-net", "127.0.0.0/8"]), Spy::start().await, Spy::start().await);
+    let site = Site::with_card(&card(&first.url)).await;
+    gateway.add("a", &site.url, &["--bearer", "s3cret"]);
+    site.publish(&card(&second.url));
+    let update = ["agent", "update", "a", "--url", &format!("{}/", site.url)];
+    let refused = text(&gateway.try_run(&update));
+    assert!(refused.contains("give --bearer again"), "{refused}");
+    assert!(!second.heard().contains("s3cret"));
+    gateway.run(&[&update[..], &["--bearer", "s3cret"]].concat());
+    assert!(second.heard().contains("s3cret"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_webhook_that_is_made_while_its_key_is_replaced_does_not_live_on() {
     let (gateway, puppet, client) = scene(&LOOPBACK, &[]).await;
     let (call, webhook) = (as_caller(&gateway.key("ada", &[])), Webhook::start(false).await);
     puppet.stage().holds_answers = true;
     let configuration =
         SendMessageConfiguration::default().with_task_push_notification_config(webhook.config());
     let request = SendMessageRequest::from(message("go")).with_configuration(configuration);
-    let (sent, ()) = tokio::join!(client.send_message(&call, request), async {
+    let (sent, new_key) = tokio::join!(client.send_message(&call, request), async {
         puppet.has_had(1).await;
         assert!(gateway.try_run(&["key", "revoke", "ada"]).status.success());
+        let new_key = gateway.key("ada", &[]);
         puppet.stage().holds_answers = false;
+        new_key
     });
     assert_eq!(sent.unwrap_err().kind(), ErrorKind::Unauthenticated);
     let list = ListTaskPushNotificationConfigsRequest::default().with_task_id("t1");
-    let configs = client.list_push_configs(&as_caller(&gateway.key("ada", &[])), list).await;
+    let configs = client.list_push_configs(&as_caller(&new_key), list).await;
     assert_eq!(configs.unwrap().configs, []);
 }
 
@@ -100,17 +146,22 @@ async fn a_card_that_asks_for_another_of_the_callers_credentials_waits_for_appro
 async fn a_task_whose_answer_is_refused_has_its_owner_and_is_in_the_receipt() {
     let (gateway, spy, count) = (Gateway::start(&[]), Spy::start().await, AtomicUsize::new(0));
     spy.answer(move |_, request| {
-        let task =
-            |id: &str, state| Task::default().with_id(id).with_status(TaskStatus::now(state));
-        if let Request::CancelTask(cancel) = request {
-            return Some(Ok(Reply::One(Response::Task(task(&cancel.id, TaskState::Canceled)))));
-        }
-        request.send()?;
         let link = Artifact::default()
             .with_artifact_id("a")
             .with_parts([Part::default().with_url("file:///etc/hostname")]);
-        let task = task(&format!("t{}", count.fetch_add(1, Ordering::Relaxed)), TaskState::Working)
-            .with_artifacts([link]);
+        let task = |id: &str, state| {
+            Task::default().with_id(id).with_status(TaskStatus::now(state)).with_artifacts([link])
+        };
+        match request {
+            Request::CancelTask(cancel) => {
+                return Some(Ok(Reply::One(Response::Task(task(&cancel.id, TaskState::Canceled)))));
+            }
+            Request::GetTask(get) if get.id.len() == 2 => {
+                return Some(Ok(Reply::One(Response::Task(task(&get.id, TaskState::Working)))));
+            }
+            _ => request.send()?,
+        };
+        let task = task(&format!("t{}", count.fetch_add(1, Ordering::Relaxed)), TaskState::Working);
         Some(Ok(match request.operation().is_streaming() {
             true => Reply::Stream([Event::Task(task).into()].into_iter().collect()),
             false => Reply::One(Response::Sent(Answer::Task(task).into())),
@@ -121,9 +172,15 @@ async fn a_task_whose_answer_is_refused_has_its_owner_and_is_in_the_receipt() {
         (gateway.client("a", JSON_RPC), Call::default(), Call::default());
     assert!(client.send_message(&whole, message("go").into()).await.is_err());
     assert!(client.send_streaming_message(&streamed, message("go").into()).await.is_err());
+    let listed =
+        client.list_tasks(&Call::default(), ListTasksRequest::default()).await.unwrap().tasks;
+    assert_eq!(listed.len(), 2);
+    assert!(answer::message(&listed[0]).unwrap().text().contains("withholds"));
     for (call, id) in [(whole, "t0"), (streamed, "t1")] {
         assert_eq!(gateway.receipt(&call)["taskId"], id);
-        client.cancel_task(&call, CancelTaskRequest::default().with_id(id)).await.unwrap();
+        let task =
+            client.cancel_task(&call, CancelTaskRequest::default().with_id(id)).await.unwrap();
+        assert_eq!((task.state(), task.artifacts.len()), (&TaskState::Canceled, 0));
     }
 }
 

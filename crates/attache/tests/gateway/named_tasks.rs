@@ -161,3 +161,20 @@ async fn delegate_answers_when_its_wait_runs_out_with_a_task_to_wait_for() {
         assert_eq!(done["artifacts"][0]["parts"], json!([{"text": "at last"}]));
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_gateway_that_is_stopped_waits_for_the_answer_as_for_an_open_call() {
+    let (mut gateway, puppet, client) = scene(&[], &[]).await;
+    let id = held(&puppet, &client, &Call::default(), message("message")).await.id;
+    gateway.begin_to_stop();
+    let is_closed = async || {
+        let error = get(&client, &Call::default(), "none").await.unwrap_err();
+        (error.kind() == ErrorKind::Unavailable).then_some(())
+    };
+    eventually("the gateway stops listening", is_closed).await;
+    puppet.stage().holds_answers = false;
+    gateway.wait_for_exit();
+    gateway.crash_and_restart();
+    let task = get(&gateway.client("a", JSON_RPC), &Call::default(), &id).await.unwrap();
+    assert_eq!(task.state(), &TaskState::Completed);
+}

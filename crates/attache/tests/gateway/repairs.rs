@@ -79,7 +79,7 @@ fn send(gateway: &Gateway, url: &str, flags: &[&str]) -> String {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn each_bent_stream_comes_out_whole_and_its_repair_is_named() {
+async fn each_malformed_stream_comes_out_whole_and_its_repair_is_named() {
     let old_chunk = r#"{"kind": "artifact-update", "taskId": "ID", "contextId": "ID",
         "artifact": {"artifactId": "a", "parts": [{"kind": "text", "text": "good day"}]}}"#;
     let old_end = r#"{"kind": "status-update", "taskId": "ID", "contextId": "ID", "final": true, "status": {"state": "completed"}}"#;
@@ -108,6 +108,13 @@ async fn each_bent_stream_comes_out_whole_and_its_repair_is_named() {
             Some("message-stream"),
         ),
         (RPC_10, vec![task(), done(), chunk("good day", false)], "good day", Some("late-content")),
+        (
+            RPC_10,
+            vec![task(), chunk("good day", false), task().replace("WORKING", "COMPLETED")],
+            "good day",
+            Some("empty-snapshot"),
+        ),
+        (RPC_10, vec![task(), working("1"), working("0"), working("0"), done()], "100", None),
         (RPC_10, vec![as_message(r"good \ud83d day")], "good \u{fffd} day", Some("invalid-text")),
         (RPC_10, vec![task(), working("good "), working("day"), done()], "good day", None),
     ];
@@ -409,4 +416,22 @@ async fn half_an_emoji_in_a_tools_result_is_replaced() {
     let response = Mcp::anonymous(&gateway).respond("box__count", json!({"text": "cut"})).await;
     assert_eq!(words(&response), "marmalade \u{fffd}");
     assert_eq!(receipt(&gateway, &response)["repairs"], json!(["invalid-text"]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_streamed_send_shows_an_answer_that_is_only_in_the_history_of_a_whole_task() {
+    let history = format!(r#""history": [{}], "status""#, said("good day"));
+    let ended = TASK.replace("WORKING", "COMPLETED").replace(r#""status""#, &history);
+    let url = raw_agent(RPC_10, move |method, params| match method {
+        "SendMessage" => Does::Answer(about(params, std::slice::from_ref(&ended)).remove(0)),
+        _ => not_found(),
+    })
+    .await;
+    let (gateway, mut card) = (Gateway::start(&[]), crate::card_site::card(&url));
+    card["capabilities"] = json!({"streaming": false});
+    let site = crate::card_site::Site::with_card(&card).await;
+    gateway.add("a", &site.url, &[]);
+    for url in [site.url.clone(), format!("{}/agents/a", gateway.url)] {
+        assert_eq!(send(&gateway, &url, &["--stream"]).matches("good day").count(), 1, "{url}");
+    }
 }

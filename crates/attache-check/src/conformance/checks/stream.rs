@@ -1,5 +1,6 @@
 //! Streamed sends and subscriptions (§3.1.2, §3.1.6, §3.5.2).
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use attache_protocol::Request;
@@ -51,6 +52,7 @@ pub(super) async fn send(work: &mut Work<'_>) {
         })
         .await;
     judge_order(probe, &stream);
+    judge_first_chunks(probe, &stream);
     let is_settled = is_over || stream.results.iter().any(view::is_settled);
     let verdict = match &stream.end {
         End::Broken(cause) => Verdict::Fail(cause.clone()),
@@ -71,6 +73,23 @@ pub(super) async fn send(work: &mut Work<'_>) {
     if let Some(last) = last.filter(|_| stream.end == End::Closed && is_settled) {
         let problem = format!("the stream closed on {} without final: true", view::state(last));
         probe.note(Id::Final, &stream, Verdict::require(payload(last).1["final"] == true, problem));
+    }
+}
+
+/// Only for the stream of a new task, which has no artifacts from before.
+fn judge_first_chunks(probe: &Probe<'_>, stream: &Answer) {
+    let (mut begun, mut has_chunks, mut continues_nothing) = (HashSet::new(), false, false);
+    for (kind, event) in stream.results.iter().map(payload) {
+        begun.extend(view::items(event, "artifacts").iter().map(|it| view::text(it, "artifactId")));
+        if kind == Kind::Artifact {
+            let is_first = begun.insert(view::text(&event["artifact"], "artifactId"));
+            has_chunks = true;
+            continues_nothing |= is_first && event["append"] == true;
+        }
+    }
+    if has_chunks {
+        let problem = "an artifact's first chunk has append: true";
+        probe.note(Id::FirstChunk, stream, Verdict::require(!continues_nothing, problem));
     }
 }
 

@@ -1,5 +1,7 @@
 //! A2A parts as MCP content, within what a model's context can take.
 
+use std::borrow::Cow;
+
 use attache_protocol::{Artifact, Content, Error, Message, Part, answer};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -35,6 +37,7 @@ impl Page {
             Self { text_room: usize::MAX, file_room: usize::MAX, ..Self::new(self.takes_links) };
         let mut shown = Vec::new();
         for part in &message.parts {
+            let part = &*readable(part);
             let Some((mut fields, _)) = own.add_part(part, 0) else { continue };
             if let Some(metadata) = &part.metadata {
                 fields["metadata"] = metadata.to().unwrap_or_default();
@@ -63,11 +66,16 @@ impl Page {
         artifact: &Artifact,
         offset: usize,
     ) -> Result<(Value, Option<usize>), Error> {
-        let size: usize = artifact.parts.iter().map(|part| bytes(part).len()).sum();
+        let mut parts = answer::joined(&artifact.parts, true);
+        parts
+            .iter_mut()
+            .filter(|part| part.content.is_none())
+            .for_each(|part| *part = readable(part).into_owned());
+        let size: usize = parts.iter().map(|part| bytes(part).len()).sum();
         if offset > size {
             return Err(invalid(format!("'offset' is past the artifact's {size} bytes")));
         }
-        let (parts, rest) = self.add(&answer::joined(&artifact.parts, true), offset);
+        let (parts, rest) = self.add(&parts, offset);
         let mut item = json!({"artifactId": artifact.artifact_id, "bytes": size, "parts": parts});
         if !artifact.name.is_empty() {
             item["name"] = format!("{:.200}", artifact.name).into();
@@ -173,6 +181,14 @@ impl Page {
         }
         self.blocks.push(block);
         Some((fields, end))
+    }
+}
+
+/// A part of an unknown kind may hold the answer, so it is shown as its JSON.
+fn readable(part: &Part) -> Cow<'_, Part> {
+    match part.content {
+        Some(_) => Cow::Borrowed(part),
+        None => Cow::Owned(Part::text(json!(part).to_string())),
     }
 }
 

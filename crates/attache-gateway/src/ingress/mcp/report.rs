@@ -96,6 +96,9 @@ pub(super) fn answer(
     if let Some(error) = &failure {
         report.fields["error"] = fields(error);
         report.heading += &format!(" Following it failed: {error}.");
+        if error.kind() == ErrorKind::AgentNotFound {
+            report.next.clear();
+        }
     }
     let (next, receipt) = (report.next.join(" "), call.receipt());
     if !next.is_empty() {
@@ -192,6 +195,7 @@ fn of_task(agent: &str, task: &Task, window: &Window, page: &mut Page) -> Result
         TaskState::AuthRequired => next.push(format!(
             "The agent needs an authorization: show your user its message, and once that is done, {answer}."
         )),
+        TaskState::Completed if !answer::has_content(task) => next.push("The agent gives no answer for it.".into()),
         state if state.is_terminal() => {}
         _ => next.push(format!(
             "It goes on; to wait for it, {}.",

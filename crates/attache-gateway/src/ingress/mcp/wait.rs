@@ -62,7 +62,7 @@ impl<'a> Wait<'a> {
         let latest = (self.deadline + NAMING_TIME)
             .max(self.started + Duration::from_secs_f64(DEFAULT_WAIT_SECONDS));
         let answer_within = Some(self.deadline - self.started);
-        let kind = async {
+        let work = async {
             let mut asked = std::pin::pin!(mcp.ask(self.agent, call, request, answer_within));
             let reply = loop {
                 match tokio::time::timeout(HEARTBEAT, &mut asked).await {
@@ -76,7 +76,7 @@ impl<'a> Wait<'a> {
             }
         };
         let followed = tokio::select! {
-            followed = timeout_at(latest, kind) => followed.unwrap_or(Ok(())),
+            followed = timeout_at(latest, work) => followed.unwrap_or(Ok(())),
             error = mcp.left() => Err(error),
         };
         if followed.is_ok() && self.said.answer.is_none() {

@@ -266,7 +266,7 @@ impl AgentBody {
     }
 
     /// The credentials that are set, each by its field in the API and its flag.
-    pub(super) fn credential_flags(&self) -> Vec<(&'static str, &'static str)> {
+    pub(crate) fn credential_flags(&self) -> Vec<(&'static str, &'static str)> {
         let all = [
             ("bearer", "bearer", self.bearer.is_some()),
             ("apiKey", "api-key", self.api_key.is_some()),

@@ -57,6 +57,14 @@ impl NamedTask {
         }
     }
 
+    /// The context as the agent knows it. One that gave none gets the UUID, as if the caller chose it.
+    pub(super) fn context_at_agent(&self) -> &str {
+        match self.context_id.strip_prefix(CONTEXT_PREFIX) {
+            Some(uuid) if self.upstream_context_id.is_empty() && !self.is_waiting() => uuid,
+            _ => &self.upstream_context_id,
+        }
+    }
+
     pub(crate) fn is_waiting(&self) -> bool {
         matches!(self.stage, Stage::Waiting { .. })
     }

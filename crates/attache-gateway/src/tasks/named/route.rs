@@ -66,7 +66,7 @@ async fn load(session: &Session, id: &str) -> Result<Option<NamedTask>, Error> {
     if let Some(task) = &task {
         let mut aliases = session.aliases().lock();
         aliases.add_task(&task.id, &task.upstream_id);
-        aliases.add_context(&task.context_id, &task.upstream_context_id);
+        aliases.add_context(&task.context_id, task.context_at_agent());
     }
     Ok(task)
 }
@@ -155,18 +155,11 @@ async fn hand_over(session: &Session, task: NamedTask) -> Result<String, Error> 
 }
 
 async fn route_context(session: &Session, message: &mut Message) -> Result<(), Error> {
-    match load_context(session, &message.context_id).await? {
-        Some(first) if !first.upstream_context_id.is_empty() => {
-            message.context_id = first.upstream_context_id
-        }
-        Some(first) if first.is_waiting() => return Err(still_waiting(&first)),
-        // The agent gave no context, so it gets the UUID as one that the caller chose.
-        Some(first) => {
-            message.context_id.drain(..CONTEXT_PREFIX.len());
-            session.aliases().lock().add_context(&first.context_id, &message.context_id);
-        }
-        None => {}
+    let Some(first) = load_context(session, &message.context_id).await? else { return Ok(()) };
+    if first.context_at_agent().is_empty() {
+        return Err(still_waiting(&first));
     }
+    first.context_at_agent().clone_into(&mut message.context_id);
     Ok(())
 }
 

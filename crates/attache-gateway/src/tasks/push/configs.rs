@@ -116,9 +116,12 @@ pub(in crate::tasks) async fn add_config(
     webhooks.store.put_push_config(&key, &config.id, &sealed).await.map_err(store_failed)?;
     webhooks.put_watch(&key, &WatchRecord::of(session)).await?;
     // A revocation removes the webhooks that it finds, and may have looked before this one was stored.
-    if session.tasks().access.is_revoked(session.caller()).await? {
+    if session.is_revoked().await? {
         webhooks.remove_all(&key).await?;
-        return Err(Error::new(ErrorKind::Unauthenticated, "the caller's key was revoked"));
+        return Err(Error::new(
+            ErrorKind::Unauthenticated,
+            "the caller's key was revoked or rotated",
+        ));
     }
     webhooks.changed.notify_one();
     Ok(config)

@@ -156,19 +156,18 @@ impl Watcher<'_> {
         finished_for: &mut Vec<Webhook>,
     ) -> Result<(), Error> {
         let is_same_agent = |entry: &Arc<Entry>| {
-            record.address.as_ref().is_none_or(|it| *it == entry.spec.address())
+            record
+                .address
+                .as_ref()
+                .map_or(!entry.record.has_moved, |it| *it == entry.spec.address())
         };
         let entry = self.notifier.registry.get(&self.key.agent).filter(is_same_agent);
         let entry = entry.ok_or_else(|| {
             Error::new(ErrorKind::AgentNotFound, "the agent was removed or moved")
         })?;
-        let session = Session::new(
-            &self.notifier.tasks,
-            entry,
-            &record.caller,
-            record.level,
-            record.call()?,
-        )?;
+        let call = record.call(entry.spec.forwards())?;
+        let session =
+            Session::new(&self.notifier.tasks, entry, &record.caller, record.level, call)?;
         let mut subscriber =
             Subscriber::join(&session, &self.key.task, None).await?.until_terminal();
         while let Some(numbered) = subscriber.next().await? {

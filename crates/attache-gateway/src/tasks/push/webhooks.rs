@@ -51,8 +51,12 @@ impl WatchRecord {
         }
     }
 
-    pub(super) fn call(&self) -> Result<Call, Error> {
+    /// `forwards` is whether the agent still gets callers' credentials.
+    pub(super) fn call(&self, forwards: bool) -> Result<Call, Error> {
         let call = self.extensions.iter().fold(Call::default(), Call::with_extension);
+        if !forwards {
+            return Ok(call);
+        }
         let mut call = self
             .headers
             .iter()

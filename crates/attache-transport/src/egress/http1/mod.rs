@@ -14,4 +14,4 @@ mod pool;
 
 pub use body::Http1Body;
 pub use connection::http1_exchange;
-pub(super) use pool::{IDLE_TIMEOUT, IdlePool, PooledBody};
+pub(super) use pool::{IDLE_TIMEOUT, IdlePool, PoolKey, PooledBody};

@@ -16,31 +16,44 @@ use tokio::runtime::Handle;
 use tokio_util::either::Either;
 
 use super::Http1Body;
+use crate::call::Owner;
 use crate::egress::connector::Socket;
 
 /// Uvicorn and Node close idle connections after 5 s. A send that is written just as the agent
 /// closes cannot be repeated safely, so this side gives the connection up first.
 pub(crate) const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
+/// Which requests may share a connection: those to the same origin with the same owner.
+#[derive(Default)]
+pub(crate) struct PoolKey {
+    pub(crate) uri: Uri,
+    pub(crate) owner: Option<Owner>,
+}
+
+impl PoolKey {
+    fn matches(&self, other: &Self) -> bool {
+        (self.owner, self.uri.scheme(), self.uri.authority())
+            == (other.owner, other.uri.scheme(), other.uri.authority())
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct IdlePool(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    /// Each with a URI at its origin and the time at which it became idle, oldest first.
-    idle: Vec<(Socket, Uri, Instant)>,
+    /// Each with the time at which it became idle, oldest first.
+    idle: Vec<(Socket, PoolKey, Instant)>,
     has_cleanup_task: bool,
 }
 
 impl IdlePool {
-    /// The most recently used connection to the origin of `to` that is still usable.
-    pub(crate) fn take(&self, to: &Uri) -> Option<Socket> {
-        let has_origin =
-            |uri: &Uri| (uri.scheme(), uri.authority()) == (to.scheme(), to.authority());
+    /// The most recently used connection for `wanted` that is still usable.
+    pub(crate) fn take(&self, wanted: &PoolKey) -> Option<Socket> {
         loop {
             let (mut socket, _, since) = {
                 let idle = &mut self.0.lock().idle;
-                idle.remove(idle.iter().rposition(|(_, uri, _)| has_origin(uri))?)
+                idle.remove(idle.iter().rposition(|(_, key, _)| key.matches(wanted))?)
             };
             // Bytes that came between two calls would be read as the answer to the second.
             if since.elapsed() < IDLE_TIMEOUT && is_open_and_silent(&mut socket) {
@@ -49,7 +62,7 @@ impl IdlePool {
         }
     }
 
-    fn put(self: &Arc<Self>, socket: Socket, uri: Uri) {
+    fn put(self: &Arc<Self>, socket: Socket, key: PoolKey) {
         let mut state = self.0.lock();
         if !state.has_cleanup_task {
             // A body can be dropped outside a runtime. Its connection is then closed.
@@ -65,7 +78,7 @@ impl IdlePool {
             });
             state.has_cleanup_task = true;
         }
-        state.idle.push((socket, uri, Instant::now()));
+        state.idle.push((socket, key, Instant::now()));
     }
 
     /// Returns whether any connections are left.
@@ -100,13 +113,13 @@ fn is_open_and_silent(socket: &mut Socket) -> bool {
 pub(crate) struct PooledBody {
     body: Http1Body<Socket>,
     pool: Arc<IdlePool>,
-    uri: Uri,
+    key: PoolKey,
     is_accepted: bool,
 }
 
 impl PooledBody {
-    pub(crate) fn new(body: Http1Body<Socket>, pool: &Arc<IdlePool>, uri: Uri) -> Self {
-        Self { body, pool: Arc::clone(pool), uri, is_accepted: false }
+    pub(crate) fn new(body: Http1Body<Socket>, pool: &Arc<IdlePool>, key: PoolKey) -> Self {
+        Self { body, pool: Arc::clone(pool), key, is_accepted: false }
     }
 
     /// Records whether what was read so far answers the request that was sent. The connection is
@@ -121,7 +134,7 @@ impl Drop for PooledBody {
         if self.is_accepted
             && let Some(socket) = self.body.take_reusable_socket()
         {
-            self.pool.put(socket, std::mem::take(&mut self.uri));
+            self.pool.put(socket, std::mem::take(&mut self.key));
         }
     }
 }

@@ -1,3 +1,5 @@
+//! `attache agent check`: a conformance run by the gateway, kept as evidence.
+
 use attache_check::conformance::Report;
 use serde_json::json;
 

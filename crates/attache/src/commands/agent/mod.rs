@@ -1,3 +1,5 @@
+//! `attache agent`: the registry, through the admin API.
+
 mod check;
 mod flags;
 mod import;

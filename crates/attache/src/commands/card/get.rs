@@ -1,3 +1,5 @@
+//! `attache card get`: fetches an agent's card and shows it.
+
 use attache_protocol::card::{self, Level};
 use attache_protocol::{AgentCard, GetExtendedAgentCardRequest, Scheme};
 use attache_transport::Agent;

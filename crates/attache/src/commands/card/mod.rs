@@ -1,3 +1,5 @@
+//! `attache card`: reads, lints, converts and signs Agent Cards.
+
 mod get;
 mod signatures;
 

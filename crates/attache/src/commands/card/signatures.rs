@@ -1,3 +1,5 @@
+//! The commands that sign a card and verify its signatures.
+
 use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::path::{Path, PathBuf};

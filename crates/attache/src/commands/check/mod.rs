@@ -1,3 +1,5 @@
+//! `attache check`: the conformance checks against a live agent.
+
 mod show;
 
 use std::time::Duration;

@@ -1,3 +1,5 @@
+//! `attache mcp`: registers MCP servers, and bridges stdio clients to the gateway.
+
 mod bridge;
 
 use attache_gateway::AgentKind;

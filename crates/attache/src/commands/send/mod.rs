@@ -1,3 +1,5 @@
+//! `attache send`: sends a message, and shows the answer.
+
 mod parts;
 
 use attache_protocol::*;

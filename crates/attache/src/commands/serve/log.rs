@@ -1,3 +1,5 @@
+//! The gateway's log on standard error.
+
 use std::io::IsTerminal;
 
 use attache_gateway::{LogFormat, LogLevel, Settings};

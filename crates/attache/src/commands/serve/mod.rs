@@ -1,3 +1,5 @@
+//! `attache serve`: runs the gateway.
+
 mod flags;
 mod log;
 

@@ -1,3 +1,5 @@
+//! `attache task`: an agent's tasks.
+
 mod download;
 mod push_config;
 

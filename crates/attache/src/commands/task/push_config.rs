@@ -1,3 +1,5 @@
+//! The commands for a task's push configs.
+
 use attache_protocol::*;
 use attache_transport::Agent;
 
