@@ -49,6 +49,8 @@ impl RunningText {
         let shown = self.shown.as_deref().unwrap_or_default();
         let new = match piece.strip_prefix(shown) {
             _ if self.writer != Some(Writer::Status) || shown.is_empty() => piece.to_owned(),
+            // Some agents follow the pieces with the whole.
+            Some("") if piece.trim().contains(char::is_whitespace) => String::new(),
             // Digits that are alike may well be the next piece of a number.
             Some(rest)
                 if self.is_cumulative
@@ -78,6 +80,7 @@ mod tests {
             (Writer::Status, &["Good", " mor", "ning, ", "Ada"], "Good morning, Ada"),
             (Writer::Status, &["Go", "Good", "Good day", "Good day"], "Good day"),
             (Writer::Status, &["Searching", "Reading it"], "Searching\nReading it"),
+            (Writer::Status, &["Good", " day", "Good day"], "Good day"),
             (Writer::Status, &["Open", "AI"], "OpenAI"),
             (Writer::Status, &["1", "10", "0"], "1100"),
         ] {
