@@ -12,7 +12,8 @@ use crate::backend::{Backends, forget_login};
 use crate::monitor::{CardSource, Conformance, Monitor};
 use crate::problem::Problem;
 use crate::registry::{
-    Entry, Evidence, EvidenceKind, Record, Registry, probe_reason, usable_interfaces, without_query,
+    Entry, Evidence, EvidenceKind, Record, Registry, oauth_origins, probe_reason,
+    usable_interfaces, without_query,
 };
 use crate::settings::{AgentBody, AgentSpec, Site, StoredAgent, check_name, patched};
 
@@ -90,7 +91,7 @@ impl AgentManager {
         let stored = self.registry.stored_settings(name, &old.record)?;
         let old_body = stored.body()?;
         refuse_command(&old_body)?;
-        let body = patched(&old_body, patch)?;
+        let body = patched(&old_body, patch, &oauth_origins(&old))?;
         refuse_command(&body)?;
         if body.kind != old.spec.kind {
             return Err(Problem::invalid(

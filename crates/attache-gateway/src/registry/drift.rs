@@ -11,6 +11,8 @@ use serde_json::{Value, json};
 use super::record::{FetchedCard, Record};
 use crate::settings::{AgentKind, AgentSpec};
 
+const OAUTH_SERVER: &str = "the OAuth server ";
+
 /// One place in which two cards differ, in their 1.0 form.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Difference {
@@ -118,8 +120,14 @@ fn credential_origins(spec: &AgentSpec, seen: &FetchedCard) -> BTreeSet<String> 
     }
     // OAuth servers are listed apart from interfaces, because only they are given the client's secret.
     let origin = |url: url::Url| url.origin().ascii_serialization();
-    let servers = servers.into_iter().map(|url| format!("the OAuth server {}", origin(url)));
+    let servers = servers.into_iter().map(|url| format!("{OAUTH_SERVER}{}", origin(url)));
     interfaces.map(origin).chain(servers).collect()
+}
+
+/// The origins of the OAuth servers that an agent's card names.
+pub(crate) fn oauth_origins(entry: &super::Entry) -> Vec<String> {
+    let all = entry.record.current.iter().flat_map(|card| credential_origins(&entry.spec, card));
+    all.filter_map(|origin| origin.strip_prefix(OAUTH_SERVER).map(Into::into)).collect()
 }
 
 /// The headers, cookies and query parameters that the card asks of a caller.

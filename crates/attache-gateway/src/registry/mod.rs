@@ -28,7 +28,7 @@ use parking_lot::RwLock;
 pub use contract::{Contract, PendingChange, Provider, ToolContract};
 pub(crate) use contract::{contract, pending_change, without_query};
 pub use drift::Difference;
-pub(crate) use drift::{adopt_or_hold, new_exposure};
+pub(crate) use drift::{adopt_or_hold, new_exposure, oauth_origins};
 pub(crate) use entry::Entry;
 pub(crate) use listing::Listing;
 pub(crate) use manifest::{NOTICE, cut, manifest};

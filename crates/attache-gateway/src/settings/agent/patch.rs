@@ -15,8 +15,13 @@ const EXCLUSIVE: [&[&str]; 3] = [
     &["url", "card", "imported"],
 ];
 
-/// `patch` holds the fields to change; `null` returns one to its default.
-pub(crate) fn patched(old: &AgentBody, patch: &Map<String, Value>) -> Result<AgentBody, Error> {
+/// `patch` holds the fields to change; `null` returns one to its default. `card_servers` are the
+/// origins of the OAuth servers that the card in use names.
+pub(crate) fn patched(
+    old: &AgentBody,
+    patch: &Map<String, Value>,
+    card_servers: &[String],
+) -> Result<AgentBody, Error> {
     let mut fields = fields(old);
     let is_set = |key: &&str| patch.get(*key).is_some_and(|it| !it.is_null() && it != false);
     for group in EXCLUSIVE.iter().filter(|group| group.iter().any(is_set)) {
@@ -29,7 +34,7 @@ pub(crate) fn patched(old: &AgentBody, patch: &Map<String, Value>) -> Result<Age
     fields.extend(patch.clone());
     fields.retain(|_, value| !value.is_null());
     let new = serde_json::from_value(fields.into()).map_err(|error| invalid(error.to_string()))?;
-    refuse_moved_credentials(old, &new, patch).map(|()| new)
+    refuse_moved_credentials(old, &new, patch, card_servers).map(|()| new)
 }
 
 /// A credential was given for one origin, and must be given again to go to another.
@@ -37,6 +42,7 @@ fn refuse_moved_credentials(
     old: &AgentBody,
     new: &AgentBody,
     patch: &Map<String, Value>,
+    card_servers: &[String],
 ) -> Result<(), Error> {
     // A card file has no origin, so its path stands for one.
     let origin = |address: &String| {
@@ -46,7 +52,10 @@ fn refuse_moved_credentials(
         |body: &AgentBody| [&body.url, body.endpoint.as_ref().unwrap_or(&body.url)].map(origin);
     let server = |body: &AgentBody| body.token_url.as_ref().or(body.issuer.as_ref()).map(origin);
     let agent_moves = agent(new).iter().any(|origin| !agent(old).contains(origin));
-    let server_moves = server(new) != server(old);
+    let server_moves = match (server(old), server(new)) {
+        (None, Some(new)) => !card_servers.contains(&new),
+        (old, new) => old != new,
+    };
     let is_stale = |(field, flag): &(&str, &str)| {
         !patch.contains_key(*field) && (agent_moves || server_moves && flag.ends_with("client-id"))
     };
@@ -108,7 +117,7 @@ mod tests {
             (&forward, json!({"url": "https://b.example"}), Some("--forward-auth")),
         ] {
             let old = serde_json::from_value(old.clone()).unwrap();
-            match (patched(&old, patch.as_object().unwrap()).err(), missing) {
+            match (patched(&old, patch.as_object().unwrap(), &[]).err(), missing) {
                 (Some(error), Some(flag)) => assert!(error.message().contains(flag), "{error}"),
                 (error, missing) => assert_eq!((error, missing), (None, None), "{patch}"),
             }
