@@ -46,7 +46,7 @@ pub fn in_history(task: &Task) -> &[Message] {
         (TaskState::InputRequired, Some(question)) => is_text(question) && said.iter().all(is_text),
         (state, closing) => state.is_settled() && closing.is_none(),
     };
-    if !may_be_elsewhere || has_artifact(task) {
+    if !may_be_elsewhere || has_artifact(task) || said.iter().all(|it| it.parts.is_empty()) {
         return &[];
     }
     let said = without_repeats(said);
@@ -319,6 +319,7 @@ mod tests {
             (vec![working("1", "wait"), chunk("result"), done()], None, 1),
             (vec![snapshot(Completed, history.clone())], Some("in history"), 0),
             (vec![snapshot(Working, history)], None, 0),
+            (vec![snapshot(Completed, vec![Message::agent("empty", [])])], None, 0),
             (vec![working("1", "kept"), snapshot(Completed, vec![asked()])], Some("kept"), 0),
             (vec![chunk("kept"), snapshot(Completed, vec![])], None, 1),
             (vec![status(InputRequired, Some(said("1", "which?"))), done()], None, 0),
