@@ -32,6 +32,10 @@ pub trait TaskSource: Send + Sync {
     fn timeout(&self) -> Duration {
         Duration::MAX
     }
+    /// How long the agent may be unreachable before following fails.
+    fn longest_outage(&self) -> Duration {
+        Duration::from_secs(30)
+    }
     /// Completes when the task may have changed, which ends the pause between two polls.
     fn woken(&self) -> impl Future<Output = ()> + Send {
         std::future::pending()
@@ -301,7 +305,7 @@ impl<O: TaskSource> Follower<O> {
             self.poller.pause(&self.agent).await;
         }
         let read = if is_broken { self.subscribe().await } else { self.poll().await };
-        match self.poller.unless_outage(read)? {
+        match self.poller.unless_outage(&self.agent, read)? {
             Some(task) => self.take_task(&task),
             None => self.source = Source::Broken,
         }
@@ -329,9 +333,16 @@ impl<O: TaskSource> Follower<O> {
         let request = Request::SubscribeToTask(
             SubscribeToTaskRequest::default().with_id(&self.progress.task_id),
         );
+        if !is_safe_to_subscribe(self.agent.card()) {
+            return self.poll().await;
+        }
+        let reply = match self.agent.ask(request).await {
+            // If the agent came back just in time for a poll, it would be polled from then on.
+            Err(Failure::NotSent(error)) if is_outage(&error) => return Err(error),
+            reply => reply,
+        };
         // Without the task at its head, nothing says how a stream's chunks line up with those passed on.
-        if is_safe_to_subscribe(self.agent.card())
-            && let Ok(Reply::Stream(mut events)) = self.agent.ask(request).await
+        if let Ok(Reply::Stream(mut events)) = reply
             && let Ok(Some(Ok(first))) = timeout(SNAPSHOT_WAIT, events.next()).await
             && let Some(Event::Task(task)) = first.payload
             && task.id == self.progress.task_id
@@ -349,7 +360,10 @@ impl<O: TaskSource> Follower<O> {
     async fn poll(&mut self) -> Result<Task, Error> {
         let id = &self.progress.task_id;
         let mut task = get_task(&self.agent, id, Some(1)).await?;
-        if task.state().is_settled() && task.artifacts.is_empty() && !task.history.is_empty() {
+        let has_said_more = task.status.as_ref().is_some_and(|it| self.progress.is_news(it))
+            && self.was_cut_off_from(&task);
+        let needs_history = task.state().is_settled() || has_said_more;
+        if needs_history && task.artifacts.is_empty() && !task.history.is_empty() {
             // The answer may be in the history, and several messages long.
             task = get_task(&self.agent, id, None).await?;
         }
@@ -357,7 +371,17 @@ impl<O: TaskSource> Follower<O> {
         Ok(task)
     }
 
+    /// Whether `task` may be giving its answer in status messages, some of which a break has cost.
+    fn was_cut_off_from(&self, task: &Task) -> bool {
+        self.changed_after_break.is_some()
+            && *task.state() == TaskState::Working
+            && task.artifacts.is_empty()
+    }
+
     fn take_task(&mut self, task: &Task) {
+        if self.was_cut_off_from(task) {
+            self.ready.extend(self.progress.missed_messages(task));
+        }
         self.ready.extend(self.progress.catch_up(task));
         let told = self.ready.back().is_some_and(|event| event.status().is_some());
         if task.state().is_settled() && !told && !self.outlasts_interruption {
@@ -403,6 +427,11 @@ impl TaskSource for (Client, Call) {
 
     fn timeout(&self) -> Duration {
         self.0.timeout
+    }
+
+    /// A gateway that restarts may first take 25 s to finish its other calls.
+    fn longest_outage(&self) -> Duration {
+        self.0.timeout.min(Duration::from_mins(1))
     }
 }
 

@@ -11,8 +11,6 @@ use crate::backoff::Backoff;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-/// How long an agent may be unreachable before polling fails.
-const LONGEST_OUTAGE: Duration = Duration::from_secs(30);
 
 pub struct Poller {
     pub(super) backoff: Backoff,
@@ -40,7 +38,7 @@ impl Poller {
     ) -> Result<Task, Error> {
         loop {
             self.pause(source).await;
-            if let Some(task) = self.unless_outage(get_task(source, id, history).await)? {
+            if let Some(task) = self.unless_outage(source, get_task(source, id, history).await)? {
                 return Ok(task);
             }
         }
@@ -63,13 +61,14 @@ impl Poller {
     /// The task that was read, or `None` if the agent is away and worth another try.
     pub(super) fn unless_outage(
         &mut self,
+        source: &impl TaskSource,
         read: Result<Task, Error>,
     ) -> Result<Option<Task>, Error> {
         match (read, self.outage.take()) {
             (Ok(task), _) => Ok(Some(task)),
             (Err(error), outage) if is_outage(&error) => {
                 let (since, cause) = outage.unwrap_or((Instant::now(), error.clone()));
-                if since.elapsed() > LONGEST_OUTAGE || error.kind() == ErrorKind::Timeout {
+                if since.elapsed() > source.longest_outage() || error.kind() == ErrorKind::Timeout {
                     return Err(cause);
                 }
                 self.outage = Some((since, cause));
@@ -99,6 +98,8 @@ pub async fn get_task(
 /// Whether `error` may pass, so that the task is worth asking for again.
 pub fn is_outage(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Timeout | ErrorKind::RateLimited)
+        // Some load balancers answer in JSON while the server behind them restarts.
+        || (error.kind(), error.received_as()) == (ErrorKind::InvalidAgentResponse, Some("502"))
 }
 
 fn is_about_access(error: &Error) -> bool {

@@ -238,13 +238,20 @@ impl Progress {
     fn unsaid(&self, task: &Task) -> impl Iterator<Item = StreamResponse> {
         let said = answer::in_history(task);
         let had = said.iter().rposition(|it| Some(&it.message_id) == self.last_said.as_ref());
-        said[had.map_or(0, |last| last + 1)..].iter().map(|message| {
-            let working = TaskStatus::default().with_state(TaskState::Working);
-            let update = TaskStatusUpdateEvent::default()
-                .with_task_id(&task.id)
-                .with_context_id(&task.context_id);
-            Event::StatusUpdate(update.with_status(working.with_message(message.clone()))).into()
-        })
+        said[had.map_or(0, |last| last + 1)..].iter().map(|message| working_update(task, message))
+    }
+
+    /// The status messages of a working task between the reader's last and the present one.
+    pub(super) fn missed_messages(&self, task: &Task) -> Vec<StreamResponse> {
+        let is_last = |it: &Message| Some(&it.message_id) == self.last_said.as_ref();
+        // Without the reader's last message, nothing says which of the others it has had.
+        if self.last_said.is_some() && !task.history.iter().any(is_last) {
+            return Vec::new();
+        }
+        let since = task.history.rsplit(|it| it.role == Role::User || is_last(it)).next();
+        let present = task.status.as_ref().map_or("", message_id);
+        let missed = since.into_iter().flatten().take_while(|it| it.message_id != present);
+        missed.map(|message| working_update(task, message)).collect()
     }
 
     /// An agent's store can lag behind its stream.
@@ -258,6 +265,13 @@ pub(super) fn status_update(task: &Task) -> StreamResponse {
     let update =
         TaskStatusUpdateEvent::default().with_task_id(&task.id).with_context_id(&task.context_id);
     Event::StatusUpdate(update.with_status(task.status.clone().unwrap_or_default())).into()
+}
+
+fn working_update(task: &Task, message: &Message) -> StreamResponse {
+    let status = TaskStatus::default().with_state(TaskState::Working).with_message(message.clone());
+    let update =
+        TaskStatusUpdateEvent::default().with_task_id(&task.id).with_context_id(&task.context_id);
+    Event::StatusUpdate(update.with_status(status)).into()
 }
 
 fn message_id(status: &TaskStatus) -> &str {
