@@ -4,8 +4,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use attache_protocol::{Error, ErrorKind, Operation, Request};
-use attache_transport::internal::{Failure, Http, Reply};
+use attache_protocol::{Error, ErrorKind, Request};
+use attache_transport::internal::{Failure, Http, Reply, is_read};
 use attache_transport::{Call, Client};
 use parking_lot::Mutex;
 
@@ -55,17 +55,7 @@ impl TokenCache {
         call: &Call,
         mut request: Request,
     ) -> Result<Reply, Failure> {
-        use Operation::*;
-        let is_read = matches!(
-            request.operation(),
-            GetTask
-                | ListTasks
-                | SubscribeToTask
-                | GetTaskPushNotificationConfig
-                | ListTaskPushNotificationConfigs
-                | GetExtendedAgentCard
-        );
-        let mut spare = is_read.then(|| request.clone());
+        let mut spare = is_read(request.operation()).then(|| request.clone());
         loop {
             let token = self.token(record).await.map_err(Failure::NotSent)?;
             let call = call.clone().with_header("authorization", &format!("Bearer {token}"));

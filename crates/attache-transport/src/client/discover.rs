@@ -15,6 +15,7 @@ use url::Url;
 
 use crate::call::VERSION;
 use crate::egress::{Http, Range, classify};
+use crate::framing::refuse_compressed;
 use crate::{Call, Limits};
 
 const WELL_KNOWN: [&str; 2] = [".well-known/agent-card.json", ".well-known/agent.json"];
@@ -120,7 +121,9 @@ pub async fn look_for_card(
         let fetched = http.get(&url, &public, &call.outgoing, limits.card_bytes).await?;
         let (shown, status) = (without_secrets(&url), fetched.status);
         let failure = match status {
-            StatusCode::OK => match Card::read(fetched.body.clone()) {
+            StatusCode::OK => match refuse_compressed(&fetched.headers)
+                .and_then(|()| Card::read(fetched.body.clone()))
+            {
                 Ok(card) => return Ok(Found { card, url: Some(url), headers: fetched.headers }),
                 Err(error) => Miss {
                     error: Error::new(error.kind(), format!("{shown}: {}", error.message())),

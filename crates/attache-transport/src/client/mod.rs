@@ -10,7 +10,6 @@ mod response;
 mod select;
 mod workarounds;
 
-use std::future::ready;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -19,13 +18,13 @@ use attache_protocol::card::{Card, Interface};
 use attache_protocol::codec;
 use attache_protocol::{AgentCard, Binding, Error, ErrorKind, Request, Version};
 use bytes::Bytes;
-use futures_util::future::Either;
 use http_body_util::Full;
 use hyper::body::Body as _;
 
 pub use discover::{Found, Miss, Reference, find_card, look_for_card};
 pub use request::Target;
-pub use select::{choose_interfaces, in_other_version};
+pub use select::{choose_interfaces, in_other_version, with_implied_tls};
+pub use workarounds::is_read;
 pub use workarounds::{refuses_version, task_has_ended};
 
 use crate::agent::{Relay, Reply};
@@ -78,7 +77,7 @@ impl Default for ClientOptions {
 
 /// A remote agent, called through the methods of [`crate::Agent`]. Clones share connections.
 ///
-/// A call moves on to the card's next interface only when no connection could be made, so no
+/// A call moves on to the card's next interface only when the request was certainly not taken, so no
 /// agent ever gets a message twice. Faults in an answer that have only one reading are corrected,
 /// and [`Call::repairs`] names them.
 #[derive(Clone)]
@@ -240,11 +239,13 @@ impl Client {
                 Failure::NotSent(error)
             })?;
             call.notes().upstream = Some(dialect);
-            let sent = self.send(first, build).await;
-            if let Err(SendError { error, unsent: true }) = sent {
-                first_failure.get_or_insert(error);
-                continue;
-            }
+            let sent = match self.send(is_read(request.operation()), first, build).await {
+                Err(SendError { error, fate }) if fate.is_unsent() => {
+                    first_failure.get_or_insert(error);
+                    continue;
+                }
+                sent => sent,
+            };
             codec::request_losses(dialect, request, &mut call.notes().losses);
             let response = sent.map_err(|failure| Failure::MaybeApplied(failure.error))?;
             let reader = response::ResponseReader {
@@ -268,7 +269,8 @@ impl Client {
                 timeout: self.timeout,
             };
             slot.take_if(|_| response.body().size_hint().lower() > MAX_ERROR_BYTES);
-            return reader.reply(response).await.map_err(Failure::after_sending);
+            let status = response.status().as_u16();
+            return reader.reply(response).await.map_err(|error| Failure::in_answer(status, error));
         }
         call.notes().upstream = previous_dialect;
         let cause = first_failure.as_ref().map_or("it has no interface", Error::message);
@@ -276,26 +278,24 @@ impl Client {
         Err(Failure::NotSent(Error::new(ErrorKind::Unavailable, message)))
     }
 
-    /// Sends the request that `build` makes, and builds it again if the agent redirects it. Keeping
-    /// a copy instead would hold a large body in memory until the answer comes.
+    /// Sends `first`. If the agent redirects it, or it must be repeated, `build` makes it again.
     async fn send(
         &self,
+        is_read: bool,
         first: http::Request<Full<Bytes>>,
         build: impl Fn() -> Result<http::Request<Full<Bytes>>, Error>,
     ) -> Result<http::Response<AnswerBody>, SendError> {
         let start = first.uri().clone();
-        let mut first = Some(first);
+        let (mut first, build) = (Some(first), &build);
         let send = |hop: Option<&Hop>| {
-            let request = first.take().map_or_else(&build, Ok).and_then(|mut request| {
-                if let Some(hop) = hop {
-                    *request.uri_mut() = to_uri(&hop.url)?;
+            let (mut first, url) = (first.take(), hop.map(|hop| Box::new(hop.url.clone())));
+            self.http.start_call(is_read, move || {
+                let mut request = first.take().map_or_else(build, Ok)?;
+                if let Some(url) = &url {
+                    *request.uri_mut() = to_uri(url)?;
                 }
                 Ok(request)
-            });
-            match request {
-                Ok(request) => Either::Left(self.http.start_call(request)),
-                Err(error) => Either::Right(ready(Err(SendError { error, unsent: false }))),
-            }
+            })
         };
         Policy::WithinOrigin.follow(&start, send).await
     }

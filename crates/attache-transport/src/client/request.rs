@@ -6,7 +6,7 @@ use attache_protocol::card::Interface;
 use attache_protocol::{Binding, Error, ErrorKind, Operation, Request, Version, codec};
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE, TE};
-use http::{HeaderValue, Uri};
+use http::{HeaderName, HeaderValue, Uri};
 use http_body_util::Full;
 use url::{Url, form_urlencoded};
 
@@ -17,6 +17,7 @@ use crate::framing::grpc;
 
 /// The one type that every official server takes.
 const JSON: &str = "application/json";
+const ACCEPTED_CODINGS: HeaderName = HeaderName::from_static("grpc-accept-encoding");
 
 /// Writes the requests of one interface.
 pub struct Target {
@@ -102,6 +103,7 @@ impl Target {
         if dialect.binding == Binding::Grpc {
             headers.insert(CONTENT_TYPE, HeaderValue::from_static(grpc::MEDIA_TYPE));
             headers.insert(TE, HeaderValue::from_static("trailers"));
+            headers.insert(ACCEPTED_CODINGS, HeaderValue::from_static("gzip,deflate"));
             *built.version_mut() = http::Version::HTTP_2;
             return Ok(built);
         }

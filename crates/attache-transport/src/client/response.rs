@@ -17,9 +17,9 @@ use serde_json::value::RawValue;
 
 use crate::agent::Reply;
 use crate::call::{RECEIPT, extension_list};
-use crate::egress::{AnswerBody, set_accepted};
+use crate::egress::AnswerBody;
 use crate::events::Numbered;
-use crate::framing::{SseReader, broken, grpc, media_type, read_body};
+use crate::framing::{SseReader, grpc, media_type, read_body, refuse_compressed};
 use crate::repair::{Purpose, Repairer, repaired};
 use crate::{Call, Events, Limits};
 
@@ -87,8 +87,11 @@ impl ResponseReader {
                 return Err(codec::error_from_http(self.operation, status, b""));
             }
             let finished = headers.contains_key(grpc::STATUS);
-            let messages = GrpcMessages { body, frames: grpc::Frames::default(), finished };
+            let messages = GrpcMessages { body, frames: grpc::Frames::after(headers), finished };
             return self.read_grpc(messages).await;
+        }
+        if (200..300).contains(&status) {
+            refuse_compressed(headers)?;
         }
         let is_send = self.operation == Operation::SendMessage;
         if status == 200
@@ -120,7 +123,7 @@ impl ResponseReader {
         });
         // An error that the agent wrote answers the request too.
         let is_accepted = reply.as_ref().err().is_none_or(|error| error.received_as().is_some());
-        set_accepted(&mut body, is_accepted && !self.lacks_id.load(Ordering::Relaxed));
+        body.set_accepted(is_accepted && !self.lacks_id.load(Ordering::Relaxed));
         reply
     }
 
@@ -263,7 +266,10 @@ impl ResponseReader {
 
     async fn frame(&self, body: &mut AnswerBody) -> Result<Option<Frame<Bytes>>, Error> {
         let frame = tokio::time::timeout(self.timeout, body.frame()).await;
-        frame.map_err(|_| timed_out(self.timeout))?.transpose().map_err(|error| broken(&*error))
+        frame
+            .map_err(|_| timed_out(self.timeout))?
+            .transpose()
+            .map_err(|error| self.as_agent_fault(error))
     }
 }
 
@@ -335,8 +341,7 @@ impl Source {
                     Some(event) if matches!(event.data.trim_ascii(), b"" | b"[DONE]") => {}
                     Some(event) => {
                         let response = reader.read_json(200, &event.data, event.name == "error");
-                        set_accepted(
-                            body,
+                        body.set_accepted(
                             response.is_ok() && !reader.lacks_id.load(Ordering::Relaxed),
                         );
                         break (response?, event.id);

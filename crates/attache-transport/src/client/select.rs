@@ -15,8 +15,7 @@ pub fn choose_interfaces(
     source: Option<&Url>,
     options: &ClientOptions,
 ) -> Result<Vec<Interface>, Error> {
-    let mut interfaces: Vec<_> =
-        card.interfaces().iter().map(|one| with_tls(one, card, source)).collect();
+    let mut interfaces = with_implied_tls(card, source);
     if options.endpoint.is_none() {
         card.check_usable()?;
     } else if interfaces.is_empty() {
@@ -51,19 +50,22 @@ pub fn in_other_version(interface: &Interface) -> Interface {
     other
 }
 
-/// A bare gRPC address does not say whether it has TLS. It has, if its port also serves https.
-fn with_tls(interface: &Interface, card: &Card, source: Option<&Url>) -> Interface {
-    let mut interface = interface.clone();
-    let secure = format!("https://{}", interface.url);
-    let origin = Url::parse(&secure).ok().map(|url| url.origin());
-    let others = card.interfaces().iter().filter_map(|other| other.http_url().ok());
-    if interface.http_url().is_ok_and(|url| url.scheme() == "http")
-        && !interface.url.contains("://")
-        && others.chain(source.cloned()).any(|url| Some(url.origin()) == origin)
-    {
-        interface.url = secure;
+/// The card's interfaces, with `https://` before each bare gRPC address that is taken to have TLS.
+///
+/// Such an address does not say whether it has. A credential must not go in clear to an agent that
+/// is otherwise reached by https: its card came by https, or gives an https address on that host.
+pub fn with_implied_tls(card: &Card, source: Option<&Url>) -> Vec<Interface> {
+    let is_secure = |url: &Url| url.scheme() == "https";
+    let known = card.interfaces().iter().filter_map(|other| other.http_url().ok());
+    let secure: Vec<_> = known.filter(is_secure).collect();
+    let mut interfaces = card.interfaces().to_vec();
+    for interface in interfaces.iter_mut().filter(|it| !it.url.contains("://")) {
+        let Some(plain) = interface.http_url().ok().filter(|url| !is_secure(url)) else { continue };
+        if source.is_some_and(is_secure) || secure.iter().any(|url| url.host() == plain.host()) {
+            interface.url.insert_str(0, "https://");
+        }
     }
-    interface
+    interfaces
 }
 
 /// For a card whose addresses are templates or missing.

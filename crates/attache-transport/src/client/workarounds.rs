@@ -12,6 +12,20 @@ use crate::agent::Reply;
 use crate::failure::Failure;
 use crate::{Call, Events};
 
+/// Whether `operation` changes nothing at the agent, so that it may be sent twice.
+pub fn is_read(operation: Operation) -> bool {
+    use Operation::*;
+    matches!(
+        operation,
+        GetTask
+            | ListTasks
+            | SubscribeToTask
+            | GetTaskPushNotificationConfig
+            | ListTaskPushNotificationConfigs
+            | GetExtendedAgentCard
+    )
+}
+
 /// Whether `error` is how an agent refuses a version that it does not speak.
 pub fn refuses_version(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::VersionNotSupported | ErrorKind::MethodNotFound)

@@ -1,6 +1,7 @@
 //! Opens every outbound connection. It resolves the host, checks the address and connects to that
 //! same address, so a second DNS answer cannot bypass the check.
 
+use std::error::Error as StdError;
 use std::io;
 use std::net::IpAddr;
 use std::pin::Pin;
@@ -9,27 +10,31 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use attache_protocol::{Error, ErrorKind};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use futures_util::future::BoxFuture;
 use http::Uri;
 use hyper::rt::{Read, ReadBufCursor, Write};
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
 use hyper_util::rt::TokioIo;
-use percent_encoding::percent_decode_str;
 use rustls::pki_types::ServerName;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 use tower_service::Service;
-use url::Url;
 
-use super::{Egress, Tls, bare};
+use super::{Egress, Proxy, Tls, bare};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The kernel notices within 40 s that a peer has vanished, and routers see that the connection is in use.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(20))
+    .with_interval(Duration::from_secs(5))
+    .with_retries(4);
+pub(super) const HTTP1: &[u8] = b"http/1.1";
+pub(super) const HTTP2: &[u8] = b"h2";
 
 #[derive(Clone)]
 pub(super) struct Connector(Arc<Settings>);
@@ -48,6 +53,13 @@ impl Connector {
         Self(Arc::new(Settings { egress, tls, protocol, tls_connector: OnceLock::new() }))
     }
 
+    /// The proxy that is given requests to `uri` as they are, and not through a tunnel. Proxies
+    /// expect that of plain HTTP/1.1, and many allow tunnels only to port 443.
+    pub(super) fn forwarder(&self, uri: &Uri) -> Option<&Proxy> {
+        let proxy = self.0.egress.proxy_to(uri).ok()??;
+        (self.0.protocol == HTTP1 && uri.scheme_str() != Some("https")).then_some(proxy)
+    }
+
     pub(super) async fn open(&self, uri: &Uri) -> Result<Socket, Error> {
         let connected = timeout(CONNECT_TIMEOUT * 2, self.connect(uri)).await;
         connected.unwrap_or_else(|_| Err(unreachable(&"connecting timed out")))
@@ -57,12 +69,15 @@ impl Connector {
         let (host, secure) = (uri.host().unwrap_or_default(), uri.scheme_str() == Some("https"));
         let port = uri.port_u16().unwrap_or(if secure { 443 } else { 80 });
         let egress = &self.0.egress;
-        let resolved = egress.resolve(host).await;
-        let tcp = match &egress.proxy {
+        let (proxy, resolved) = (egress.proxy_to(uri)?, egress.resolve(host).await);
+        let tcp = match proxy {
             // The proxy picks the address, so every one has to pass. It may know names that we do not.
             Some(proxy) => {
                 resolved.iter().flatten().try_for_each(|address| egress.check(host, *address))?;
-                tunnel(proxy, host, port).await?
+                match self.forwarder(uri) {
+                    Some(_) => connect_to_proxy(proxy).await?,
+                    None => tunnel(proxy, host, port).await?,
+                }
             }
             None => {
                 let unknown = |_| unreachable(&"its host name does not resolve");
@@ -70,6 +85,7 @@ impl Connector {
             }
         };
         tcp.set_nodelay(true).map_err(|error| unreachable(&error))?;
+        SockRef::from(&tcp).set_tcp_keepalive(&KEEPALIVE).map_err(|error| unreachable(&error))?;
         if !secure {
             return Ok(Either::Left(tcp));
         }
@@ -82,6 +98,9 @@ impl Connector {
             let advice = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
                 Some(rustls::Error::InvalidCertificate(_)) => {
                     "; if a private authority made its certificate, name that with --ca-cert"
+                }
+                None | Some(rustls::Error::InvalidMessage(_)) if self.0.protocol == HTTP2 => {
+                    "; if this gRPC address has no TLS, write it with http:// in the card or in --endpoint"
                 }
                 _ => "",
             };
@@ -115,17 +134,29 @@ impl Connector {
     }
 }
 
-async fn tunnel(proxy: &Url, host: &str, port: u16) -> Result<TcpStream, Error> {
-    let failed = |error: &dyn std::fmt::Display| unreachable(&format!("the proxy failed: {error}"));
-    let uri = |text: String| text.parse::<Uri>().map_err(|error| failed(&error));
-    let mut tunnel = Tunnel::new(uri(proxy.origin().ascii_serialization())?, HttpConnector::new());
-    if !proxy.username().is_empty() {
-        let pair = format!("{}:{}", proxy.username(), proxy.password().unwrap_or_default());
-        let pair = STANDARD.encode(percent_decode_str(&pair).collect::<Vec<_>>());
-        tunnel = tunnel.with_auth(format!("Basic {pair}").parse().map_err(|error| failed(&error))?);
+async fn connect_to_proxy(proxy: &Proxy) -> Result<TcpStream, Error> {
+    let stream = HttpConnector::new().call(proxy.address.clone()).await;
+    stream.map(TokioIo::into_inner).map_err(|error| {
+        unreachable(&format!("the proxy cannot be reached: {}", root_cause(&error)))
+    })
+}
+
+async fn tunnel(proxy: &Proxy, host: &str, port: u16) -> Result<TcpStream, Error> {
+    let mut tunnel = Tunnel::new(proxy.address.clone(), HttpConnector::new());
+    if let Some(authorization) = &proxy.authorization {
+        tunnel = tunnel.with_auth(authorization.clone());
     }
-    let stream = tunnel.call(uri(format!("http://{host}:{port}"))?).await;
-    stream.map(TokioIo::into_inner).map_err(|error| failed(&error))
+    let target = format!("http://{host}:{port}").parse().map_err(|error| unreachable(&error))?;
+    tunnel.call(target).await.map(TokioIo::into_inner).map_err(|error| {
+        let cause = root_cause(&error);
+        unreachable(&format!(
+            "the proxy opened no tunnel ({cause}); check its address and credentials, and that it allows CONNECT to port {port}"
+        ))
+    })
+}
+
+fn root_cause<'a>(error: &'a (dyn StdError + 'static)) -> &'a dyn StdError {
+    std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error)
 }
 
 fn unreachable(cause: &dyn std::fmt::Display) -> Error {
@@ -143,17 +174,23 @@ impl Service<Uri> for Connector {
 
     fn call(&mut self, uri: Uri) -> Self::Future {
         let connector = self.clone();
-        Box::pin(async move { Ok(Stream(TokioIo::new(connector.open(&uri).await?))) })
+        Box::pin(async move {
+            let is_forwarded = connector.forwarder(&uri).is_some();
+            Ok(Stream { io: TokioIo::new(connector.open(&uri).await?), is_forwarded })
+        })
     }
 }
 
 pub(super) type Socket = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
-pub(super) struct Stream(TokioIo<Socket>);
+pub(super) struct Stream {
+    io: TokioIo<Socket>,
+    is_forwarded: bool,
+}
 
 impl Connection for Stream {
     fn connected(&self) -> Connected {
-        Connected::new()
+        Connected::new().proxy(self.is_forwarded)
     }
 }
 
@@ -163,7 +200,7 @@ impl Read for Stream {
         cx: &mut Context<'_>,
         buffer: ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(cx, buffer)
+        Pin::new(&mut self.io).poll_read(cx, buffer)
     }
 }
 
@@ -173,7 +210,7 @@ impl Write for Stream {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(cx, bytes)
+        Pin::new(&mut self.io).poll_write(cx, bytes)
     }
 
     fn poll_write_vectored(
@@ -181,18 +218,18 @@ impl Write for Stream {
         cx: &mut Context<'_>,
         slices: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write_vectored(cx, slices)
+        Pin::new(&mut self.io).poll_write_vectored(cx, slices)
     }
 
     fn is_write_vectored(&self) -> bool {
-        self.0.is_write_vectored()
+        self.io.is_write_vectored()
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(cx)
+        Pin::new(&mut self.io).poll_flush(cx)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(cx)
+        Pin::new(&mut self.io).poll_shutdown(cx)
     }
 }

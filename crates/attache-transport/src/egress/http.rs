@@ -1,5 +1,5 @@
 //! The HTTP client that every outbound request uses: connection pools on top of the guarded
-//! connector. Calls to agents go through [`Http::start_call`], and all else through hyper's pools.
+//! connector. Calls to agents go through [`Http::start_call`], and all else through [`Http::send`].
 
 use std::error::Error as _;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -8,17 +8,21 @@ use std::time::Duration;
 
 use attache_protocol::{Error, ErrorKind};
 use bytes::Bytes;
-use http::header::USER_AGENT;
+use http::header::{CONNECTION, PROXY_AUTHORIZATION, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
-use http_body_util::{Either, Full};
-use hyper::body::Incoming;
+use http_body_util::Full;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use url::{Position, Url};
 
-use super::connector::Connector;
-use super::http1::{IDLE_TIMEOUT, IdlePool, PoolKey, PooledBody, http1_exchange};
+use super::body::{AnswerBody, Wire};
+use super::connector::{Connector, HTTP1, HTTP2};
+use super::http1::{
+    AbsoluteForm, IdleLimit, IdlePool, PoolKey, PooledBody, SAFE_IDLE_TIME, http1_exchange,
+};
+use super::http2::Http2Pool;
 use super::redirect::{Hop, MAX_FETCH_REDIRECTS, Policy};
+use super::resend::{Fate, SendError, Tries};
 use super::{Egress, Tls};
 use crate::framing::{broken, read_body};
 
@@ -30,24 +34,16 @@ const FETCH_TIMEOUT: Duration = Duration::from_secs(15);
 #[derive(Clone)]
 pub struct Http(Arc<Pools>);
 
-type Pool = Client<Connector, Full<Bytes>>;
-pub(crate) type AnswerBody = Either<Incoming, PooledBody>;
+type Outgoing = Request<Full<Bytes>>;
 
 struct Pools {
     egress: Egress,
     tls: Tls,
     http1_connector: OnceLock<Connector>,
-    http1: OnceLock<Pool>,
-    http2: OnceLock<Pool>,
+    hyper: OnceLock<Client<Connector, Full<Bytes>>>,
+    http2: OnceLock<Http2Pool>,
     idle: Arc<IdlePool>,
     next_rpc_id: AtomicU64,
-}
-
-/// See [`PooledBody::set_accepted`]. HTTP/2 ties each answer to its request by itself.
-pub(crate) fn set_accepted(body: &mut AnswerBody, is_accepted: bool) {
-    if let Either::Right(body) = body {
-        body.set_accepted(is_accepted);
-    }
 }
 
 /// `url` without its user, password and fragment, none of which belong in a request line.
@@ -56,12 +52,6 @@ pub(crate) fn to_uri(url: &Url) -> Result<Uri, Error> {
     text.parse().map_err(|error| {
         Error::new(ErrorKind::InvalidParams, format!("the agent's address cannot be used: {error}"))
     })
-}
-
-pub(crate) struct SendError {
-    pub(crate) error: Error,
-    /// No connection was made, so the peer has not seen the request.
-    pub(crate) unsent: bool,
 }
 
 /// A whole answer.
@@ -84,7 +74,7 @@ impl Http {
             egress,
             tls,
             http1_connector: OnceLock::new(),
-            http1: OnceLock::new(),
+            hyper: OnceLock::new(),
             http2: OnceLock::new(),
             idle: Arc::default(),
             next_rpc_id: AtomicU64::new(1),
@@ -102,76 +92,121 @@ impl Http {
     }
 
     fn http1_connector(&self) -> &Connector {
-        self.0
-            .http1_connector
-            .get_or_init(|| Connector::new(&self.0.egress, &self.0.tls, b"http/1.1"))
+        self.0.http1_connector.get_or_init(|| Connector::new(&self.0.egress, &self.0.tls, HTTP1))
     }
 
-    fn pool(&self, http2: bool) -> &Pool {
-        let Pools { egress, tls, .. } = &*self.0;
-        let builder = || {
-            let mut builder = Client::builder(TokioExecutor::new());
-            builder.timer(TokioTimer::new()).pool_timer(TokioTimer::new());
-            builder
-        };
-        if !http2 {
-            let connector = || self.http1_connector().clone();
-            return self
-                .0
-                .http1
-                .get_or_init(|| builder().pool_idle_timeout(IDLE_TIMEOUT).build(connector()));
-        }
-        self.0.http2.get_or_init(|| {
-            builder()
-                .http2_only(true)
-                // Callers share the connection, and one that stops reading must not use up its window.
-                .http2_initial_stream_window_size(256 << 10)
-                .http2_initial_connection_window_size(1 << 30)
-                .build(Connector::new(egress, tls, b"h2"))
-        })
-    }
-
-    /// [`Http::send`] for a call to an agent.
+    /// [`Http::send`] for a call to an agent. `build` makes the request for each try, since a copy
+    /// would hold a large body in memory until the answer comes.
     pub(crate) async fn start_call(
         &self,
-        mut request: Request<Full<Bytes>>,
+        is_read: bool,
+        mut build: impl FnMut() -> Result<Outgoing, Error>,
     ) -> Result<Response<AnswerBody>, SendError> {
-        if request.version() == http::Version::HTTP_2 {
-            return Ok(Box::pin(self.start(request)).await?.map(Either::Left));
+        let mut tries = Tries::new(is_read);
+        loop {
+            let request = build().map_err(|error| Fate::Lost.with(error))?;
+            let sent = if request.version() == http::Version::HTTP_2 {
+                Box::pin(self.over_http2(request)).await
+            } else {
+                self.over_http1(request, &tries).await
+            };
+            let pause = match sent {
+                Ok(response) => return Ok(AnswerBody::unpacking(response)),
+                Err(failure) => tries.after(failure.fate).ok_or(failure)?,
+            };
+            Box::pin(tokio::time::sleep(pause)).await;
         }
+    }
+
+    /// Sends a request, over HTTP/2 if that is its version, and returns once the head has come.
+    /// It is sent again only if the server has refused its stream, or if it is a GET.
+    pub async fn send(&self, request: Outgoing) -> Result<Response<AnswerBody>, Error> {
+        let mut tries = Tries::new(request.method() == Method::GET);
+        loop {
+            let sent = if request.version() == http::Version::HTTP_2 {
+                Box::pin(self.over_http2(request.clone())).await
+            } else {
+                self.over_hyper(request.clone()).await
+            };
+            let pause = match sent {
+                Ok(response) => return Ok(AnswerBody::unpacking(response)),
+                Err(failure) => tries.after(failure.fate).ok_or(failure.error)?,
+            };
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    async fn over_http2(&self, mut request: Outgoing) -> Result<Response<Wire>, SendError> {
         request.headers_mut().entry(USER_AGENT).or_insert(PRODUCT);
+        let Pools { egress, tls, http2, .. } = &*self.0;
+        let pool = http2.get_or_init(|| Http2Pool::new(Connector::new(egress, tls, HTTP2)));
+        Ok(pool.send(request).await?.map(Wire::Http2))
+    }
+
+    /// Adds the headers of every HTTP/1.1 request. Returns whether it goes to a forward proxy.
+    fn prepare_http1(&self, request: &mut Outgoing) -> bool {
+        request.headers_mut().entry(USER_AGENT).or_insert(PRODUCT);
+        let Some(proxy) = self.http1_connector().forwarder(request.uri()) else { return false };
+        request
+            .headers_mut()
+            .extend(proxy.authorization.clone().map(|it| (PROXY_AUTHORIZATION, it)));
+        request.extensions_mut().insert(AbsoluteForm);
+        // The proxy would see, and log, a user and password in the URL.
+        if let Some(uri) = request.uri().to_string().parse().ok().and_then(|it| to_uri(&it).ok()) {
+            *request.uri_mut() = uri;
+        }
+        true
+    }
+
+    async fn over_http1(
+        &self,
+        mut request: Outgoing,
+        tries: &Tries,
+    ) -> Result<Response<Wire>, SendError> {
+        let is_forwarded = self.prepare_http1(&mut request);
         // Yield first, so that concurrent calls write back to back and the agent's process wakes
         // once for all of them.
         futures_lite::future::yield_now().await;
         let key =
             PoolKey { uri: request.uri().clone(), owner: request.extensions().get().copied() };
-        let socket = match self.0.idle.take(&key) {
+        let idle =
+            if tries.needs_new_connection { None } else { self.0.idle.take(&key, tries.is_read) };
+        let is_reused = idle.is_some();
+        let socket = match idle {
             Some(socket) => socket,
             None => Box::pin(self.http1_connector().open(&key.uri))
                 .await
-                .map_err(|error| SendError { error, unsent: true })?,
+                .map_err(|error| Fate::Unsent.with(error))?,
         };
         let response = http1_exchange(socket, request).await;
-        let response = response.map_err(|error| SendError { error, unsent: false })?;
-        Ok(response.map(|body| Either::Right(PooledBody::new(body, &self.0.idle, key))))
+        let response = response.map_err(|error| unanswered(error, is_reused))?;
+        check_proxy_answer(response.status(), is_forwarded)?;
+        let limit = IdleLimit::after(response.headers(), is_forwarded);
+        Ok(response.map(|body| Wire::Http1(PooledBody::new(body, &self.0.idle, key, limit))))
     }
 
-    async fn start(
-        &self,
-        mut request: Request<Full<Bytes>>,
-    ) -> Result<Response<Incoming>, SendError> {
-        request.headers_mut().entry(USER_AGENT).or_insert(PRODUCT);
-        let pool = self.pool(request.version() == http::Version::HTTP_2);
-        pool.request(request).await.map_err(|failure| {
-            let from_connector = failure.source().and_then(|cause| cause.downcast_ref::<Error>());
-            let error = from_connector.cloned().unwrap_or_else(|| broken(&failure));
-            SendError { error, unsent: failure.is_connect() }
-        })
-    }
-
-    /// Sends a request, over HTTP/2 if that is its version, and returns once the head has come.
-    pub async fn send(&self, request: Request<Full<Bytes>>) -> Result<Response<Incoming>, Error> {
-        self.start(request).await.map_err(|failure| failure.error)
+    async fn over_hyper(&self, mut request: Outgoing) -> Result<Response<Wire>, SendError> {
+        let is_forwarded = self.prepare_http1(&mut request);
+        if is_forwarded {
+            // Some proxies close after each response without saying so, and hyper would not know.
+            request.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        let pool = self.0.hyper.get_or_init(|| {
+            Client::builder(TokioExecutor::new())
+                .timer(TokioTimer::new())
+                .pool_timer(TokioTimer::new())
+                .pool_idle_timeout(SAFE_IDLE_TIME)
+                .build(self.http1_connector().clone())
+        });
+        let response = pool.request(request).await.map_err(|failure| {
+            match failure.source().and_then(|cause| cause.downcast_ref::<Error>()) {
+                Some(from_connector) => Fate::Unsent.with(from_connector.clone()),
+                // hyper does not say whether it has used the connection before.
+                None => unanswered(broken(&failure), true),
+            }
+        })?;
+        check_proxy_answer(response.status(), is_forwarded)?;
+        Ok(response.map(Wire::Hyper))
     }
 
     /// [`Http::send`], which also follows one 307 or 308 within the origin. Any other redirect is
@@ -179,7 +214,7 @@ impl Http {
     pub async fn send_within_origin(
         &self,
         request: Request<Full<Bytes>>,
-    ) -> Result<Response<Incoming>, Error> {
+    ) -> Result<Response<AnswerBody>, Error> {
         let send = |hop: Option<&Hop>| {
             let (mut request, uri) = (request.clone(), hop.map(|hop| to_uri(&hop.url)));
             async move {
@@ -193,7 +228,7 @@ impl Http {
     }
 
     /// A GET without credentials that follows redirects, and returns once the last head has come.
-    pub async fn download(&self, url: &Url) -> Result<Response<Incoming>, Error> {
+    pub async fn download(&self, url: &Url) -> Result<Response<AnswerBody>, Error> {
         let send = |hop: Option<&Hop>| {
             let request = request_to(Method::GET, hop.map_or(url, |hop| &hop.url), Bytes::new());
             async move { self.send(request?).await }
@@ -249,6 +284,21 @@ impl Http {
         let message = format!("{origin} redirects more than {MAX_FETCH_REDIRECTS} times");
         Err(Error::new(ErrorKind::Unavailable, message))
     }
+}
+
+/// The failure of an HTTP/1.1 request that was written to a connection.
+fn unanswered(error: Error, is_reused: bool) -> SendError {
+    let is_stale = is_reused && error.kind() == ErrorKind::Unavailable;
+    if is_stale { Fate::Stale } else { Fate::Lost }.with(error)
+}
+
+/// Of all that a forward proxy may answer, only this status cannot be the server's own.
+fn check_proxy_answer(status: StatusCode, is_forwarded: bool) -> Result<(), SendError> {
+    if !is_forwarded || status != StatusCode::PROXY_AUTHENTICATION_REQUIRED {
+        return Ok(());
+    }
+    let message = "the proxy wants a user and password that it knows; put them in the proxy's URL";
+    Err(Fate::Unsent.with(Error::new(ErrorKind::Unavailable, message)))
 }
 
 /// The URL's user information and fragment are left out.

@@ -1,13 +1,18 @@
 //! Outbound HTTP, and the egress guard that protects against server-side request forgery.
 //!
 //! Every connection is made by `connector`, which checks the resolved address against an [`Egress`]
-//! policy. `http` pools the connections.
+//! policy, and goes through a `proxy` if there is one. `http` sends requests on the pools of `http1`,
+//! `http2` and hyper, `resend` says when to send one again, and `body` unpacks the answer.
 
+mod body;
 mod connector;
 mod http;
 mod http1;
+mod http2;
+mod proxy;
 mod ranges;
 pub(crate) mod redirect;
+mod resend;
 mod tls;
 
 use std::net::IpAddr;
@@ -17,12 +22,16 @@ use std::{fmt, io};
 use attache_protocol::{Error, ErrorKind};
 use futures_util::future::BoxFuture;
 use ipnet::IpNet;
-use url::{Host, Url};
+use url::Host;
 
-pub(crate) use self::http::{AnswerBody, SendError, set_accepted, to_uri};
+pub(crate) use self::http::to_uri;
 pub use self::http::{Fetched, Http};
+pub use body::AnswerBody;
 pub use http1::{Http1Body, http1_exchange};
+pub use proxy::basic_authorization;
+use proxy::{Proxies, Proxy};
 pub use ranges::{Range, classify};
+pub(crate) use resend::SendError;
 pub use tls::Tls;
 pub(crate) use tls::{certificates, private_key, provider};
 
@@ -39,7 +48,7 @@ pub struct Egress {
     networks: Vec<IpNet>,
     /// Hosts that may be private, by name or by address.
     hosts: Vec<String>,
-    proxy: Option<Url>,
+    proxies: Option<Arc<Proxies>>,
     resolver: Option<Resolver>,
 }
 
@@ -64,12 +73,29 @@ impl Egress {
         self
     }
 
-    /// Tunnels every connection through an HTTP proxy, with the user and password in its URL.
+    /// Sends every request through an HTTP proxy, with the user and password in its URL.
     pub fn proxy(mut self, url: &str) -> Result<Self, Error> {
-        let parsed = Url::parse(url).ok().filter(|url| url.scheme() == "http");
-        let problem = "the proxy must be a URL such as http://proxy.example:3128";
-        self.proxy = Some(parsed.ok_or_else(|| Error::new(ErrorKind::InvalidParams, problem))?);
+        self.proxies = Some(Arc::new(Proxies::one(url)?));
         Ok(self)
+    }
+
+    /// Uses the proxies that `http_proxy`, `https_proxy`, `all_proxy` and `no_proxy` name now, in
+    /// either case. A variable that names no HTTP proxy fails the requests that it applies to.
+    #[must_use]
+    pub fn proxy_from_env(mut self) -> Self {
+        self.proxies = Proxies::from_variables(|name| std::env::var(name).ok()).map(Arc::new);
+        self
+    }
+
+    /// Fails now if [`Egress::proxy_from_env`] found a variable that cannot be used.
+    #[doc(hidden)]
+    pub fn check_proxies(self) -> Result<Self, Error> {
+        self.proxies.iter().try_for_each(|proxies| proxies.check())?;
+        Ok(self)
+    }
+
+    fn proxy_to(&self, uri: &::http::Uri) -> Result<Option<&Proxy>, Error> {
+        self.proxies.as_ref().map_or(Ok(None), |proxies| proxies.to(uri))
     }
 
     #[doc(hidden)]

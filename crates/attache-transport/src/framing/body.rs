@@ -113,6 +113,9 @@ pub(crate) async fn read_metered(
 
 /// The error for a connection that failed after the request may have been sent.
 pub(crate) fn broken(error: &(dyn StdError + 'static)) -> Error {
+    if let Some(explained) = error.downcast_ref::<Error>() {
+        return explained.clone();
+    }
     let mut chain = std::iter::successors(Some(error), |error| (*error).source());
     let root = chain.clone().last().unwrap_or(error);
     if chain.any(|cause| cause.downcast_ref().is_some_and(hyper::Error::is_parse)) {

@@ -8,6 +8,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode, utf8_percent_encode};
 
+use super::Coding;
 use crate::limits::too_large;
 
 pub(crate) const MEDIA_TYPE: &str = "application/grpc";
@@ -59,12 +60,29 @@ pub(crate) fn only_message(body: &[u8], limit: usize) -> Result<&[u8], Error> {
 pub struct Frames {
     /// Received bytes that are not yet a whole message. Append to it.
     pub unread: BytesMut,
+    /// The compression of the messages that are marked as compressed.
+    coding: Option<Coding>,
 }
 
 impl Frames {
+    /// For a body that came with `headers`, which may name a compression.
+    pub fn after(headers: &HeaderMap) -> Self {
+        Self { coding: headers.get("grpc-encoding").and_then(Coding::named), ..Self::default() }
+    }
+
     /// The next whole message, or `None` if more bytes are needed.
     pub fn next_message(&mut self, limit: usize) -> Result<Option<Bytes>, Error> {
-        let Some(length) = announced(&self.unread, limit)? else { return Ok(None) };
+        let Some(mut prefix) = self.unread.first_chunk::<PREFIX_BYTES>().copied() else {
+            return Ok(None);
+        };
+        let mut coding = None;
+        if prefix[0] == 1 {
+            let problem =
+                "a gRPC message is compressed, and `grpc-encoding` is not gzip or deflate";
+            coding = Some(self.coding.ok_or_else(|| Error::new(ErrorKind::Parse, problem))?);
+            prefix[0] = 0;
+        }
+        let Some(length) = announced(&prefix, limit)? else { return Ok(None) };
         if self.unread.len() < PREFIX_BYTES + length {
             self.unread.reserve(PREFIX_BYTES + length - self.unread.len());
             return Ok(None);
@@ -74,7 +92,10 @@ impl Frames {
         if self.unread.is_empty() {
             self.unread = BytesMut::new();
         }
-        Ok(Some(message))
+        match coding {
+            Some(coding) => coding.unpack(message, limit).map(Some),
+            None => Ok(Some(message)),
+        }
     }
 }
 

@@ -2,11 +2,13 @@
 //! client and the server both use it.
 
 mod body;
+mod compression;
 pub(crate) mod grpc;
 mod sse;
 
 pub use body::{Body, media_type, read_body};
 pub(crate) use body::{broken, not_http, read_metered};
+pub(crate) use compression::{Coding, Unpacker, refuse_compressed};
 pub use sse::{SseEvent, SseReader};
 
 /// Adds a piece of a message that will be of at least `expected` bytes.

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use attache_transport::protocol::{Binding, Dialect, GetTaskRequest, Part, Version};
+use attache_transport::protocol::{
+    Binding, CancelTaskRequest, Dialect, GetTaskRequest, Part, Version,
+};
 use attache_transport::{Agent, Call, ClientOptions};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
@@ -109,4 +111,49 @@ async fn an_idle_connection_is_closed_without_another_call() {
     assert_eq!(seen.recv().await, Some(Seen::Opened));
     let next = tokio::time::timeout(Duration::from_mins(1), seen.recv()).await;
     assert_eq!(next, Ok(Some(Seen::Closed)));
+}
+
+/// Answers the first request of each connection, and closes when the second comes.
+async fn agent_that_closes_as_a_request_arrives() -> (String, UnboundedReceiver<String>) {
+    let ((listener, url), (tell, requests)) = (listen().await, unbounded_channel());
+    tokio::spawn(async move {
+        loop {
+            let mut lines = BufReader::new(listener.accept().await.unwrap().0).lines();
+            let (tell, mut answer) = (tell.clone(), Some(sized("")));
+            tokio::spawn(async move {
+                while let Ok(Some(line)) = lines.next_line().await {
+                    if line.ends_with("HTTP/1.1") {
+                        tell.send(line.split(' ').next().unwrap().to_owned()).unwrap();
+                    } else if line.is_empty() {
+                        let Some(answer) = answer.take() else { return };
+                        lines.get_mut().write_all(answer.as_bytes()).await.unwrap();
+                    }
+                }
+            });
+        }
+    });
+    (url, requests)
+}
+
+#[tokio::test]
+async fn a_read_is_repeated_on_a_new_connection_and_a_send_is_not() {
+    let (url, mut requests) = agent_that_closes_as_a_request_arrives().await;
+    let client = client(&[(&url, REST)], &ClientOptions::default()).unwrap();
+    // Two connections are left idle, and the repeat must not take the other.
+    let (first, second) = tokio::join!(get(&client), get(&client));
+    assert_eq!([first, second, get(&client).await], [(); 3].map(|()| Some("t".into())));
+    send(&client, Part::text("hi")).await.unwrap_err();
+    let requests: Vec<_> = std::iter::from_fn(|| requests.try_recv().ok()).collect();
+    assert_eq!(requests, ["GET", "GET", "GET", "GET", "POST"]);
+}
+
+#[tokio::test]
+async fn a_send_avoids_a_connection_that_the_agent_may_be_about_to_close() {
+    let (url, mut seen) = agent(sized(""), false).await;
+    let client = client(&[(&url, REST)], &ClientOptions::default()).unwrap();
+    get(&client).await.unwrap();
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let _ = client.cancel_task(&Call::default(), CancelTaskRequest::default().with_id("t")).await;
+    let seen = std::iter::from_fn(|| seen.try_recv().ok());
+    assert_eq!(seen.filter(|it| *it == Seen::Opened).count(), 2);
 }

@@ -2,6 +2,7 @@
 
 mod bad_agents;
 mod bad_input;
+mod compression;
 mod connections;
 mod egress;
 mod event_stream;

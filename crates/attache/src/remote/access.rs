@@ -56,7 +56,8 @@ impl Access {
             (None, Some(_)) => return Err(Failure::usage("--client-key needs --client-cert")),
             (None, None) => {}
         }
-        Ok(Http::new(egress, if self.insecure { tls.without_verification() } else { tls }))
+        let tls = if self.insecure { tls.without_verification() } else { tls };
+        Ok(Http::new(egress.proxy_from_env(), tls))
     }
 
     /// The credentials, in the places that `card` names.
@@ -108,7 +109,7 @@ impl Access {
         out: Output,
     ) -> Result<Option<Login>, Failure> {
         let login = self.login(slot).await?;
-        if login.iter().all(|login| origins(interfaces).all(|to| login.origins.contains(&to))) {
+        if login.iter().all(|login| origins(interfaces).all(|to| login.may_go_to(&to))) {
             return Ok(login);
         }
         out.note("Warning: the login is not used, since this call may go to an address that the card did not name then");

@@ -35,6 +35,12 @@ impl Login {
         call.outgoing().0.remove(name);
         Ok(call.with_header(name, &value)?)
     }
+
+    /// Older releases noted a bare gRPC address as plain HTTP, where calls now use TLS.
+    pub(super) fn may_go_to(&self, origin: &str) -> bool {
+        let plain = origin.replacen("https://", "http://", 1);
+        self.origins.iter().any(|known| known == origin || *known == plain)
+    }
 }
 
 pub(crate) fn origins(interfaces: &[Interface]) -> impl Iterator<Item = String> {

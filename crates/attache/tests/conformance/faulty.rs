@@ -7,7 +7,7 @@ use attache::demo::{self, DemoAgent};
 use attache_check::conformance::{Plan, Report, Subject};
 use attache_protocol::card::SigningKey;
 use attache_protocol::{Binding, Dialect, Version};
-use attache_transport::internal::{Body, Http, Listener, SseReader, media_type};
+use attache_transport::internal::{AnswerBody, Body, Http, Listener, SseReader, media_type};
 use attache_transport::{Call, ClientOptions, Egress, Server, Tls};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
@@ -276,7 +276,7 @@ impl Faulty {
         response
     }
 
-    fn stream(&self, request: Request, kind: &str, body: Incoming) -> Body {
+    fn stream(&self, request: Request, kind: &str, body: AnswerBody) -> Body {
         let frames = BodyStream::new(body).filter_map(async |frame| frame.ok());
         match self.how {
             How::Linger(method) if request.is(method) => {

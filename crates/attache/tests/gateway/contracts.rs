@@ -126,7 +126,7 @@ async fn lint_gives_findings_for_a_url_that_serves_no_card() {
 }
 
 #[test]
-fn a_bare_grpc_address_uses_tls_where_its_port_is_known_to() {
+fn a_bare_grpc_address_uses_tls_where_the_agent_is_otherwise_reached_by_https() {
     let chosen = |interfaces: Value, source: &str| {
         let card =
             Card::read(with(&card(""), "supportedInterfaces", interfaces).to_string()).unwrap();
@@ -144,7 +144,17 @@ fn a_bare_grpc_address_uses_tls_where_its_port_is_known_to() {
         chosen(json!([grpc, interface("https://a.example:8443", "JSONRPC", "1.0")]), ""),
         "https"
     );
-    for source in ["http://a.example:8443", "https://a.example", "https://b.example:8443"] {
-        assert_eq!(chosen(json!([grpc]), source), "http", "{source}");
+    assert_eq!(
+        chosen(json!([grpc, interface("https://a.example", "JSONRPC", "1.0")]), ""),
+        "https"
+    );
+    for source in ["https://a.example", "https://b.example:8443"] {
+        assert_eq!(chosen(json!([grpc]), source), "https", "{source}");
     }
+    for source in ["http://a.example:8443", ""] {
+        let elsewhere = interface("https://b.example", "JSONRPC", "1.0");
+        assert_eq!(chosen(json!([grpc, elsewhere]), source), "http", "{source}");
+    }
+    let plain = interface("http://a.example:8443", "GRPC", "1.0");
+    assert_eq!(chosen(json!([plain]), "https://a.example"), "http");
 }

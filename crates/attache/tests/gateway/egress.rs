@@ -112,10 +112,16 @@ async fn a_proxy_carries_what_the_guard_allows_and_nothing_else() {
             let (mut near, mut head) =
                 (BufReader::new(listener.accept().await.unwrap().0), String::new());
             while near.read_line(&mut head).await.unwrap() > 2 {}
-            let target = head.split(' ').nth(1).unwrap();
-            noted.lock().push(format!("http://{target}"));
-            let mut far = TcpStream::connect(target).await.unwrap();
-            near.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
+            let (target, is_tunnel) =
+                (head.split(' ').nth(1).unwrap(), head.starts_with("CONNECT"));
+            let address = if is_tunnel { target } else { target.split('/').nth(2).unwrap() };
+            noted.lock().push(format!("http://{address}"));
+            let mut far = TcpStream::connect(address).await.unwrap();
+            if is_tunnel {
+                near.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
+            } else {
+                far.write_all(head.as_bytes()).await.unwrap();
+            }
             tokio::spawn(async move { tokio::io::copy_bidirectional(&mut near, &mut far).await });
         }
     });

@@ -3,13 +3,12 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use attache_protocol::{Binding, Dialect, Operation};
+use attache_protocol::{Binding, Dialect, ErrorKind, Operation};
 use attache_transport::Limits;
-use attache_transport::internal::{Frames, SseReader, media_type, read_status};
+use attache_transport::internal::{AnswerBody, Frames, SseReader, media_type, read_status};
 use bytes::Bytes;
 use http::HeaderMap;
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
@@ -52,7 +51,7 @@ pub(crate) struct Answer {
     pub(super) patience: Duration,
     pub(super) request: String,
     shown: String,
-    body: Option<Incoming>,
+    body: Option<AnswerBody>,
     bytes: usize,
     may_be_large: bool,
     whole: Vec<u8>,
@@ -117,8 +116,9 @@ impl Answer {
         (self.request.trim().into(), answer.trim().into())
     }
 
-    pub(super) fn begin(&mut self, response: http::Response<Incoming>) {
+    pub(super) fn begin(&mut self, response: http::Response<AnswerBody>) {
         let (head, body) = response.into_parts();
+        self.frames = Frames::after(&head.headers);
         self.shown = format!("HTTP {}\n{}\n", head.status, header_lines(&head.headers));
         (self.status, self.headers, self.body) = (head.status.as_u16(), head.headers, Some(body));
     }
@@ -141,6 +141,7 @@ impl Answer {
                 None => self.close(None),
                 Some(Ok(Ok(data))) => self.take(data),
                 Some(Ok(Err(other))) => self.close(other.into_trailers().ok()),
+                Some(Err(error)) if error.kind() == ErrorKind::Parse => Err(error.message().into()),
                 Some(Err(_)) => Err("the connection broke before the answer ended".into()),
             };
             if let Err(cause) = taken {

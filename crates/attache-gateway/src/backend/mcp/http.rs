@@ -5,13 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use attache_protocol::{Error, ErrorKind};
-use attache_transport::internal::{Http, SseReader, read_body};
+use attache_transport::internal::{AnswerBody, Http, SseReader, read_body};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response};
 use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
 use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
 use rmcp::transport::common::client_side_sse::FixedInterval;
 use rmcp::transport::streamable_http_client::{
@@ -60,7 +59,7 @@ impl GuardedClient {
         session: Option<&str>,
         extra: Headers,
         body: Bytes,
-    ) -> Result<Response<Incoming>, Error> {
+    ) -> Result<Response<AnswerBody>, Error> {
         let value = |text: &str| HeaderValue::from_str(text).map_err(not_mcp);
         let mut headers = self.headers.clone();
         headers.extend(extra);
@@ -86,7 +85,7 @@ impl GuardedClient {
         Ok(response)
     }
 
-    fn events(&self, body: Incoming) -> Events {
+    fn events(&self, body: AnswerBody) -> Events {
         let start = (body, SseReader::new(self.limit), self.repairs.clone());
         let broke =
             |error: Box<dyn std::error::Error + Send + Sync>| sse_stream::Error::Body(error);
@@ -112,11 +111,11 @@ impl GuardedClient {
     }
 }
 
-fn header(response: &Response<Incoming>, name: HeaderName) -> Option<&str> {
+fn header(response: &Response<AnswerBody>, name: HeaderName) -> Option<&str> {
     response.headers().get(name)?.to_str().ok()
 }
 
-fn is_stream(response: &Response<Incoming>) -> bool {
+fn is_stream(response: &Response<AnswerBody>) -> bool {
     let kind = header(response, CONTENT_TYPE).unwrap_or_default().to_ascii_lowercase();
     response.status().is_success() && kind.starts_with("text/event-stream")
 }

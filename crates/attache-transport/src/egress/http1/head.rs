@@ -11,6 +11,10 @@ use super::body::Framing;
 
 const MAX_HEADERS: usize = 128;
 
+/// Marks a request to a forward proxy, whose request line has the whole URL (RFC 9112 §3.2.2).
+#[derive(Clone, Copy)]
+pub(crate) struct AbsoluteForm;
+
 /// The `http` crate's types cannot hold a line break, so their bytes need no escaping.
 pub(super) fn write(head: &http::request::Parts, length: usize) -> Vec<u8> {
     let mut out = Vec::with_capacity(512);
@@ -19,7 +23,11 @@ pub(super) fn write(head: &http::request::Parts, length: usize) -> Vec<u8> {
         out.extend_from_slice(b"\r\n");
     };
     let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
-    line(&[head.method.as_str().as_bytes(), b" ", target.as_bytes(), b" HTTP/1.1"]);
+    let (scheme, host) = match head.extensions.get::<AbsoluteForm>().and(head.uri.authority()) {
+        Some(authority) => ("http://", authority.as_str()),
+        None => ("", ""),
+    };
+    line(&[head.method.as_str(), " ", scheme, host, target, " HTTP/1.1"].map(str::as_bytes));
     if let Some(authority) = head.uri.authority().filter(|_| !head.headers.contains_key(HOST)) {
         line(&[b"host: ", authority.as_str().as_bytes()]);
     }

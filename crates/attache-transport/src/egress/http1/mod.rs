@@ -14,4 +14,5 @@ mod pool;
 
 pub use body::Http1Body;
 pub use connection::http1_exchange;
-pub(super) use pool::{IDLE_TIMEOUT, IdlePool, PoolKey, PooledBody};
+pub(super) use head::AbsoluteForm;
+pub(super) use pool::{IdleLimit, IdlePool, PoolKey, PooledBody, SAFE_IDLE_TIME};

@@ -8,7 +8,8 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::Uri;
+use http::header::CONNECTION;
+use http::{HeaderMap, HeaderName, Uri};
 use hyper::body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
 use socket2::SockRef;
@@ -19,9 +20,53 @@ use super::Http1Body;
 use crate::call::Owner;
 use crate::egress::connector::Socket;
 
-/// Uvicorn and Node close idle connections after 5 s. A send that is written just as the agent
-/// closes cannot be repeated safely, so this side gives the connection up first.
-pub(crate) const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+/// Uvicorn and Node close idle connections after 5 s, so no connection is kept for longer than this.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+/// Servers count their idle time-outs in whole seconds: gunicorn's is 2 s, and it does not say so.
+pub(crate) const SAFE_IDLE_TIME: Duration = Duration::from_millis(800);
+const KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");
+
+/// How long a connection may have been idle and still be used. A send that is written just as the
+/// agent closes cannot be repeated safely, so this side gives the connection up first.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum IdleLimit {
+    /// The server has not said. A read can take the risk, because it can be repeated.
+    Unknown,
+    Known(Duration),
+}
+
+impl IdleLimit {
+    /// By the headers of the last response. `is_forwarded` is whether a forward proxy sent them.
+    pub(crate) fn after(headers: &HeaderMap, is_forwarded: bool) -> Self {
+        let words = |name| {
+            let values = headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
+            values.flat_map(|value| value.split(',')).map(str::trim)
+        };
+        // tinyproxy closes the connection after each response, without saying so.
+        if is_forwarded && !words(CONNECTION).any(|word| word.eq_ignore_ascii_case("keep-alive")) {
+            return Self::Known(Duration::ZERO);
+        }
+        let hint =
+            words(KEEP_ALIVE).filter_map(|word| word.split_once('=')).find_map(|(name, value)| {
+                value
+                    .trim()
+                    .parse::<u32>()
+                    .ok()
+                    .filter(|_| name.trim().eq_ignore_ascii_case("timeout"))
+            });
+        hint.map_or(Self::Unknown, |seconds| {
+            Self::Known((SAFE_IDLE_TIME * seconds).min(IDLE_TIMEOUT))
+        })
+    }
+
+    fn allows(self, idle: Duration, is_read: bool) -> bool {
+        idle < match self {
+            Self::Known(limit) => limit,
+            Self::Unknown if is_read => IDLE_TIMEOUT,
+            Self::Unknown => SAFE_IDLE_TIME,
+        }
+    }
+}
 
 /// Which requests may share a connection: those to the same origin with the same owner.
 #[derive(Default)]
@@ -43,26 +88,26 @@ pub(crate) struct IdlePool(Mutex<State>);
 #[derive(Default)]
 struct State {
     /// Each with the time at which it became idle, oldest first.
-    idle: Vec<(Socket, PoolKey, Instant)>,
+    idle: Vec<(Socket, PoolKey, IdleLimit, Instant)>,
     has_cleanup_task: bool,
 }
 
 impl IdlePool {
     /// The most recently used connection for `wanted` that is still usable.
-    pub(crate) fn take(&self, wanted: &PoolKey) -> Option<Socket> {
+    pub(crate) fn take(&self, wanted: &PoolKey, is_read: bool) -> Option<Socket> {
         loop {
-            let (mut socket, _, since) = {
+            let (mut socket, _, limit, since) = {
                 let idle = &mut self.0.lock().idle;
-                idle.remove(idle.iter().rposition(|(_, key, _)| key.matches(wanted))?)
+                idle.remove(idle.iter().rposition(|(_, key, ..)| key.matches(wanted))?)
             };
             // Bytes that came between two calls would be read as the answer to the second.
-            if since.elapsed() < IDLE_TIMEOUT && is_open_and_silent(&mut socket) {
+            if limit.allows(since.elapsed(), is_read) && is_open_and_silent(&mut socket) {
                 return Some(socket);
             }
         }
     }
 
-    fn put(self: &Arc<Self>, socket: Socket, key: PoolKey) {
+    fn put(self: &Arc<Self>, socket: Socket, key: PoolKey, limit: IdleLimit) {
         let mut state = self.0.lock();
         if !state.has_cleanup_task {
             // A body can be dropped outside a runtime. Its connection is then closed.
@@ -78,13 +123,13 @@ impl IdlePool {
             });
             state.has_cleanup_task = true;
         }
-        state.idle.push((socket, key, Instant::now()));
+        state.idle.push((socket, key, limit, Instant::now()));
     }
 
     /// Returns whether any connections are left.
     fn close_expired(&self) -> bool {
         let mut state = self.0.lock();
-        state.idle.retain(|(.., since)| since.elapsed() < IDLE_TIMEOUT);
+        state.idle.retain(|(.., limit, since)| limit.allows(since.elapsed(), true));
         state.idle.shrink_to_fit();
         state.has_cleanup_task = !state.idle.is_empty();
         state.has_cleanup_task
@@ -114,12 +159,18 @@ pub(crate) struct PooledBody {
     body: Http1Body<Socket>,
     pool: Arc<IdlePool>,
     key: PoolKey,
+    limit: IdleLimit,
     is_accepted: bool,
 }
 
 impl PooledBody {
-    pub(crate) fn new(body: Http1Body<Socket>, pool: &Arc<IdlePool>, key: PoolKey) -> Self {
-        Self { body, pool: Arc::clone(pool), key, is_accepted: false }
+    pub(crate) fn new(
+        body: Http1Body<Socket>,
+        pool: &Arc<IdlePool>,
+        key: PoolKey,
+        limit: IdleLimit,
+    ) -> Self {
+        Self { body, pool: Arc::clone(pool), key, limit, is_accepted: false }
     }
 
     /// Records whether what was read so far answers the request that was sent. The connection is
@@ -132,9 +183,10 @@ impl PooledBody {
 impl Drop for PooledBody {
     fn drop(&mut self) {
         if self.is_accepted
+            && self.limit != IdleLimit::Known(Duration::ZERO)
             && let Some(socket) = self.body.take_reusable_socket()
         {
-            self.pool.put(socket, std::mem::take(&mut self.key));
+            self.pool.put(socket, std::mem::take(&mut self.key), self.limit);
         }
     }
 }
@@ -156,5 +208,32 @@ impl Body for PooledBody {
 
     fn size_hint(&self) -> SizeHint {
         self.body.size_hint()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_send_takes_only_a_connection_that_the_server_is_not_about_to_close() {
+        // The longest idle times, in tenths of a second, for a read and for a send.
+        for (header, is_forwarded, expected) in [
+            (("server", "gunicorn"), false, [40, 8]),
+            (("keep-alive", "timeout=5"), false, [40, 40]),
+            (("keep-alive", "max=100, Timeout = 2"), false, [16, 16]),
+            (("keep-alive", "timeout=4294967295"), false, [40, 40]),
+            (("keep-alive", "timeout=0"), false, [0, 0]),
+            (("keep-alive", "timeout=soon, max=1"), false, [40, 8]),
+            (("via", "1.1 tinyproxy"), true, [0, 0]),
+            (("connection", "Keep-Alive"), true, [40, 8]),
+        ] {
+            let headers = [(header.0.parse().unwrap(), header.1.parse().unwrap())];
+            let limit = IdleLimit::after(&headers.into_iter().collect(), is_forwarded);
+            let longest = |is_read| {
+                (0..100).filter(|n| limit.allows(Duration::from_millis(n * 100), is_read)).count()
+            };
+            assert_eq!([true, false].map(longest), expected, "{header:?}");
+        }
     }
 }
