@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use attache_protocol::*;
-use attache_transport::internal::Http;
+use attache_transport::internal::{Http, basic_authorization};
 use bytes::Bytes;
 use http::{HeaderMap, Method};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -71,6 +71,9 @@ fn headers(config: &TaskPushNotificationConfig, version: Version) -> Result<Head
     {
         let value = format!("{} {}", proof.scheme, proof.credentials);
         headers.insert("authorization", value.parse().map_err(|_| invalid("authentication"))?);
+    }
+    if let Some(basic) = config.url.parse().ok().as_ref().and_then(basic_authorization) {
+        headers.entry("authorization").or_insert(basic);
     }
     Ok(headers)
 }

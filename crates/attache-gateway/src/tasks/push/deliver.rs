@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use attache_protocol::*;
 use attache_store::{Failure, Leg, Receipt, TaskKey};
 use attache_transport::Call;
-use attache_transport::internal::{Backoff, Http};
+use attache_transport::internal::{Backoff, Http, basic_authorization};
 use http::HeaderMap;
 use serde::{Deserialize, Serialize};
 
@@ -72,7 +72,11 @@ pub(super) fn headers(
             format!("{} {}", given.scheme, given.credentials).trim(),
         )?;
     }
-    Ok(std::mem::take(call.outgoing().0))
+    let mut headers = std::mem::take(call.outgoing().0);
+    if let Some(basic) = config.url.parse().ok().as_ref().and_then(basic_authorization) {
+        headers.entry(http::header::AUTHORIZATION).or_insert(basic);
+    }
+    Ok(headers)
 }
 
 /// Returns when the webhook has nothing waiting, or has been deleted.
