@@ -87,7 +87,14 @@ impl Connection {
         let url = url.ok_or_else(|| {
             Failure::usage(format!("--server {server:?} is not a URL such as {DEFAULT_SERVER}"))
         })?;
-        Ok((url, Http::new(Egress::default(), tls)))
+        // A gateway on this machine is out of a proxy's reach, and its token is not for the proxy.
+        let is_local = match url.host() {
+            Some(url::Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
+            Some(url::Host::Ipv6(address)) => address.is_loopback() || address.is_unspecified(),
+            name => name == Some(url::Host::Domain("localhost")),
+        };
+        let egress = if is_local { Egress::default() } else { Egress::default().proxy_from_env() };
+        Ok((url, Http::new(egress, tls)))
     }
 }
 

@@ -218,7 +218,11 @@ impl Settings {
             .allow_net
             .iter()
             .try_fold(Egress::public_only(), |egress, net| egress.allow_net(net))?;
-        self.proxy.iter().try_fold(egress, |egress, url| egress.proxy(url))
+        match self.proxy.as_deref() {
+            Some("env") => egress.proxy_from_env().check_proxies(),
+            Some(url) => egress.proxy(url),
+            None => Ok(egress),
+        }
     }
 }
 

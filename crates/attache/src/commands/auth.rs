@@ -6,7 +6,7 @@ use attache_gateway::oauth::Registration;
 use attache_gateway::read_secret;
 use attache_protocol::ErrorKind;
 use attache_protocol::card::Card;
-use attache_transport::internal::{Http, Reference, find_card};
+use attache_transport::internal::{Http, Reference, find_card, with_implied_tls};
 use attache_transport::{Call, Egress, Limits, Tls};
 use serde_json::json;
 
@@ -79,7 +79,10 @@ impl Agent {
             Some(file) => Tls::default().with_authority(&read_file(file)?)?,
             None => Tls::default(),
         };
-        Ok(Self { reference: reference.parse()?, http: Http::new(Egress::default(), tls) })
+        Ok(Self {
+            reference: reference.parse()?,
+            http: Http::new(Egress::default().proxy_from_env(), tls),
+        })
     }
 
     /// `None` if the card needs a credential that `call` lacks.
@@ -121,7 +124,11 @@ impl Agent {
             Failure::new(failure::AUTH_FAILED, "the agent refuses the new token for its card")
                 .hint("check --issuer, --scope and --audience")
         })?;
-        login.origins.extend(origins(card.interfaces()));
+        let source = match &self.reference {
+            Reference::Url(url) => Some(url),
+            Reference::File(_) => None,
+        };
+        login.origins.extend(origins(&with_implied_tls(&card, source)));
         login.origins.sort();
         login.origins.dedup();
         slot.write(&login, &slot.lock().await?)?;

@@ -33,7 +33,7 @@ pub(super) async fn complete(
         if let Some((admin, name)) = existing.filter(|_| spec.url.is_empty()) {
             spec.url = admin.get::<Contract>(&["agents", name], &()).await?.card_url;
         }
-        let http = Http::new(Egress::default(), spec.tls()?);
+        let http = Http::new(Egress::default().proxy_from_env(), spec.tls()?);
         let found = async {
             find_card(&http, &spec.url.parse()?, &Call::default(), &Limits::default()).await
         };

@@ -90,7 +90,7 @@ pub(crate) struct Args {
     /// The bindings that agents' cards list, for clients that refuse the others [default: all]
     #[arg(long, env = "ATTACHE_CARD_BINDINGS", value_name = "BINDING", value_delimiter = ',')]
     card_bindings: Vec<Binding>,
-    /// Make every outbound connection through this HTTP proxy
+    /// An HTTP proxy for every outbound connection, or `env` for those of HTTP_PROXY, HTTPS_PROXY and NO_PROXY
     #[arg(
         long,
         env = "ATTACHE_PROXY",

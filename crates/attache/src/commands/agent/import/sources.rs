@@ -57,8 +57,10 @@ impl Reader {
                 place.set_path("/.well-known/ai-catalog.json");
             }
         }
-        let (http, home) =
-            (Http::new(egress, Tls::default()), bearer.map(|key| (place.origin(), key)));
+        let (http, home) = (
+            Http::new(egress.proxy_from_env(), Tls::default()),
+            bearer.map(|key| (place.origin(), key)),
+        );
         let (visited, added, found) = Default::default();
         let mut reader = Self { http, home, visited, added, found, out };
         if Path::new(source).is_dir() {
