@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use attache_protocol::Scheme;
 use attache_protocol::card::Interface;
+use attache_transport::internal::with_implied_tls;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -109,7 +110,8 @@ fn credential_origins(spec: &AgentSpec, seen: &FetchedCard) -> BTreeSet<String> 
         }
     }
     let Ok(card) = seen.reliable_card() else { return BTreeSet::new() };
-    let interfaces = card.interfaces().iter().filter(|_| spec.endpoint.is_none());
+    let interfaces = with_implied_tls(&card, seen.url.parse().ok().as_ref());
+    let interfaces = interfaces.iter().filter(|_| spec.endpoint.is_none());
     let interfaces = interfaces.filter_map(|interface| Interface::http_url(interface).ok());
     let mut servers = Vec::new();
     urls(&json!(card.model().security_schemes), &mut servers);
