@@ -22,6 +22,7 @@ mod mcp_servers;
 mod mcp_stdio;
 mod named_tasks;
 mod operating;
+mod outbound;
 mod ownership;
 mod pinned_keys;
 mod probes;

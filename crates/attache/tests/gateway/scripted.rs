@@ -29,6 +29,8 @@ pub(crate) struct Stage {
     pub(crate) script: Vec<StreamResponse>,
     /// Stores an artifact's chunks as one part.
     pub(crate) joins_chunks: bool,
+    /// Moves a status message to the history when the next comes, as the official SDKs do.
+    pub(crate) keeps_messages: bool,
     /// Takes messages, and answers none until this is unset.
     pub(crate) holds_answers: bool,
     pub(crate) repeats_status_to_subscribers: bool,
@@ -161,6 +163,9 @@ impl Stage {
                 if field.is_empty() {
                     field.clone_from(value);
                 }
+            }
+            if self.keeps_messages && event.status().is_some() {
+                task.history.extend(task.status.as_ref().and_then(|status| status.message.clone()));
             }
             task.apply(&event);
             if self.joins_chunks {
