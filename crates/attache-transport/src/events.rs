@@ -58,6 +58,19 @@ impl Events {
             Ok(None) | Err(_) => Ok(self),
         }
     }
+
+    /// The same events, which end with the error of `interruption` if that completes first.
+    pub(crate) fn until(self, interruption: impl Future<Output = Error> + Send + 'static) -> Self {
+        let state = (self, Box::pin(interruption));
+        Self::numbered(stream::try_unfold(state, |(mut events, mut interruption)| async {
+            let next = tokio::select! {
+                biased;
+                error = &mut interruption => Err(error),
+                next = events.next_numbered() => next.transpose(),
+            };
+            Ok(next?.map(|event| (event, (events, interruption))))
+        }))
+    }
 }
 
 impl Stream for Events {

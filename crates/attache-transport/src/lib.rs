@@ -50,6 +50,6 @@ pub mod internal {
     pub use crate::framing::{Body, SseEvent, SseReader, media_type, read_body};
     pub use crate::server::{
         Inbound, Listener, Responder, ServedCard, ServerTls, Share, asks_for_10, interfaces_at,
-        is_card_path, is_grpc, receive,
+        is_card_path, is_grpc, receive, shutting_down,
     };
 }

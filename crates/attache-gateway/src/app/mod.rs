@@ -92,7 +92,8 @@ impl Gateway {
         let stop = services.background.stop_on_drop();
         jobs::start(&services, notifier, retention);
         let (closing, drain) = (CancellationToken::new(), listener.drain);
-        let serve = |listener: Listener, serves| {
+        let serve = |mut listener: Listener, serves| {
+            listener.drain_expired = services.calls.drain_expired.clone();
             let router = Arc::new(Router::new(Arc::clone(&services), serves));
             listener.serve(
                 move |request, peer| Arc::clone(&router).answer(request, peer),

@@ -7,6 +7,7 @@ use attache_protocol::Error;
 use attache_protocol::card::SigningKey;
 use attache_store::{Kind, Store};
 use attache_transport::internal::Http;
+use tokio_util::sync::CancellationToken;
 
 use crate::access::{Access, ConsoleSessions, Issuer, OPERATOR_PREFIX};
 use crate::backend::Backends;
@@ -130,6 +131,7 @@ pub(super) async fn build(
         receipts: Arc::new(receipts),
         cards: Arc::clone(&cards),
         egress,
+        drain_expired: CancellationToken::new(),
     });
     let (console_sessions, data) =
         (ConsoleSessions::new(Arc::clone(&access), vault), settings.data.clone());

@@ -32,6 +32,7 @@ use std::time::Duration;
 
 use attache_protocol::Error;
 use attache_transport::Egress;
+use tokio_util::sync::CancellationToken;
 
 pub(crate) use contract::{AgentResolver, no_such_agent, no_such_tool};
 use detached::Detached;
@@ -55,6 +56,8 @@ pub(crate) struct Calls {
     pub(crate) cards: Arc<Cards>,
     /// For the addresses that callers put in their requests.
     pub(crate) egress: Egress,
+    /// Cancelled when a gateway that is stopping cannot wait for its streams any longer.
+    pub(crate) drain_expired: CancellationToken,
 }
 
 impl Calls {
@@ -86,7 +89,8 @@ impl Calls {
         };
         match outcome {
             Ok(Outcome::Stream(subscriber)) => {
-                Box::pin(stream::relay(subscriber, recorder, state)).await
+                let drain_expired = self.drain_expired.child_token();
+                Box::pin(stream::relay(subscriber, recorder, state, drain_expired)).await
             }
             Ok(Outcome::Whole(answer)) => {
                 recorder.close_answered(state, &answer).await.map(|()| answer)

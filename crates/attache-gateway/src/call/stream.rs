@@ -5,8 +5,9 @@ use std::sync::Arc;
 use attache_protocol::{Error, ErrorKind, Event, Response};
 use attache_store::Delivery;
 use attache_transport::Events;
-use attache_transport::internal::{Method, Numbered, Reply};
+use attache_transport::internal::{Method, Numbered, Reply, shutting_down};
 use futures_util::stream;
+use tokio_util::sync::CancellationToken;
 
 use super::{CallResult, CallState, Recorder};
 use crate::access::{Caller, Permit};
@@ -21,12 +22,14 @@ struct Relayed {
     history: Option<i32>,
     delivery: Option<Delivery>,
     detail: Option<String>,
+    drain_expired: CancellationToken,
 }
 
 pub(super) async fn relay(
     subscriber: Box<Subscriber>,
     mut recorder: Recorder,
     state: CallState,
+    drain_expired: CancellationToken,
 ) -> Result<CallResult, Error> {
     recorder.note_ids(&subscriber.progress);
     if let Err(error) = recorder.open().await {
@@ -35,7 +38,15 @@ pub(super) async fn relay(
         return Err(error);
     }
     let (CallState { permit, history, delivery, detail, .. }, recorder) = (state, Some(recorder));
-    let relayed = Box::new(Relayed { subscriber, recorder, permit, history, delivery, detail });
+    let relayed = Box::new(Relayed {
+        subscriber,
+        recorder,
+        permit,
+        history,
+        delivery,
+        detail,
+        drain_expired,
+    });
     let events = stream::try_unfold(relayed, |mut relayed| async {
         Ok(relayed.next().await?.map(|event| (event, relayed)))
     });
@@ -56,6 +67,7 @@ impl Relayed {
         let next = tokio::select! {
             biased;
             () = revoked => Err(Error::new(ErrorKind::Unauthenticated, "the caller's key was revoked or rotated")),
+            () = self.drain_expired.cancelled() => Err(shutting_down()),
             next = self.subscriber.next() => next,
         };
         Box::pin(self.pass_on(next)).await

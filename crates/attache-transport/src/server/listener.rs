@@ -23,6 +23,8 @@ use crate::framing::Body;
 const MAX_CONNECTIONS: u32 = 60_000;
 /// Connections that have not yet sent a request. Past this, the oldest is closed.
 const MAX_AWAITING_REQUEST: usize = 4096;
+/// The time that streams get, once the drain has run out, to send the error with which they end.
+const LAST_EVENT_TIME: Duration = Duration::from_secs(2);
 
 /// A server's certificate and key.
 #[derive(Clone)]
@@ -61,6 +63,8 @@ pub struct Listener {
     pub tls: Option<ServerTls>,
     /// How long open calls may go on after the signal to stop.
     pub drain: Duration,
+    /// Cancelled if calls are still open after that time. The handler must then end its streams.
+    pub drain_expired: CancellationToken,
     /// How long a peer may leave its answers unread.
     pub stall: Duration,
 }
@@ -68,7 +72,13 @@ pub struct Listener {
 impl Listener {
     /// A listener without TLS.
     pub fn new(socket: TcpListener) -> Self {
-        Self { socket, tls: None, drain: Duration::from_secs(5), stall: Duration::from_mins(1) }
+        Self {
+            socket,
+            tls: None,
+            drain: Duration::from_secs(5),
+            drain_expired: CancellationToken::new(),
+            stall: Duration::from_mins(1),
+        }
     }
 
     /// Calls `handler` for each request until `shutdown` completes, and then drains.
@@ -120,6 +130,10 @@ impl Listener {
         drop(self.socket);
         awaiting_request.iter().for_each(|first_request| first_request.evict());
         draining.cancel();
-        let _ = timeout(self.drain, slots.acquire_many(MAX_CONNECTIONS)).await;
+        let mut all_closed = pin!(slots.acquire_many(MAX_CONNECTIONS));
+        if timeout(self.drain, &mut all_closed).await.is_err() {
+            self.drain_expired.cancel();
+            let _ = timeout(LAST_EVENT_TIME, all_closed).await;
+        }
     }
 }

@@ -16,8 +16,10 @@ use std::sync::Arc;
 
 use attache_protocol::card::Interface;
 use attache_protocol::{AgentCard, Dialect, Error, ErrorKind, Response};
+use futures_util::FutureExt;
 use hyper::body::Incoming;
 use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
 
 pub use budget::Share;
 pub use card::{ServedCard, asks_for_10, interfaces_at, is_card_path};
@@ -38,6 +40,7 @@ pub struct Server<A> {
     public_url: Option<String>,
     limits: Limits,
     tls: Option<ServerTls>,
+    drain_expired: CancellationToken,
 }
 
 impl<A: Agent> Server<A> {
@@ -50,6 +53,7 @@ impl<A: Agent> Server<A> {
             public_url: None,
             limits: Limits::default(),
             tls: None,
+            drain_expired: CancellationToken::new(),
         }
     }
 
@@ -83,7 +87,8 @@ impl<A: Agent> Server<A> {
         Ok(self)
     }
 
-    /// Serves until `shutdown` completes, and then gives open calls a few seconds to end.
+    /// Serves until `shutdown` completes, and then gives open calls a few seconds to end. A
+    /// stream that is still open after that ends with an `Unavailable` error.
     pub async fn serve(
         mut self,
         listener: TcpListener,
@@ -94,6 +99,7 @@ impl<A: Agent> Server<A> {
             self.public_url.clone().unwrap_or(format!("{scheme}://{}", listener.local_addr()?));
         let mut listener = Listener::new(listener);
         listener.tls = self.tls.take();
+        listener.drain_expired = self.drain_expired.clone();
         if self.card.supported_interfaces.is_empty() {
             let base = base.parse().map_err(|error| {
                 io::Error::other(format!("the public URL is not valid: {error}"))
@@ -154,6 +160,18 @@ impl<A: Agent> Server<A> {
         {
             card.supported_interfaces.clone_from(&self.card.supported_interfaces);
         }
-        Ok(reply)
+        Ok(match reply {
+            Reply::Stream(events) => {
+                let expired = self.drain_expired.child_token().cancelled_owned();
+                Reply::Stream(events.until(expired.map(|()| shutting_down())))
+            }
+            whole => whole,
+        })
     }
+}
+
+/// Ends a stream that outlasts the drain. A stream that was just closed could pass for complete.
+pub fn shutting_down() -> Error {
+    let message = "the server is shutting down before the task has ended; subscribe again";
+    Error::new(ErrorKind::Unavailable, message)
 }

@@ -76,15 +76,27 @@ impl McpRequest {
         self.revision >= ProtocolVersion::V_2025_06_18
     }
 
-    /// Completes when there is no one left to answer.
+    /// Completes when the answer can no longer be given.
     pub(super) fn left(&self) -> impl Future<Output = Error> + use<> {
+        let drain_expired = self.services.calls.drain_expired.clone();
         let (canceled, revoked) = (self.canceled.clone(), self.identity().caller.revoked.clone());
         async move {
             tokio::select! {
                 () = canceled.cancelled() => Error::new(ErrorKind::Unavailable, "the caller left before the answer came"),
                 () = revoked.cancelled() => Error::new(ErrorKind::Unauthenticated, "the caller's key was revoked or rotated"),
+                () = drain_expired.cancelled() => Error::new(ErrorKind::Unavailable, "the gateway is shutting down before the answer has come"),
             }
         }
+    }
+
+    /// Completes when a wait for a task must end early. The task goes on.
+    pub(super) async fn wait_is_over(&self) -> Error {
+        let error = self.left().await;
+        if !self.services.calls.drain_expired.is_cancelled() {
+            return error;
+        }
+        let advice = "subscribe again with get_task, or find the task with list_tasks";
+        Error::new(error.kind(), format!("{}; {advice}", error.message()))
     }
 
     /// Whether the harness shows its model the structured output as well as the content.

@@ -76,8 +76,10 @@ impl<'a> Wait<'a> {
             }
         };
         let followed = tokio::select! {
+            // The stream comes first, so that its receipt has the reason for its end.
+            biased;
             followed = timeout_at(latest, work) => followed.unwrap_or(Ok(())),
-            error = mcp.left() => Err(error),
+            error = mcp.wait_is_over() => Err(error),
         };
         if followed.is_ok() && self.said.answer.is_none() {
             let message = "the agent has not answered yet, and may still do the work; look for its task with list_tasks before sending again";
