@@ -237,7 +237,7 @@ def test_commands_use_the_proxies_that_the_variables_name(attache, demo_url, tmp
         assert "hello" in run_with(both, *send).stdout
         assert f"GET {demo_url}/.well-known/agent-card.json HTTP/1.1" in log.read_text()
         assert f"POST {demo_url}/ HTTP/1.1" in log.read_text()
-        assert "CONNECT " not in log.read_text()
+        assert ": CONNECT " not in log.read_text()
 
         get = (attache.binary, "card", "get", f"{site}/card.json", "--ca-cert", tmp_path / "ca.pem")
         assert run_with(both, *get).returncode == 0

@@ -25,7 +25,7 @@ class Agent(a2a_pb2_grpc.A2AServiceServicer):
             self.waiting -= 1
         text = "a" * int(number) if word == "repeat" else f"{self.waiting} waiting"
         parts = [a2a.Part(text=text)]
-        answer = a2a.Message(message_id=str(uuid4()), role=a2a.ROLE_AGENT, parts=parts)
+        answer = a2a.Message(message_id=str(uuid4()), role=a2a.Role.ROLE_AGENT, parts=parts)
         return a2a.SendMessageResponse(message=answer)
 
     def GetTask(self, request: a2a.GetTaskRequest, context: grpc.ServicerContext) -> None:

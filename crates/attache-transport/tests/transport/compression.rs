@@ -100,7 +100,8 @@ async fn an_event_is_unpacked_while_its_stream_is_open_and_a_cut_stream_fails() 
 #[tokio::test]
 async fn a_card_is_unpacked_up_to_its_limit() {
     for (length, expected) in [(10, Ok(10)), (LIMIT * 100, Err(ErrorKind::TooLarge))] {
-        let card = json!({"name": "a".repeat(length), "url": "http://127.0.0.1/"}).to_string();
+        let card = json!({"name": "a".repeat(length), "url": "http://127.0.0.1/", "skills": []});
+        let card = card.to_string();
         let url = fixed(move || response("application/json", "gzip", gzip(card.as_bytes()).into()));
         let found = Client::connect(&url.await, &options()).await;
         assert_eq!(found.map(|it| it.card().name.len()).map_err(|error| error.kind()), expected);

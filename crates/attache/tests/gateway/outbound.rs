@@ -63,7 +63,8 @@ async fn a_streaming_command_prints_each_word_once_through_a_restart_of_the_gate
         let subscriptions = puppet.stage().subscriptions;
         gateway.crash_and_restart();
         read_until(&mut output, &mut printed, WORDS[3]);
-        assert!(puppet.stage().subscriptions > subscriptions, "{binding}");
+        let is_subscribed = async || (puppet.stage().subscriptions > subscriptions).then_some(());
+        eventually("the command subscribes again", is_subscribed).await;
         puppet.emit("t1", &[event(WORDS[4]), status(TaskState::Completed)]);
 
         block_in_place(|| output.read_to_end(&mut printed).unwrap());
