@@ -17,6 +17,7 @@ mod failure;
 mod follow;
 mod framing;
 mod limits;
+mod offload;
 mod repair;
 mod server;
 
@@ -48,8 +49,10 @@ pub mod internal {
     };
     pub use crate::framing::grpc::{Frames, read_status};
     pub use crate::framing::{Body, SseEvent, SseReader, media_type, read_body};
+    pub use crate::offload::{Offloadable, end_offload, offload_if_large};
     pub use crate::server::{
-        Inbound, Listener, Responder, ServedCard, ServerTls, Share, asks_for_10, interfaces_at,
-        is_card_path, is_grpc, receive, shutting_down,
+        Bound, Claim, FairShare, Health, Holder, Inbound, Listener, Responder, ServedCard,
+        ServerTls, Share, Shortage, TrustedProxies, address_group, asks_for_10, interfaces_at,
+        is_card_path, is_grpc, read_request, receive, receive_with, shutting_down,
     };
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use attache_protocol::codec::Repairs;
 use attache_protocol::*;
 use attache_store::{TaskKey, TaskRecord};
-use attache_transport::internal::{Failure, Reply, TaskSource, get_task};
+use attache_transport::internal::{Claim, Failure, Reply, TaskSource, get_task};
 use attache_transport::{Call, Events};
 use futures_util::TryStreamExt;
 use parking_lot::Mutex;
@@ -39,6 +39,8 @@ struct Inner {
     aliases: OnceLock<Arc<Mutex<Aliases>>>,
     /// The key that made the call, where there was one.
     key: OnceLock<Arc<Caller>>,
+    /// The call's part of the gateway's capacity, which is taken for as long as any work for it lasts.
+    claims: OnceLock<Arc<[Option<Claim>; 2]>>,
     woken: Notify,
 }
 
@@ -59,6 +61,7 @@ impl Session {
             call: Mutex::new(Arc::new(call)),
             aliases: OnceLock::new(),
             key: OnceLock::new(),
+            claims: OnceLock::new(),
             woken: Notify::new(),
         })))
     }
@@ -74,12 +77,18 @@ impl Session {
             call: Mutex::new(Arc::new(self.call().again())),
             aliases: self.0.aliases.clone(),
             key: self.0.key.clone(),
+            claims: self.0.claims.clone(),
             woken: Notify::new(),
         }))
     }
 
     pub(crate) fn made_with(self, key: &Arc<Caller>) -> Self {
         self.0.key.get_or_init(|| Arc::clone(key));
+        self
+    }
+
+    pub(crate) fn holding(self, claims: [Option<Claim>; 2]) -> Self {
+        self.0.claims.get_or_init(|| Arc::new(claims));
         self
     }
 

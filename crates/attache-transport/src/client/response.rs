@@ -20,6 +20,7 @@ use crate::call::{RECEIPT, extension_list};
 use crate::egress::{AnswerBody, set_accepted};
 use crate::events::Numbered;
 use crate::framing::{SseReader, broken, grpc, media_type, read_body};
+use crate::offload::offload_if_large;
 use crate::repair::{Purpose, Repairer, repaired};
 use crate::{Call, Events, Limits};
 
@@ -106,6 +107,7 @@ impl ResponseReader {
         let bytes = read_body(&mut body, self.limits.message_bytes, self.timeout)
             .await
             .map_err(|e| self.as_agent_fault(e))?;
+        offload_if_large(bytes.len()).await;
         let reply = self.read_json(status, &bytes, false).and_then(|response| match response {
             Response::Event(event) if event.payload.is_none() => {
                 Err(self.invalid_answer("it is neither a stream nor an event"))
@@ -293,6 +295,7 @@ impl GrpcMessages {
         while !self.finished {
             let message = self.frames.next_message(reader.limits.message_bytes);
             if let Some(message) = message.map_err(|error| reader.as_agent_fault(error))? {
+                offload_if_large(message.len()).await;
                 return Ok(Some(message));
             }
             match reader.frame(&mut self.body).await?.ok_or_else(truncated)?.into_data() {
@@ -334,6 +337,7 @@ impl Source {
                     Some(event) if matches!(&*event.name, "ping" | "heartbeat" | "keepalive") => {}
                     Some(event) if matches!(event.data.trim_ascii(), b"" | b"[DONE]") => {}
                     Some(event) => {
+                        offload_if_large(event.data.len()).await;
                         let response = reader.read_json(200, &event.data, event.name == "error");
                         set_accepted(
                             body,

@@ -47,13 +47,6 @@ fn announced(bytes: &[u8], limit: usize) -> Result<Option<usize>, Error> {
     }
 }
 
-/// The message of a body that must hold exactly one.
-pub(crate) fn only_message(body: &[u8], limit: usize) -> Result<&[u8], Error> {
-    let whole = announced(body, limit)?.filter(|length| body.len() - PREFIX_BYTES == *length);
-    let cut = || Error::new(ErrorKind::Parse, "the body is not exactly one whole gRPC message");
-    whole.map(|_| &body[PREFIX_BYTES..]).ok_or_else(cut)
-}
-
 /// Cuts a body into messages.
 #[derive(Default)]
 pub struct Frames {
