@@ -12,6 +12,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use hyper::body::{Frame, SizeHint};
 
+use super::activity::OpenRequest;
 use crate::framing::Body;
 
 /// Counts the response data of one connection that its peer has not yet read.
@@ -22,8 +23,8 @@ pub(super) struct Backlog {
 }
 
 impl Backlog {
-    pub(super) fn track(self: Arc<Self>, body: Body) -> TrackedBody {
-        TrackedBody { body, ready: Some(PendingWrite::on(&self)), backlog: self }
+    pub(super) fn track(self: Arc<Self>, body: Body, request: OpenRequest) -> TrackedBody {
+        TrackedBody { body, ready: Some(PendingWrite::on(&self)), backlog: self, _request: request }
     }
 
     /// Completes once answers have waited for one to two periods, and no byte of any was taken.
@@ -61,6 +62,7 @@ pub(super) struct TrackedBody {
     backlog: Arc<Backlog>,
     /// Unset while the body has no data ready, because that wait is not the peer's fault.
     ready: Option<PendingWrite>,
+    _request: OpenRequest,
 }
 
 impl hyper::body::Body for TrackedBody {

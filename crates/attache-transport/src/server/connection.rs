@@ -4,40 +4,52 @@ use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
+use http::HeaderValue;
+use http::header::CONNECTION;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
-use tokio::sync::Notify;
-use tokio::time::{Sleep, sleep, timeout};
+use tokio::sync::Semaphore;
+use tokio::time::{Sleep, sleep};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
+use super::activity::Activity;
 use super::backlog::Backlog;
 use crate::framing::Body;
+use crate::offload::Offloadable;
 
-/// For the TLS handshake and the first request's head together.
-const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-/// For each later head, and so also how long an idle HTTP/1.1 connection is kept.
-const NEXT_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 
-static PROTOCOLS: LazyLock<auto::Builder<TokioExecutor>> = LazyLock::new(|| {
+/// What all connections of a listener have in common.
+pub(super) struct Shared {
+    pub(super) protocols: auto::Builder<TokioExecutor>,
+    pub(super) tls: Option<TlsAcceptor>,
+    pub(super) stall: Duration,
+    pub(super) slow_head: Duration,
+    /// One for each connection that may still be opened.
+    pub(super) slots: Arc<Semaphore>,
+    /// With fewer slots than this, an HTTP/1.1 connection is not kept after its answer.
+    pub(super) few_slots: usize,
+}
+
+pub(super) fn protocols(keep_alive: Duration) -> auto::Builder<TokioExecutor> {
     let mut builder = auto::Builder::new(TokioExecutor::new());
+    // hyper starts this timer when the connection becomes idle. `TimedSocket` bounds the head itself.
     builder
         .http1()
         .timer(TokioTimer::new())
-        .header_read_timeout(NEXT_REQUEST_TIMEOUT)
+        .header_read_timeout(keep_alive)
         .max_buf_size(256 << 10);
     builder
         .http2()
@@ -45,62 +57,35 @@ static PROTOCOLS: LazyLock<auto::Builder<TokioExecutor>> = LazyLock::new(|| {
         .keep_alive_interval(PING_INTERVAL)
         .max_concurrent_streams(16_384);
     builder
-});
-
-/// Tracks whether a connection has sent its first request. Until then the listener may evict it.
-#[derive(Default)]
-pub(super) struct FirstRequest {
-    arrived: AtomicBool,
-    evicted: Notify,
-}
-
-impl FirstRequest {
-    pub(super) fn has_arrived(&self) -> bool {
-        self.arrived.load(Ordering::Relaxed)
-    }
-
-    /// Has no effect on a connection that has sent a request.
-    pub(super) fn evict(&self) {
-        self.evicted.notify_one();
-    }
-
-    async fn timed_out_or_evicted(&self) {
-        let _ = timeout(FIRST_REQUEST_TIMEOUT, self.evicted.notified()).await;
-        if self.has_arrived() {
-            std::future::pending::<()>().await;
-        }
-    }
 }
 
 pub(super) struct Connection {
     pub(super) peer: SocketAddr,
-    pub(super) first_request: Arc<FirstRequest>,
-    pub(super) stall: Duration,
-    pub(super) draining: CancellationToken,
+    pub(super) shared: Arc<Shared>,
+    pub(super) activity: Arc<Activity>,
     pub(super) stopped: CancellationToken,
 }
 
 impl Connection {
-    pub(super) async fn serve<H, F>(self, tcp: TcpStream, tls: Option<TlsAcceptor>, handler: H)
+    pub(super) async fn serve<H, F>(self, tcp: TcpStream, handler: H)
     where
         H: Fn(http::Request<Incoming>, SocketAddr) -> F + Send + Sync + 'static,
         F: Future<Output = http::Response<Body>> + Send + 'static,
     {
         tokio::select! {
             biased;
-            outcome = self.serve_http(tcp, tls, handler) => {
+            outcome = self.serve_http(tcp, handler) => {
                 if let Err(error) = outcome {
                     tracing::debug!(peer = %self.peer, %error, "connection ended");
                 }
             }
-            _ = poll_only_when_woken(self.stopped.run_until_cancelled(self.first_request.timed_out_or_evicted())) => {}
+            _ = poll_only_when_woken(self.stopped.run_until_cancelled(self.activity.stayed_silent())) => {}
         }
     }
 
     async fn serve_http<H, F>(
         &self,
         tcp: TcpStream,
-        tls: Option<TlsAcceptor>,
         handler: H,
     ) -> Result<(), Box<dyn std::error::Error + Send + Sync>>
     where
@@ -108,35 +93,49 @@ impl Connection {
         F: Future<Output = http::Response<Body>> + Send + 'static,
     {
         tcp.set_nodelay(true)?;
-        let tcp = WriteTimeout { tcp, limit: self.stall, stalled: None };
-        let stream = match tls {
+        let Self { peer, shared, activity, .. } = self;
+        let tcp = TimedSocket {
+            tcp,
+            shared: Arc::clone(shared),
+            activity: Arc::clone(activity),
+            stalled: None,
+            head_after: None,
+            slow_head: None,
+        };
+        let stream = match &shared.tls {
             Some(tls) => Either::Right(Box::new(Box::pin(tls.accept(tcp)).await?)),
             None => Either::Left(tcp),
         };
-        let (first_request, peer) = (Arc::clone(&self.first_request), self.peer);
         let backlog = Arc::new(Backlog::default());
-        let answers = Arc::clone(&backlog);
-        let service = service_fn(move |request| {
-            let answers = Arc::clone(&answers);
-            first_request.arrived.store(true, Ordering::Relaxed);
+        let service = service_fn(|request: http::Request<Incoming>| {
+            let is_http1 = request.version() < http::Version::HTTP_2;
+            let (answers, open) = (Arc::clone(&backlog), activity.begin_request(is_http1));
+            let is_last = is_http1 && shared.slots.available_permits() < shared.few_slots;
             // Boxed, or every idle connection would hold memory for the handler's future.
-            Box::pin(
-                handler(request, peer)
-                    .map(|response| Ok::<_, Infallible>(response.map(|body| answers.track(body)))),
-            )
-        });
-        let mut connection = pin!(PROTOCOLS.serve_connection(TokioIo::new(stream), service));
-        tokio::select! {
-            biased;
-            outcome = &mut connection => return outcome,
-            stalled = poll_only_when_woken(self.draining.run_until_cancelled(backlog.stalled(self.stall))) => {
-                if stalled.flatten().is_some() {
-                    return Err("the peer stopped reading".into());
+            Offloadable::new(Box::pin(handler(request, *peer).map(move |mut response| {
+                if is_last {
+                    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
                 }
-            }
+                Ok::<_, Infallible>(response.map(|body| answers.track(body, open)))
+            })))
+        });
+        let mut connection = pin!(shared.protocols.serve_connection(TokioIo::new(stream), service));
+        let mut is_closing = false;
+        loop {
+            let interrupted = async {
+                tokio::select! {
+                    () = backlog.stalled(shared.stall) => Err("the peer stopped reading"),
+                    () = activity.closing.cancelled(), if !is_closing => Ok(()),
+                }
+            };
+            tokio::select! {
+                biased;
+                outcome = &mut connection => return outcome,
+                interrupted = poll_only_when_woken(interrupted) => interrupted.transpose()?,
+            };
+            connection.as_mut().graceful_shutdown();
+            is_closing = true;
         }
-        connection.as_mut().graceful_shutdown();
-        connection.await
     }
 }
 
@@ -146,14 +145,20 @@ fn poll_only_when_woken<T>(event: impl Future<Output = T>) -> impl Future<Output
     FuturesUnordered::from_iter([event]).into_future().map(|(outcome, _)| outcome)
 }
 
-/// A socket whose writes fail once the peer has read nothing for too long.
-struct WriteTimeout {
+/// A socket whose writes fail once the peer has read nothing for too long, and whose reads fail
+/// once an HTTP/1.1 head has taken too long since its first byte.
+struct TimedSocket {
     tcp: TcpStream,
-    limit: Duration,
+    shared: Arc<Shared>,
+    activity: Arc<Activity>,
     stalled: Option<Pin<Box<Sleep>>>,
+    /// While a head is arriving, the number of requests before it.
+    head_after: Option<usize>,
+    /// Started only if a head does not come in one read.
+    slow_head: Option<Pin<Box<Sleep>>>,
 }
 
-impl WriteTimeout {
+impl TimedSocket {
     fn check_deadline(
         &mut self,
         cx: &mut Context<'_>,
@@ -163,22 +168,34 @@ impl WriteTimeout {
             self.stalled = None;
             return written;
         }
-        let deadline = self.stalled.get_or_insert_with(|| Box::pin(sleep(self.limit)));
+        let deadline = self.stalled.get_or_insert_with(|| Box::pin(sleep(self.shared.stall)));
         deadline.poll_unpin(cx).map(|()| Err(io::ErrorKind::TimedOut.into()))
     }
 }
 
-impl AsyncRead for WriteTimeout {
+impl AsyncRead for TimedSocket {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.tcp).poll_read(cx, buffer)
+        let awaited = self.activity.awaits_head_after();
+        if self.head_after != awaited {
+            (self.head_after, self.slow_head) = (None, None);
+        }
+        let read = Pin::new(&mut self.tcp).poll_read(cx, buffer);
+        if read.is_ready() {
+            self.head_after = awaited;
+        } else if self.head_after.is_some() {
+            let limit = self.shared.slow_head;
+            let deadline = self.slow_head.get_or_insert_with(|| Box::pin(sleep(limit)));
+            return deadline.poll_unpin(cx).map(|()| Err(io::ErrorKind::TimedOut.into()));
+        }
+        read
     }
 }
 
-impl AsyncWrite for WriteTimeout {
+impl AsyncWrite for TimedSocket {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,

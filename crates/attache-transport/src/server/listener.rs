@@ -1,7 +1,5 @@
-//! Accepts connections. When it runs out of them it closes those that have sent no request, so
-//! that silent peers cannot lock out real callers.
+//! Accepts connections within its limits, and drains them when the server stops.
 
-use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
@@ -10,19 +8,20 @@ use std::time::Duration;
 use attache_protocol::{Error, ErrorKind};
 use hyper::body::Incoming;
 use rustls::ServerConfig;
-use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use super::connection::{Connection, FirstRequest};
+use super::activity::Activity;
+use super::address::TrustedProxies;
+use super::connection::{Connection, Shared, protocols};
+use super::eviction::{OpenConnections, SWEEP_INTERVAL};
+use super::per_address::AddressLimit;
 use crate::egress::{certificates, private_key, provider};
 use crate::framing::Body;
 
-const MAX_CONNECTIONS: u32 = 60_000;
-/// Connections that have not yet sent a request. Past this, the oldest is closed.
-const MAX_AWAITING_REQUEST: usize = 4096;
 /// The time that streams get, once the drain has run out, to send the error with which they end.
 const LAST_EVENT_TIME: Duration = Duration::from_secs(2);
 
@@ -61,23 +60,45 @@ pub struct Listener {
     socket: TcpListener,
     /// If set, every connection must use TLS.
     pub tls: Option<ServerTls>,
-    /// How long open calls may go on after the signal to stop.
+    /// Cancelled at the signal to stop.
+    pub draining: CancellationToken,
+    /// How long open calls may go on after that signal.
     pub drain: Duration,
     /// Cancelled if calls are still open after that time. The handler must then end its streams.
     pub drain_expired: CancellationToken,
     /// How long a peer may leave its answers unread.
     pub stall: Duration,
+    /// How long an idle HTTP/1.1 connection is kept.
+    pub keep_alive: Duration,
+    /// How long the head of a later HTTP/1.1 request may take, from its first byte.
+    pub slow_head: Duration,
+    /// Further connections wait in the kernel's queue, while unused ones are closed.
+    pub max_connections: u32,
+    /// In place of a share of `max_connections`.
+    pub max_per_address: Option<usize>,
+    /// These have no limit of their own.
+    pub trusted_proxies: TrustedProxies,
 }
 
 impl Listener {
+    /// Longer than the 60 s of common load balancers. One that sends a request just as this side
+    /// closes answers 502.
+    pub const KEEP_ALIVE: Duration = Duration::from_secs(75);
+
     /// A listener without TLS.
     pub fn new(socket: TcpListener) -> Self {
         Self {
             socket,
             tls: None,
+            draining: CancellationToken::new(),
             drain: Duration::from_secs(5),
             drain_expired: CancellationToken::new(),
             stall: Duration::from_mins(1),
+            keep_alive: Self::KEEP_ALIVE,
+            slow_head: Duration::from_secs(30),
+            max_connections: 60_000,
+            max_per_address: None,
+            trusted_proxies: TrustedProxies::default(),
         }
     }
 
@@ -87,53 +108,72 @@ impl Listener {
         H: Fn(http::Request<Incoming>, SocketAddr) -> F + Clone + Send + Sync + 'static,
         F: Future<Output = http::Response<Body>> + Send + 'static,
     {
-        let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS as usize));
-        let (draining, stopped) = (CancellationToken::new(), CancellationToken::new());
+        let capacity = self.max_connections as usize;
+        let shared = Arc::new(Shared {
+            protocols: protocols(self.keep_alive),
+            tls: self.tls.map(|tls| tls.0),
+            stall: self.stall,
+            slow_head: self.slow_head,
+            slots: Arc::new(Semaphore::new(capacity)),
+            few_slots: capacity / 32,
+        });
+        let stopped = CancellationToken::new();
         // Also ends the connections when this future is dropped.
         let _stop_on_exit = stopped.clone().drop_guard();
-        let mut awaiting_request = VecDeque::<Arc<FirstRequest>>::new();
+        let mut open = OpenConnections::default();
+        let mut addresses = AddressLimit::new(self.max_per_address, capacity, self.trusted_proxies);
         let mut shutdown = pin!(shutdown);
         loop {
-            let accepted = tokio::select! {
-                accepted = self.socket.accept() => accepted,
+            let (tcp, peer, slot) = tokio::select! {
+                accepted = accept(&self.socket, &shared.slots, &mut open) => accepted,
                 () = &mut shutdown => break,
             };
-            let admitted = accepted.ok().zip(Arc::clone(&slots).try_acquire_owned().ok());
-            let keep =
-                if admitted.is_some() { MAX_AWAITING_REQUEST } else { awaiting_request.len() / 2 };
-            while awaiting_request.len() > keep
-                || awaiting_request.front().is_some_and(|oldest| oldest.has_arrived())
-            {
-                awaiting_request.pop_front().inspect(|oldest| oldest.evict());
-            }
-            let Some(((tcp, peer), slot)) = admitted else {
-                // Out of slots or file descriptors, some of which the evictions free.
-                sleep(Duration::from_millis(10)).await;
-                continue;
-            };
-            let first_request = Arc::new(FirstRequest::default());
-            awaiting_request.push_back(Arc::clone(&first_request));
-            let tls = self.tls.as_ref().map(|tls| tls.0.clone());
             let connection = Connection {
                 peer,
-                first_request,
-                stall: self.stall,
-                draining: draining.child_token(),
+                shared: Arc::clone(&shared),
+                activity: Activity::new(self.draining.child_token()),
                 stopped: stopped.child_token(),
             };
+            let Some(claim) = addresses.admit(peer.ip()) else {
+                addresses.refuse(connection, tcp, slot);
+                continue;
+            };
+            open.add(&connection.activity);
             let handler = handler.clone();
             tokio::spawn(async move {
-                connection.serve(tcp, tls, handler).await;
-                drop(slot);
+                connection.serve(tcp, handler).await;
+                drop((claim, slot));
             });
         }
         drop(self.socket);
-        awaiting_request.iter().for_each(|first_request| first_request.evict());
-        draining.cancel();
-        let mut all_closed = pin!(slots.acquire_many(MAX_CONNECTIONS));
+        open.evict_silent();
+        self.draining.cancel();
+        let mut all_closed = pin!(shared.slots.acquire_many(self.max_connections));
         if timeout(self.drain, &mut all_closed).await.is_err() {
             self.drain_expired.cancel();
             let _ = timeout(LAST_EVENT_TIME, all_closed).await;
         }
+    }
+}
+
+/// Takes a slot first, so that a connection for which there is none waits its turn.
+async fn accept(
+    socket: &TcpListener,
+    slots: &Arc<Semaphore>,
+    open: &mut OpenConnections,
+) -> (TcpStream, SocketAddr, OwnedSemaphorePermit) {
+    loop {
+        if slots.available_permits() == 0 {
+            open.make_room();
+        }
+        let Ok(Ok(slot)) = timeout(SWEEP_INTERVAL, Arc::clone(slots).acquire_owned()).await else {
+            continue;
+        };
+        if let Ok((tcp, peer)) = socket.accept().await {
+            return (tcp, peer, slot);
+        }
+        // The usual cause is that the process is out of file descriptors.
+        open.make_room();
+        sleep(Duration::from_millis(10)).await;
     }
 }

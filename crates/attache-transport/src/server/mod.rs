@@ -3,15 +3,24 @@
 //! `listener` accepts connections and `connection` runs each. For a request, `receive` decodes it,
 //! the [`Agent`] answers, and `respond` encodes the answer. The gateway uses the same parts.
 
+mod activity;
+mod address;
 mod backlog;
 mod budget;
 mod card;
 mod connection;
+mod eviction;
+mod fair_share;
+mod grpc_request;
+mod health;
 mod listener;
+mod per_address;
 mod receive;
+mod request_body;
 mod respond;
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use attache_protocol::card::Interface;
@@ -21,10 +30,14 @@ use hyper::body::Incoming;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+pub use address::{TrustedProxies, address_group};
 pub use budget::Share;
 pub use card::{ServedCard, asks_for_10, interfaces_at, is_card_path};
+pub use fair_share::{Bound, Claim, FairShare, Holder, Shortage};
+pub use health::Health;
 pub use listener::{Listener, ServerTls};
-pub use receive::{Inbound, is_grpc, receive};
+pub use receive::{Inbound, is_grpc, receive, receive_with};
+pub use request_body::read_request;
 pub use respond::Responder;
 
 use crate::agent::Reply;
@@ -108,14 +121,15 @@ impl<A: Agent> Server<A> {
             self.card.supported_interfaces = interfaces.iter().map(Into::into).collect();
         }
         let served = ServedCard::new(&self.card, |_| Ok(())).map_err(io::Error::other)?;
-        let server = Arc::new((self, served));
-        let handler = move |request: http::Request<Incoming>, _| {
+        let server = Arc::new((self, served, Health::new(|| true, listener.draining.clone())));
+        let handler = move |request: http::Request<Incoming>, peer: SocketAddr| {
             let server = Arc::clone(&server);
             async move {
                 match request.uri().path() {
                     path if is_card_path(request.method(), path) => {
                         server.1.respond(&request, "max-age=300")
                     }
+                    path if Health::serves(path) => server.2.answer(request, peer.ip()).await,
                     _ => server.0.answer(request).await,
                 }
             }
@@ -128,7 +142,9 @@ impl<A: Agent> Server<A> {
         let Inbound { responder, call, request, share: _share } =
             receive(request, 0, &self.limits).await;
         let reply = match request {
-            Ok(request) => self.run(responder.dialect(), &call, request).await,
+            Ok(request) => {
+                responder.within_deadline(self.run(responder.dialect(), &call, request)).await
+            }
             Err(error) => Err(error),
         };
         responder.respond(&call, reply)

@@ -2,27 +2,23 @@
 //! parameters.
 
 use std::borrow::Cow;
-use std::time::Duration;
 
 use attache_protocol::codec::{self, Reader};
 use attache_protocol::{Binding, Dialect, Error, ErrorKind, Operation, Request, Version};
 use bytes::Bytes;
-use http::header::{CONTENT_ENCODING, EXPECT};
 use http::{HeaderMap, Method};
-use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use url::form_urlencoded;
 
-use super::Responder;
 use super::budget::Share;
+use super::request_body::read_request;
+use super::{Responder, grpc_request};
 use crate::call::VERSION;
-use crate::framing::{grpc, media_type, read_metered};
+use crate::framing::{grpc, media_type};
 use crate::limits::too_large;
 use crate::{Call, Limits};
-
-const BODY_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A call as far as it could be read. Even a broken one can be answered in its own dialect.
 pub struct Inbound {
@@ -50,6 +46,16 @@ fn grpc_method(path: &str) -> Option<(Version, &str)> {
 
 /// `mount` is the length of the part of the path that led to the agent.
 pub async fn receive(request: http::Request<Incoming>, mount: usize, limits: &Limits) -> Inbound {
+    receive_with(request, mount, limits, Share::default()).await
+}
+
+/// [`receive`], which counts the body in the `share` of a known caller.
+pub async fn receive_with(
+    request: http::Request<Incoming>,
+    mount: usize,
+    limits: &Limits,
+    share: Share,
+) -> Inbound {
     let (head, body) = request.into_parts();
     let path = head.uri.path().get(mount..).unwrap_or_default();
     let mut call = Call::from_headers(head.headers);
@@ -67,7 +73,6 @@ pub async fn receive(request: http::Request<Incoming>, mount: usize, limits: &Li
     let stated = stated_version(&call.received, &call.received_query).map(|text| text.parse());
     let version = stated.clone().map_or(Version::V0_3, |stated| stated.unwrap_or(Version::V1_0));
     let mut responder = Responder::new(Dialect::new(binding, version));
-    let share = Share::default();
     let mut reader =
         RequestReader { call: &call, responder: &mut responder, stated, limits, share: &share };
     let request = match binding {
@@ -117,16 +122,16 @@ impl RequestReader<'_> {
             .find(|op| op.method(self.responder.dialect) == method)
             .ok_or_else(unknown)?;
         self.responder.operation = Some(operation);
-        let media_type = media_type(&self.call.received);
-        if !matches!(media_type, grpc::MEDIA_TYPE | "application/grpc+proto") {
-            self.responder.peer_is_grpc = media_type.starts_with(grpc::MEDIA_TYPE);
-            return Err(wrong_type(media_type, grpc::MEDIA_TYPE));
-        }
+        self.responder.accept_grpc(&self.call.received)?;
         let bytes = self.body(body, grpc::PREFIX_BYTES).await?;
-        let message = grpc::only_message(&bytes, self.limits.message_bytes);
-        let request =
-            message.and_then(|message| self.read(|reader| reader.request(operation, message)));
+        let (headers, limit) = (&self.call.received, self.limits.message_bytes);
+        let message = grpc_request::only_message(headers, bytes, limit, Some(self.share)).await;
+        let request = message
+            .inspect_err(|error| self.responder.note_unread_message(error))
+            .and_then(|message| self.read(|reader| reader.request(operation, &message)));
         self.responder.tenant = request.as_ref().map_or("", Request::tenant).to_owned();
+        // A request that came too late must not reach the agent.
+        self.responder.check_deadline()?;
         self.check_version(version, operation).and(request)
     }
 
@@ -252,7 +257,7 @@ impl RequestReader<'_> {
         })
     }
 
-    async fn json_body(&self, body: Incoming) -> Result<Bytes, Error> {
+    async fn json_body(&mut self, body: Incoming) -> Result<Bytes, Error> {
         let bytes = self.body(body, 0).await?;
         let media_type = media_type(&self.call.received);
         let is_json = ["application/json", "application/a2a+json", ""]
@@ -265,30 +270,18 @@ impl RequestReader<'_> {
         }
     }
 
-    async fn body(&self, mut body: Incoming, framing_bytes: usize) -> Result<Bytes, Error> {
+    async fn body(&mut self, body: Incoming, framing_bytes: usize) -> Result<Bytes, Error> {
         let limit = self.limits.message_bytes;
-        let headers = &self.call.received;
-        let read = match headers.get(CONTENT_ENCODING) {
-            Some(encoding) if encoding != "identity" => Err(Error::new(
-                ErrorKind::ContentTypeNotSupported,
-                "compressed bodies are not accepted; send it without Content-Encoding",
-            )),
-            _ => {
-                let most = limit.saturating_add(framing_bytes);
-                read_metered(&mut body, most, BODY_TIMEOUT, |size| self.share.grow_to(size, most))
-                    .await
+        let most = limit.saturating_add(framing_bytes);
+        let read = read_request(&self.call.received, body, most, Some(self.share)).await;
+        read.map_err(|error| match error.kind() {
+            ErrorKind::TooLarge => too_large(limit),
+            ErrorKind::ContentTypeNotSupported => {
+                self.responder.has_unknown_encoding = true;
+                error
             }
-        };
-        read.map_err(|error| {
-            self.share.release();
-            if error.kind() != ErrorKind::Timeout && !headers.contains_key(EXPECT) {
-                tokio::spawn(discard(body));
-            }
-            match error.kind() {
-                ErrorKind::TooLarge => too_large(limit),
-                ErrorKind::ContentTypeNotSupported | ErrorKind::RateLimited => error,
-                _ => Error::new(ErrorKind::InvalidRequest, error.message()),
-            }
+            ErrorKind::RateLimited | ErrorKind::Parse => error,
+            _ => Error::new(ErrorKind::InvalidRequest, error.message()),
         })
     }
 }
@@ -302,14 +295,7 @@ fn find_rpc_method(name: &str) -> Option<(Operation, Version)> {
     })
 }
 
-/// Reads and drops the rest of a refused body. If the connection closed while the client was still
-/// writing, the client would not see the error.
-async fn discard(mut body: Incoming) {
-    let until_end = async { while let Some(Ok(_)) = body.frame().await {} };
-    let _ = tokio::time::timeout(Duration::from_secs(5), until_end).await;
-}
-
-fn wrong_type(given: &str, wanted: &str) -> Error {
+pub(super) fn wrong_type(given: &str, wanted: &str) -> Error {
     let message =
         format!("the content type {:?} is not supported; send {wanted}", format!("{given:.100}"));
     Error::new(ErrorKind::ContentTypeNotSupported, message)

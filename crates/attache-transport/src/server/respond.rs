@@ -4,17 +4,23 @@
 use std::time::Duration;
 
 use attache_protocol::codec::{self, GrpcStatus};
-use attache_protocol::{Binding, Dialect, Error, Event, Operation, Response, Version};
+use attache_protocol::{Binding, Dialect, Error, ErrorKind, Event, Operation, Response, Version};
 use bytes::Bytes;
-use futures_util::stream;
-use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use futures_util::{FutureExt, stream};
+use http::header::{
+    ACCEPT_ENCODING, ALLOW, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE,
+};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use hyper::body::Frame;
+use tokio::time::{Instant, timeout_at};
 
+use super::grpc_request::{self, deadline_exceeded};
+use super::receive::wrong_type;
 use crate::agent::Reply;
 use crate::call::{EXTENSIONS, EXTENSIONS_03, RECEIPT};
 use crate::events::Numbered;
-use crate::framing::{Body, grpc};
+use crate::framing::{Body, grpc, media_type};
+use crate::offload::Offloadable;
 use crate::{Call, Events};
 
 /// Under the idle limits of common proxies. gRPC streams are kept alive by HTTP/2 pings instead.
@@ -30,7 +36,10 @@ pub struct Responder {
     pub(super) rpc_id: Option<Box<str>>,
     pub(super) tenant: String,
     pub(super) needs_post: bool,
-    pub(super) peer_is_grpc: bool,
+    pub(super) has_unknown_encoding: bool,
+    peer_is_grpc: bool,
+    /// From `grpc-timeout`.
+    deadline: Option<Instant>,
 }
 
 impl Responder {
@@ -41,8 +50,40 @@ impl Responder {
             rpc_id: None,
             tenant: String::new(),
             needs_post: false,
+            has_unknown_encoding: false,
             peer_is_grpc: true,
+            deadline: None,
         }
+    }
+
+    /// Checks the content type of a gRPC request, and takes on its deadline.
+    pub(super) fn accept_grpc(&mut self, headers: &HeaderMap) -> Result<(), Error> {
+        let media_type = media_type(headers);
+        if !matches!(media_type, grpc::MEDIA_TYPE | "application/grpc+proto") {
+            self.peer_is_grpc = media_type.starts_with(grpc::MEDIA_TYPE);
+            return Err(wrong_type(media_type, grpc::MEDIA_TYPE));
+        }
+        self.deadline = grpc_request::deadline(headers)?;
+        Ok(())
+    }
+
+    /// Notes why [`grpc_request::only_message`] failed.
+    pub(super) fn note_unread_message(&mut self, error: &Error) {
+        self.has_unknown_encoding = error.kind() == ErrorKind::MethodNotFound;
+    }
+
+    pub(super) fn check_deadline(&self) -> Result<(), Error> {
+        let has_passed = self.deadline.is_some_and(|deadline| deadline <= Instant::now());
+        if has_passed { Err(deadline_exceeded()) } else { Ok(()) }
+    }
+
+    /// Drops `work` at the caller's deadline, as if the caller had left.
+    pub async fn within_deadline<T>(
+        &self,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let Some(deadline) = self.deadline else { return work.await };
+        Box::pin(timeout_at(deadline, work)).await.unwrap_or_else(|_| Err(deadline_exceeded()))
     }
 
     /// The caller's dialect, as far as the request showed it.
@@ -81,7 +122,7 @@ impl Responder {
         response
     }
 
-    fn with_body(&self, body: Body) -> http::Response<Body> {
+    pub(super) fn with_body(&self, body: Body) -> http::Response<Body> {
         let media_type = match (self.dialect.binding, self.dialect.version) {
             (Binding::Grpc, _) => grpc::MEDIA_TYPE,
             (Binding::HttpJson, Version::V1_0) => "application/a2a+json",
@@ -110,6 +151,12 @@ impl Responder {
 
     fn refusal(self, error: &Error) -> http::Response<Body> {
         let Dialect { binding, version } = self.dialect;
+        // A refused credential takes the place of any other error.
+        let is_about_encoding = self.has_unknown_encoding
+            && matches!(
+                error.kind(),
+                ErrorKind::ContentTypeNotSupported | ErrorKind::MethodNotFound
+            );
         let status = match codec::http_status(binding, error) {
             _ if binding == Binding::Grpc => {
                 if self.peer_is_grpc {
@@ -118,6 +165,7 @@ impl Responder {
                     415
                 }
             }
+            _ if is_about_encoding => 415,
             200 if self.needs_post => 405,
             status => status,
         };
@@ -147,6 +195,11 @@ impl Responder {
         {
             headers.insert(WWW_AUTHENTICATE, challenge);
         }
+        if is_about_encoding && binding == Binding::Grpc {
+            headers.insert("grpc-accept-encoding", HeaderValue::from_static("identity,gzip"));
+        } else if is_about_encoding {
+            headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+        }
         if status == 405 {
             headers.insert(ALLOW, HeaderValue::from_static("POST"));
         }
@@ -163,9 +216,12 @@ impl Responder {
             headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
         }
         *response.body_mut() =
-            Body::stream(stream::unfold((self, Some(events)), |(responder, mut events)| async {
-                let frame = responder.next_frame(&mut events).await?;
-                Some((frame, (responder, events)))
+            Body::stream(stream::unfold((self, Some(events)), |(responder, mut events)| {
+                let next = async move {
+                    let frame = responder.next_frame(&mut events).await?;
+                    Some((frame, (responder, events)))
+                };
+                Offloadable::new(next.boxed())
             }));
         response
     }
@@ -175,7 +231,11 @@ impl Responder {
         let is_grpc = self.dialect.binding == Binding::Grpc;
         let old = self.dialect.version == Version::V0_3;
         loop {
-            let next = tokio::time::timeout(KEEP_ALIVE, events.as_mut()?.next_numbered()).await;
+            let (source, now) = (events.as_mut()?, Instant::now());
+            let next = match self.deadline.unwrap_or(now + KEEP_ALIVE) {
+                deadline if deadline <= now => Ok(Some(Err(deadline_exceeded()))),
+                until => timeout_at(until, source.next_numbered()).await,
+            };
             match next {
                 Err(_) if is_grpc => {}
                 Err(_) => return Some(Frame::data(Bytes::from_static(b": keep-alive\n\n"))),
@@ -252,7 +312,7 @@ impl Responder {
         grpc::frame(|out| codec::write_response(self.dialect, response, out))
     }
 
-    fn grpc_trailers(&self, error: Option<&Error>) -> HeaderMap {
+    pub(super) fn grpc_trailers(&self, error: Option<&Error>) -> HeaderMap {
         let status = error.map_or_else(GrpcStatus::default, |error| {
             codec::write_grpc_error(self.dialect.version, error)
         });

@@ -6,6 +6,7 @@ mod connections;
 mod egress;
 mod event_stream;
 mod examples;
+mod listener;
 mod negotiation;
 mod redirects;
 mod released_api;
