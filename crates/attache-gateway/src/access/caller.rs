@@ -1,20 +1,29 @@
 //! A caller: the holder of a key or a JWT, or anyone where anonymous calls are allowed.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use attache_protocol::Error;
+use attache_protocol::{Error, ErrorKind};
+use attache_transport::internal::Holder;
+use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::throttle::{Permit, Usage, Usages};
 use crate::settings::{Disclosure, Rights};
 
 pub(crate) const ANONYMOUS: &str = "anonymous";
+/// A stream gets this long even on a token that is about to expire, so that it can name its task.
+const SHORTEST_STREAM: Duration = Duration::from_secs(3);
 
 pub(crate) struct Caller {
     pub(crate) name: String,
     pub(crate) rights: Rights,
     /// Ends the streams of a key that is revoked or rotated.
     pub(crate) revoked: CancellationToken,
+    /// Stands for the caller where it gets a share of the gateway.
+    pub(crate) holder: Holder,
+    /// When the streams of a JWT end.
+    expires: Option<Instant>,
     usage: Arc<Usage>,
 }
 
@@ -24,8 +33,25 @@ impl Caller {
             name: name.into(),
             rights,
             revoked: CancellationToken::new(),
+            holder: Holder::named(name),
+            expires: None,
             usage: usages.of(name),
         }
+    }
+
+    pub(super) fn expiring_in(self, time_left: Duration) -> Self {
+        Self { expires: Instant::now().checked_add(time_left.max(SHORTEST_STREAM)), ..self }
+    }
+
+    /// Completes when the caller's JWT has expired, with the error that ends its streams.
+    pub(crate) async fn expired(&self) -> Error {
+        match self.expires {
+            // Boxed, so that the idle streams of keys keep no room for a timer.
+            Some(expires) => Box::pin(sleep_until(expires)).await,
+            None => std::future::pending().await,
+        }
+        let message = "the caller's token has expired; the task goes on, so get a new token and subscribe again";
+        Error::new(ErrorKind::Unauthenticated, message)
     }
 
     pub(crate) fn may_use(&self, agent: &str) -> bool {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use attache_protocol::card::KeySet;
-use attache_protocol::{Error, ErrorKind};
+use attache_protocol::{Error, ErrorKind, Timestamp};
 use attache_transport::Tls;
 use attache_transport::internal::Http;
 use base64::Engine;
@@ -111,8 +111,8 @@ impl Issuer {
         })
     }
 
-    /// The name and the rights of the caller whose token this is.
-    pub(super) async fn verify(&self, token: &str) -> Result<(String, Rights), Error> {
+    /// The name and the rights of the caller whose token this is, and the time until it expires.
+    pub(super) async fn verify(&self, token: &str) -> Result<(String, Rights, Duration), Error> {
         let refused = |why: &str| unauthenticated(&format!("the token is refused: {why}"));
         let jwt = Jwt::read(token).ok_or_else(|| refused("it is not a JWT of up to 16 KiB"))?;
         // These come first, so that another issuer's token causes no fetch.
@@ -122,7 +122,10 @@ impl Issuer {
             return Err(refused("no key of the issuer has signed it"));
         }
         let name = self.settings.caller_name(&jwt.claims).map_err(refused)?;
-        Ok((name, self.settings.rights_of(&jwt.claims)))
+        let now = Timestamp::now().unix_millis() as f64 / 1000.0;
+        let seconds_left = (jwt.claims["exp"].as_f64().unwrap_or(now) - now).max(0.0);
+        let time_left = Duration::try_from_secs_f64(seconds_left).unwrap_or(Duration::MAX);
+        Ok((name, self.settings.rights_of(&jwt.claims), time_left))
     }
 
     /// Whether `text` has a token in it that claims to be for the gateway and nobody else.

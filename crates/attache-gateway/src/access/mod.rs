@@ -12,6 +12,7 @@ mod throttle;
 mod visibility;
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use attache_protocol::{Error, ErrorKind};
@@ -32,7 +33,7 @@ use throttle::{FailedLogins, Usages};
 pub(crate) use visibility::{is_offered, unmet_requirement};
 
 use crate::problem::{Problem, invalid, store_failed};
-use crate::settings::{Disclosure, Rights};
+use crate::settings::{Disclosure, Rights, Site};
 use crate::vault::fingerprint;
 
 pub(crate) struct Access {
@@ -43,6 +44,7 @@ pub(crate) struct Access {
     admin_token: [u8; 32],
     /// The caller without a key, where there may be one.
     anonymous: Option<Arc<Caller>>,
+    anonymous_must_be_local: bool,
     usages: Usages,
     pub(crate) failed_logins: FailedLogins,
     /// Keeps an older reading of the store from replacing a newer one.
@@ -62,7 +64,7 @@ impl Access {
         store: Store,
         admin_token: &str,
         issuer: Option<Arc<Issuer>>,
-        allows_anonymous: bool,
+        site: &Site,
     ) -> Result<Self, Error> {
         if admin_token.len() < 16 {
             return Err(invalid(
@@ -76,7 +78,8 @@ impl Access {
             issuer,
             known: RwLock::default(),
             admin_token: fingerprint(admin_token),
-            anonymous: allows_anonymous.then_some(anonymous),
+            anonymous: site.allows_anonymous.then_some(anonymous),
+            anonymous_must_be_local: site.anonymous_must_be_local,
             usages,
             failed_logins: FailedLogins::default(),
             loading: tokio::sync::Mutex::default(),
@@ -87,6 +90,7 @@ impl Access {
     pub(crate) async fn identify(
         &self,
         headers: &HeaderMap,
+        address: IpAddr,
         forwards: bool,
     ) -> Result<Identity, Error> {
         let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default().trim());
@@ -94,7 +98,8 @@ impl Access {
         let presented = text(KEY_HEADER)
             .or_else(|| bearer(headers).filter(is_ours))
             .or_else(|| text("x-api-key").filter(is_ours));
-        let caller = match (presented, &self.anonymous) {
+        let may_be_anonymous = !self.anonymous_must_be_local || address.is_loopback();
+        let caller = match (presented, self.anonymous.as_ref().filter(|_| may_be_anonymous)) {
             (Some(secret), _) => self.caller_of(secret).await?,
             (None, Some(anonymous)) => Arc::clone(anonymous),
             (None, None) => {
@@ -120,8 +125,8 @@ impl Access {
     async fn caller_of(&self, secret: &str) -> Result<Arc<Caller>, Error> {
         // A JWT has dots, and a key has none.
         if let Some(issuer) = self.issuer.as_ref().filter(|_| secret.contains('.')) {
-            let (name, rights) = Box::pin(issuer.verify(secret)).await?;
-            return Ok(Arc::new(Caller::new(&name, rights, &self.usages)));
+            let (name, rights, time_left) = Box::pin(issuer.verify(secret)).await?;
+            return Ok(Arc::new(Caller::new(&name, rights, &self.usages).expiring_in(time_left)));
         }
         let caller = self.known.read().callers.get(&fingerprint(secret)).cloned();
         caller.ok_or_else(|| {

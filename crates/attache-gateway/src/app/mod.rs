@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use attache_protocol::Error;
+use attache_protocol::{Binding, Error};
 use attache_transport::Tls;
 use attache_transport::internal::{Http, Listener, ServerTls};
 use tokio::net::TcpListener;
@@ -21,7 +21,7 @@ use crate::audit::SETTINGS_OPERATOR;
 use crate::ingress::{Router, Serves, Services};
 use crate::manage::{declare_agents, set_policy};
 use crate::problem::{internal, invalid};
-use crate::settings::{Settings, Site, read_text};
+use crate::settings::{OpenLimits, Settings, Site, read_text};
 use crate::tasks::Notifier;
 
 /// A gateway whose ports are bound and whose agents are loaded.
@@ -49,6 +49,7 @@ impl Gateway {
             None => None,
         };
         let site = Site::new(&settings, address)?;
+        warn_if_grpc_is_left_out(&settings, &site);
         let admin_url =
             Site::local_url(&settings, admin.as_ref().map_or(address, |admin| admin.1))?;
 
@@ -94,7 +95,8 @@ impl Gateway {
         let (closing, drain) = (CancellationToken::new(), listener.drain);
         let serve = |mut listener: Listener, serves| {
             listener.drain_expired = services.calls.drain_expired.clone();
-            let router = Arc::new(Router::new(Arc::clone(&services), serves));
+            listener.trusted_proxies = services.site.proxies.clone();
+            let router = Arc::new(Router::new(Arc::clone(&services), serves, &listener.draining));
             listener.serve(
                 move |request, peer| Arc::clone(&router).answer(request, peer),
                 closing.cancelled(),
@@ -140,7 +142,22 @@ async fn bind(
     let bound = socket.local_addr().map_err(failed)?;
     let mut listener = Listener::new(socket);
     (listener.tls, listener.drain) = (tls.clone(), settings.drain.0);
+    listener.keep_alive = settings.keep_alive.0;
+    listener.max_connections = OpenLimits::of_this_process(settings.max_open_calls).connections;
+    listener.max_per_address = settings.max_connections_per_address.map(Into::into);
     Ok((listener, bound))
+}
+
+fn warn_if_grpc_is_left_out(settings: &Settings, site: &Site) {
+    let bindings = &settings.card_bindings;
+    if site.url.path() != "/" && (bindings.is_empty() || bindings.contains(&Binding::Grpc)) {
+        tracing::warn!(
+            "--public-url has the path {}, and a gRPC address cannot have one, so cards list gRPC \
+             only for agents with a --host; use a URL without a path, or leave GRPC out of \
+             --card-bindings",
+            site.url.path()
+        );
+    }
 }
 
 fn server_tls(settings: &Settings) -> Result<Option<ServerTls>, Error> {

@@ -12,14 +12,14 @@ use tokio_util::sync::CancellationToken;
 use crate::access::{Access, ConsoleSessions, Issuer, OPERATOR_PREFIX};
 use crate::backend::Backends;
 use crate::background::Background;
-use crate::call::{AgentResolver, Calls, Receipts};
+use crate::call::{AgentResolver, Calls, Capacity, Receipts};
 use crate::ingress::Services;
 use crate::manage::{AgentManager, KeyManager};
 use crate::monitor::{Conformance, Monitor};
 use crate::problem::internal;
 use crate::registry::{Cards, Registry};
 use crate::response::{LinkGuard, Responses};
-use crate::settings::{Settings, Site, make_folder};
+use crate::settings::{OpenLimits, Settings, Site, make_folder};
 use crate::tasks::{Feeds, IdempotencyCache, NamedTasks, Notifier, Tasks, Webhooks};
 use crate::telemetry::Telemetry;
 use crate::vault::{Vault, secret_file};
@@ -58,7 +58,7 @@ pub(super) async fn build(
         bindings: settings.card_bindings.clone(),
         issuer_url: issuer.as_ref().map(|issuer| issuer.discovery_url()),
     });
-    let access = Arc::new(Access::new(store.clone(), &admin_token, issuer, site.allows_anonymous)?);
+    let access = Arc::new(Access::new(store.clone(), &admin_token, issuer, &site)?);
     let limits = settings.limits();
     let backends = Backends {
         store: store.clone(),
@@ -126,6 +126,7 @@ pub(super) async fn build(
             monitor: Arc::clone(&monitor),
             store: store.clone(),
         },
+        capacity: Capacity::new(OpenLimits::of_this_process(settings.max_open_calls).calls),
         tasks,
         idempotency: IdempotencyCache::new(settings.retry_window.0),
         receipts: Arc::new(receipts),

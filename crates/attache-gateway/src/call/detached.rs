@@ -3,6 +3,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use attache_transport::internal::Offloadable;
 use futures_util::future::BoxFuture;
 use tokio_util::task::TaskTracker;
 
@@ -39,7 +40,7 @@ impl<T: Send + 'static> Drop for Detached<T> {
         if let Some(work) = self.work.take().filter(|_| !std::thread::panicking())
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            self.tracker.spawn_on(async { drop(work.await) }, &runtime);
+            self.tracker.spawn_on(Offloadable::new(Box::pin(async { drop(work.await) })), &runtime);
         }
     }
 }

@@ -6,7 +6,9 @@
 use attache_protocol::answer::{self, Collector};
 use attache_protocol::*;
 use attache_store::{Entry, TaskKey, TaskRecord};
-use attache_transport::internal::{Failure, Follower, TaskSource, get_task, is_outage};
+use attache_transport::internal::{
+    Failure, Follower, Offloadable, TaskSource, end_offload, get_task, is_outage,
+};
 use futures_util::future::BoxFuture;
 
 use super::agent::AgentCall;
@@ -86,7 +88,10 @@ pub(super) async fn name_task(
         answer: Collector::default(),
         has_failed: false,
     };
-    call.session.tasks().background.spawn_call(wait.run(late, recorder));
+    call.session
+        .tasks()
+        .background
+        .spawn_call(Offloadable::new(Box::pin(wait.run(late, recorder))));
     Ok(task)
 }
 
@@ -135,6 +140,7 @@ impl PendingTask {
             let Some(follower) = &mut rest else { return Ok(()) };
             // Stop buffering at the message limit. Later reads then go to the agent.
             let Some(left) = bytes_left.checked_sub(size) else { return Ok(()) };
+            end_offload();
             let next = follower.next().await.map_err(|error| self.session.sanitize_error(error));
             // After an outage the agent's own copy may be whole. After a fault it proves nothing.
             self.has_failed = next.as_ref().is_err_and(|error| !is_outage(error));

@@ -11,6 +11,7 @@
 
 mod agent;
 mod authorize;
+mod capacity;
 mod contract;
 mod credentials;
 mod deduplicate;
@@ -34,6 +35,7 @@ use attache_protocol::Error;
 use attache_transport::Egress;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use capacity::Capacity;
 pub(crate) use contract::{AgentResolver, no_such_agent, no_such_tool};
 use detached::Detached;
 pub(crate) use inbound::{CallKind, CallResult, InboundCall};
@@ -50,6 +52,7 @@ const OPEN_RECEIPT_AFTER: Duration = Duration::from_secs(1);
 
 pub(crate) struct Calls {
     pub(crate) agents: AgentResolver,
+    pub(crate) capacity: Capacity,
     pub(crate) tasks: Arc<Tasks>,
     pub(crate) idempotency: IdempotencyCache,
     pub(crate) receipts: Arc<Receipts>,
@@ -116,6 +119,7 @@ impl Calls {
         let identity = identity?;
         // Rate-limit first, so that malformed requests count against the caller too.
         state.permit = Some((identity.caller.permit()?, Arc::clone(&identity.caller)));
+        let callers_share = self.capacity.admit_caller(identity.caller.holder)?;
         // A call that could leave no receipt must not reach the agent.
         store.health().map_err(store_failed)?;
 
@@ -130,8 +134,11 @@ impl Calls {
         authorize::check(&self.agents.registry.policy(), &entry, &identity, &call, &mut kind)?;
         // Choose which of the caller's headers go on. The gateway's own keys never do.
         let last_event_id = call.header("last-event-id").map(str::to_owned);
+        let mut agents_share = None;
         if kind.has_backend() {
             credentials::forward(&mut call, &entry, access.issuer.as_deref())?;
+            // An agent that hangs must leave room for calls to the others.
+            agents_share = Some(self.capacity.admit_to_agent(&entry.name)?);
         }
 
         let (mut request, answer_within) = match kind {
@@ -151,7 +158,8 @@ impl Calls {
         responses.links.check_request(&self.egress, &request).await?;
         let session =
             Session::new(&self.tasks, entry, &identity.caller.name, identity.disclosure, call)?
-                .made_with(&identity.caller);
+                .made_with(&identity.caller)
+                .holding([Some(callers_share), agents_share]);
         let push = webhook::take(&session, &mut request);
         // A message that is sent again must not start a second task.
         let send = deduplicate::check(&self.idempotency, &session, &request, push, state).await;

@@ -58,15 +58,15 @@ impl Relayed {
         if self.recorder.is_none() {
             return Ok(None);
         }
-        let revoked = async {
+        let lost_access = async {
             match &self.permit {
-                Some((_, caller)) => caller.revoked.cancelled().await,
+                Some((_, caller)) => caller.revoked.run_until_cancelled(caller.expired()).await,
                 None => std::future::pending().await,
             }
         };
         let next = tokio::select! {
             biased;
-            () = revoked => Err(Error::new(ErrorKind::Unauthenticated, "the caller's key was revoked or rotated")),
+            expiry = lost_access => Err(expiry.unwrap_or_else(|| Error::new(ErrorKind::Unauthenticated, "the caller's key was revoked or rotated"))),
             () = self.drain_expired.cancelled() => Err(shutting_down()),
             next = self.subscriber.next() => next,
         };

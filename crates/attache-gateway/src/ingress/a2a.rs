@@ -1,10 +1,12 @@
 //! A request to an agent, in any of the six dialects.
 
-use std::net::SocketAddr;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use attache_protocol::ErrorKind;
-use attache_transport::internal::{Body, Inbound, is_card_path, receive};
+use attache_transport::internal::{
+    Body, Inbound, Share, address_group, is_card_path, receive_with,
+};
 use http::{Request, Response};
 use hyper::body::Incoming;
 
@@ -30,7 +32,7 @@ pub(super) async fn answer(
     services: &Arc<Services>,
     addressee: Addressee,
     request: Request<Incoming>,
-    peer: SocketAddr,
+    address: IpAddr,
 ) -> Response<Body> {
     let by_host = matches!(addressee, Addressee::Host(_));
     let (name, mut mount) = match addressee {
@@ -52,7 +54,8 @@ pub(super) async fn answer(
     if let Some(name) =
         name.as_ref().filter(|_| is_card_path(request.method(), &request.uri().path()[mount..]))
     {
-        let card = async { origin.and(card::answer(services, name, &view, &request).await) };
+        let card =
+            async { origin.and(card::answer(services, name, &view, &request, address).await) };
         return Box::pin(card).await.unwrap_or_else(error_response);
     }
 
@@ -61,7 +64,10 @@ pub(super) async fn answer(
     // Until the tenant is read, `Authorization` might be meant for the agent.
     let mut identity = match origin {
         Ok(()) => {
-            services.access.identify(request.headers(), name.as_deref().is_none_or(forwards)).await
+            services
+                .access
+                .identify(request.headers(), address, name.as_deref().is_none_or(forwards))
+                .await
         }
         Err(error) => Err(error),
     };
@@ -70,20 +76,27 @@ pub(super) async fn answer(
         && !bearer(request.headers()).is_some_and(|token| token.starts_with(KEY_PREFIX));
     let gateway_identity = match &identity {
         Err(error) if error.kind() != ErrorKind::Unauthenticated => None,
-        _ if may_be_for_gateway => Some(services.access.identify(request.headers(), false).await),
+        _ if may_be_for_gateway => {
+            Some(services.access.identify(request.headers(), address, false).await)
+        }
         _ => None,
     };
     let mut limits = services.limits;
-    if identity.is_err() && gateway_identity.as_ref().is_none_or(Result::is_err) {
-        limits.message_bytes = limits.message_bytes.min(UNAUTHENTICATED_BYTES);
-    }
-    let Inbound { responder, call, request, share } = receive(request, mount, &limits).await;
+    let share = match (&gateway_identity, &identity) {
+        (Some(Ok(known)), _) | (_, Ok(known)) => Share::of(known.caller.holder),
+        _ => {
+            limits.message_bytes = limits.message_bytes.min(UNAUTHENTICATED_BYTES);
+            Share::default()
+        }
+    };
+    let Inbound { responder, call, request, share } =
+        receive_with(request, mount, &limits, share).await;
     let agent = name.unwrap_or_else(|| responder.tenant().to_owned());
     if let Some(gateway_identity) = gateway_identity.filter(|_| !forwards(&agent)) {
         identity = gateway_identity;
     }
     if identity.is_err()
-        && let Err(rate_limited) = services.access.failed_logins.count(peer.ip())
+        && let Err(rate_limited) = services.access.failed_logins.count(address_group(address))
     {
         return responder.respond(&call, Err(rate_limited));
     }
@@ -92,7 +105,7 @@ pub(super) async fn answer(
     let (kind, body) =
         (CallKind::Agent { operation, request, answer_within: None }, Some(Arc::new(share)));
     let answer =
-        services.calls.run(InboundCall { agent, view, identity, call, inbound, body, kind }).await;
-    let reply = answer.and_then(CallResult::of_agent);
+        services.calls.run(InboundCall { agent, view, identity, call, inbound, body, kind });
+    let reply = responder.within_deadline(answer).await.and_then(CallResult::of_agent);
     responder.respond(&notes, reply)
 }

@@ -1,5 +1,7 @@
 //! A request for an agent's card.
 
+use std::net::IpAddr;
+
 use attache_protocol::Error;
 use attache_transport::internal::Body;
 use http::header::VARY;
@@ -16,6 +18,7 @@ pub(super) async fn answer(
     name: &str,
     view: &CardView,
     request: &Request<Incoming>,
+    address: IpAddr,
 ) -> Result<Response<Body>, Error> {
     let entry = services.registry.get(name);
     let (forwards, is_public) = entry
@@ -24,7 +27,7 @@ pub(super) async fn answer(
     let headers = request.headers();
     let has_credential = has_credential(headers);
     let has_own_credential = headers.contains_key(KEY_HEADER) || has_credential && !forwards;
-    let entry = match services.access.identify(headers, forwards).await {
+    let entry = match services.access.identify(headers, address, forwards).await {
         Ok(identity) if !is_public => {
             services.calls.agents.find(name, &identity, &mut None).await?
         }

@@ -1,10 +1,10 @@
 //! The entries that a caller may see, as an AI Catalog.
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
+use std::net::IpAddr;
 
 use attache_protocol::Error;
-use attache_transport::internal::Body;
+use attache_transport::internal::{Body, address_group};
 use http::header::{CONTENT_TYPE, VARY};
 use http::{HeaderValue, Request, Response};
 use hyper::body::Incoming;
@@ -22,14 +22,14 @@ const MAX_TAGS: usize = 32;
 pub(super) async fn answer(
     services: &Services,
     request: Request<Incoming>,
-    peer: SocketAddr,
+    address: IpAddr,
 ) -> Result<Response<Body>, Error> {
     services.site.check_origin(&request, false)?;
     let headers = request.headers();
     // Where anonymous calls are denied, a stranger still sees what has a public card.
-    let identity = match services.access.identify(headers, false).await {
+    let identity = match services.access.identify(headers, address, false).await {
         Err(error) if has_credential(headers) => {
-            return services.access.failed_logins.count(peer.ip()).and(Err(error));
+            return services.access.failed_logins.count(address_group(address)).and(Err(error));
         }
         identity => identity.ok(),
     };

@@ -17,11 +17,12 @@ use std::sync::Arc;
 use attache_protocol::{Error, ErrorKind};
 use attache_store::Store;
 use attache_transport::Limits;
-use attache_transport::internal::{Body, is_grpc};
-use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use attache_transport::internal::{Body, Health, is_grpc};
+use http::header::{ACCEPT_ENCODING, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
 use a2a::Addressee;
 use mcp::Endpoint;
@@ -69,11 +70,24 @@ pub(crate) struct Router {
     serves: Serves,
     admin: axum::Router,
     mcp: Endpoint,
+    health: Arc<Health>,
 }
 
 impl Router {
-    pub(crate) fn new(services: Arc<Services>, serves: Serves) -> Self {
-        Self { admin: admin::router(&services), mcp: Endpoint::new(&services), services, serves }
+    pub(crate) fn new(
+        services: Arc<Services>,
+        serves: Serves,
+        draining: &CancellationToken,
+    ) -> Self {
+        let watched = Arc::clone(&services);
+        let health = Health::new(move || why_not_ready(&watched).is_none(), draining.clone());
+        Self {
+            admin: admin::router(&services),
+            mcp: Endpoint::new(&services),
+            health,
+            services,
+            serves,
+        }
     }
 
     pub(crate) async fn answer(
@@ -83,6 +97,7 @@ impl Router {
     ) -> Response<Body> {
         let services = &self.services;
         let path = request.uri().path();
+        let address = services.site.proxies.caller(peer.ip(), request.headers());
         match path {
             "/healthz" => return json_response(200, &json!({"status": "ok"})),
             "/readyz" => return readiness(services),
@@ -92,6 +107,9 @@ impl Router {
                     .headers_mut()
                     .insert(CACHE_CONTROL, HeaderValue::from_static("public, max-age=300"));
                 return response;
+            }
+            _ if Health::serves(path) => {
+                return Box::pin(self.health.answer(request, address)).await;
             }
             _ => {}
         }
@@ -105,12 +123,12 @@ impl Router {
             (None, None) => is_grpc(path).then_some(Addressee::Tenant),
         };
         match addressee {
-            Some(addressee) => a2a::answer(services, addressee, request, peer).await,
+            Some(addressee) => a2a::answer(services, addressee, request, address).await,
             None if self.serves != Serves::Admin && matches!(path, "/mcp" | "/mcp/") => {
-                Box::pin(mcp::answer(services, &self.mcp, request, peer)).await
+                Box::pin(mcp::answer(services, &self.mcp, request, address)).await
             }
             None if self.serves != Serves::Admin && path == "/.well-known/ai-catalog.json" => {
-                Box::pin(catalog::answer(services, request, peer))
+                Box::pin(catalog::answer(services, request, address))
                     .await
                     .unwrap_or_else(error_response)
             }
@@ -135,14 +153,17 @@ impl Router {
     }
 }
 
-fn readiness(services: &Services) -> Response<Body> {
-    let unavailable =
-        |reason: &str| json_response(503, &json!({"status": "unavailable", "reason": reason}));
+fn why_not_ready(services: &Services) -> Option<String> {
     if services.store.health().is_err() {
-        return unavailable("the store cannot be written");
+        return Some("the store cannot be written".into());
     }
-    if let jobs @ [_, ..] = &services.background.failing_jobs()[..] {
-        return unavailable(&format!("a background job keeps failing: {}", jobs.join(", ")));
+    let jobs = services.background.failing_jobs();
+    (!jobs.is_empty()).then(|| format!("a background job keeps failing: {}", jobs.join(", ")))
+}
+
+fn readiness(services: &Services) -> Response<Body> {
+    if let Some(reason) = why_not_ready(services) {
+        return json_response(503, &json!({"status": "unavailable", "reason": reason}));
     }
     // The other agents and callers are served, so this is no reason to take the gateway out.
     let mut ready = json!({"status": "ready"});
@@ -172,6 +193,16 @@ fn problem_response(problem: &Problem) -> Response<Body> {
             .headers_mut()
             .insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer realm=\"attache\""));
     }
+    response
+}
+
+/// The answer to a request whose body could not be read.
+fn unread_body_response(error: Error) -> Response<Body> {
+    if error.kind() != ErrorKind::ContentTypeNotSupported {
+        return error_response(error);
+    }
+    let mut response = problem_response(&Problem { status: 415, ..error.into() });
+    response.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
     response
 }
 

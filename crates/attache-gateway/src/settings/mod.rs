@@ -2,6 +2,7 @@
 //! plain types that the rest of the gateway shares, such as a policy or an agent's settings.
 
 mod agent;
+mod descriptors;
 mod files;
 mod names;
 mod oidc;
@@ -12,16 +13,19 @@ mod site;
 mod span;
 
 use std::collections::BTreeMap;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use attache_protocol::{Binding, Error, Timestamp};
+use attache_transport::internal::{Listener, TrustedProxies};
 use attache_transport::{Egress, Limits};
 use serde::{Deserialize, Deserializer};
 use url::Url;
 
 pub use agent::{AgentBody, AgentKind, AgentSettings};
 pub(crate) use agent::{AgentSpec, Program, Secret, StoredAgent, patched};
+pub(crate) use descriptors::OpenLimits;
 pub use files::read_secret;
 pub(crate) use files::{make_folder, read_text};
 pub(crate) use names::{NAME_PATTERN, check_name};
@@ -75,8 +79,13 @@ pub struct Settings {
     pub database_url: Option<String>,
     pub sync_each_answer: bool,
     pub retention: Option<Span>,
-    pub workers: Option<std::num::NonZeroUsize>,
+    pub workers: Option<NonZeroUsize>,
     pub drain: Span,
+    pub keep_alive: Span,
+    #[serde(deserialize_with = "proxies")]
+    pub trusted_proxy: Vec<String>,
+    pub max_open_calls: Option<NonZeroU32>,
+    pub max_connections_per_address: Option<NonZeroUsize>,
     pub log_format: LogFormat,
     pub log_level: LogLevel,
     pub tls_cert: Option<PathBuf>,
@@ -128,6 +137,10 @@ impl Default for Settings {
             retention: None,
             workers: None,
             drain: Span(Duration::from_secs(25)),
+            keep_alive: Span(Listener::KEEP_ALIVE),
+            trusted_proxy: Vec::new(),
+            max_open_calls: None,
+            max_connections_per_address: None,
             log_format: LogFormat::default(),
             log_level: LogLevel::default(),
             tls_cert: None,
@@ -270,6 +283,12 @@ fn depth<'de, D: Deserializer<'de>>(from: D) -> Result<usize, D::Error> {
         levels @ 1..=512 => Ok(levels),
         _ => Err(serde::de::Error::custom("expected from 1 to 512 levels")),
     }
+}
+
+fn proxies<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    let networks = Vec::<String>::deserialize(from)?;
+    let checked = TrustedProxies::parse(&networks);
+    checked.map(|_| networks).map_err(|error| serde::de::Error::custom(error.message()))
 }
 
 fn networks<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use attache_protocol::{Error, ErrorKind};
+use attache_transport::internal::TrustedProxies;
 use http::header::{FORWARDED, HOST, ORIGIN};
 use url::{Position, Url};
 
@@ -13,6 +14,9 @@ pub(crate) struct Site {
     /// Ends with a slash.
     pub(crate) url: Url,
     pub(crate) allows_anonymous: bool,
+    /// That is so only because it listens on loopback, and a proxy brings callers from elsewhere too.
+    pub(crate) anonymous_must_be_local: bool,
+    pub(crate) proxies: TrustedProxies,
     /// It listens on every address and has no public URL, so each card names the host that was asked.
     follows_host: bool,
     /// A web page could reach it by pointing its own name at this machine.
@@ -72,6 +76,9 @@ impl Site {
         Ok(Self {
             url,
             allows_anonymous,
+            anonymous_must_be_local: settings.anonymous.is_none()
+                && !settings.trusted_proxy.is_empty(),
+            proxies: TrustedProxies::parse(&settings.trusted_proxy)?,
             follows_host,
             checks_host: allows_anonymous || listener.ip().is_loopback(),
             listener,

@@ -11,9 +11,8 @@ mod paging;
 mod receipts;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use attache_transport::internal::{Body, read_body};
+use attache_transport::internal::{Body, read_request};
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::response::IntoResponse;
@@ -28,7 +27,7 @@ use input::{Input, Name, Query};
 use openapi::Api;
 use paging::Paging;
 
-use super::{Services, error_response, problem_response};
+use super::{Services, error_response, problem_response, unread_body_response};
 use crate::access::{Operator, Role, bearer};
 use crate::problem::Problem;
 
@@ -75,7 +74,7 @@ pub(super) async fn answer(
     mut router: Router,
     request: Request<Incoming>,
 ) -> Response<Body> {
-    let (mut head, mut body) = request.into_parts();
+    let (mut head, body) = request.into_parts();
     // Signing in checks its own credential, which may be the one-time code.
     let is_sign_in = (&head.method, head.uri.path()) == (&Method::POST, SESSIONS);
     if !is_sign_in {
@@ -85,9 +84,9 @@ pub(super) async fn answer(
         }
     }
     let largest = if is_sign_in { LARGEST_SIGN_IN } else { MAX_REQUEST_BYTES };
-    let body = match read_body(&mut body, largest, Duration::from_secs(15)).await {
+    let body = match read_request(&head.headers, body, largest, None).await {
         Ok(body) => axum::body::Body::from(body),
-        Err(error) => return error_response(error),
+        Err(error) => return unread_body_response(error),
     };
     // A change that has begun is finished and recorded, even if the operator's connection drops.
     let routed =

@@ -1,12 +1,12 @@
 //! Requests to `/mcp`. They meet the same checks as a call to an agent before they are read.
 
-use std::net::SocketAddr;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use attache_protocol::{Error, ErrorKind, codec};
 use attache_store::Leg;
 use attache_transport::Call;
-use attache_transport::internal::{Body, Share};
+use attache_transport::internal::{Body, Share, address_group, read_request};
 use futures_util::{StreamExt, future};
 use http::header::{ACCEPT, ALLOW, CACHE_CONTROL};
 use http::{HeaderValue, Method, Request, Response};
@@ -17,7 +17,9 @@ use serde_json::json;
 use super::Endpoint;
 use super::request::McpCaller;
 use crate::call::{CallKind, InboundCall};
-use crate::ingress::{Services, error_response, json_response, problem_response};
+use crate::ingress::{
+    Services, error_response, json_response, problem_response, unread_body_response,
+};
 use crate::problem::Problem;
 use crate::settings::authority;
 
@@ -25,15 +27,15 @@ pub(in crate::ingress) async fn answer(
     services: &Arc<Services>,
     endpoint: &Endpoint,
     request: Request<Incoming>,
-    peer: SocketAddr,
+    address: IpAddr,
 ) -> Response<Body> {
     let identity = match services.site.check_origin(&request, false) {
-        Ok(()) => services.access.identify(request.headers(), false).await,
+        Ok(()) => services.access.identify(request.headers(), address, false).await,
         Err(error) => Err(error),
     };
     let identity = match identity {
         Ok(identity) => identity,
-        Err(error) => return refuse(services, error, peer).await,
+        Err(error) => return refuse(services, error, address).await,
     };
     // Clients look at the endpoint with HEAD or GET, and take this to mean that it has no stream.
     if request.method() != Method::POST {
@@ -48,11 +50,11 @@ pub(in crate::ingress) async fn answer(
         Err(error) => return error_response(error),
     };
     let view = services.site.view(authority(&request), false);
-    let ((mut head, mut body), limits) = (request.into_parts(), services.limits);
-    let share = Share::default();
-    let body = match share.read(&mut body, limits.message_bytes).await {
+    let ((mut head, body), limits) = (request.into_parts(), services.limits);
+    let share = Share::of(identity.caller.holder);
+    let body = match read_request(&head.headers, body, limits.message_bytes, Some(&share)).await {
         Ok(body) => body,
-        Err(error) => return error_response(error),
+        Err(error) => return unread_body_response(error),
     };
     let text = match codec::json_text(&body, limits.depth.min(127)).and_then(check_syntax) {
         Ok(text) => body.slice_ref(text.as_bytes()),
@@ -101,8 +103,8 @@ fn check_syntax(text: &str) -> Result<&str, Error> {
 }
 
 /// A refused credential leaves a receipt, until its address has sent too many.
-async fn refuse(services: &Arc<Services>, error: Error, peer: SocketAddr) -> Response<Body> {
-    if let Err(flood) = services.access.failed_logins.count(peer.ip()) {
+async fn refuse(services: &Arc<Services>, error: Error, address: IpAddr) -> Response<Body> {
+    if let Err(flood) = services.access.failed_logins.count(address_group(address)) {
         return error_response(flood);
     }
     let (call, inbound) = (Call::default(), Leg { binding: "MCP".into(), version: "".into() });

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use attache_transport::internal::{Offloadable, offload_if_large};
 use bytes::Bytes;
 use http_body_util::Full;
 use http_body_util::combinators::BoxBody;
@@ -85,9 +86,12 @@ impl ServerHandler for Handler {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let mcp = McpRequest::new(&self.0, &context)?;
+        let call = async move {
+            offload_if_large(mcp.large_bytes()).await;
+            tools::call(&mcp, params).await
+        };
         // On a task of its own, so that the receipt is closed even if the caller leaves.
-        let called =
-            self.0.background.spawn_to_finish(async move { tools::call(&mcp, params).await }).await;
+        let called = self.0.background.spawn_to_finish(Offloadable::new(Box::pin(call))).await;
         let lost = |_| ErrorData::internal_error("the call failed; see the gateway's log", None);
         called.map_err(lost)?.map(CallToolResponse::Complete)
     }

@@ -71,6 +71,11 @@ impl McpRequest {
         &self.caller.identity
     }
 
+    /// About how large the request is, if it is not small.
+    pub(super) fn large_bytes(&self) -> usize {
+        self.caller.body.bytes()
+    }
+
     /// Whether the caller's revision has resource links.
     pub(super) fn takes_links(&self) -> bool {
         self.revision >= ProtocolVersion::V_2025_06_18
@@ -91,7 +96,10 @@ impl McpRequest {
 
     /// Completes when a wait for a task must end early. The task goes on.
     pub(super) async fn wait_is_over(&self) -> Error {
-        let error = self.left().await;
+        let error = tokio::select! {
+            error = self.left() => error,
+            error = self.identity().caller.expired() => return error,
+        };
         if !self.services.calls.drain_expired.is_cancelled() {
             return error;
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use attache_protocol::{Error, ErrorKind, Event};
 use attache_store::TaskKey;
-use attache_transport::internal::{Failure, Followed, Follower};
+use attache_transport::internal::{Failure, Followed, Follower, Offloadable, end_offload};
 use tokio::time::{Instant, sleep};
 
 use super::feed::{Feed, Item};
@@ -32,7 +32,8 @@ impl Producer {
     pub(super) fn start(self) {
         let tasks = Arc::clone(self.session.tasks());
         let mut producer = Box::new(self);
-        Arc::clone(&tasks).background.spawn_until_stop(async move {
+        let background = tasks.background.clone();
+        let produce = async move {
             let (feed, entry) = (Arc::clone(&producer.feed), Arc::clone(producer.session.entry()));
             let outcome = tokio::select! {
                 biased;
@@ -44,7 +45,8 @@ impl Producer {
             if let Err(error) = &outcome {
                 sending.fail(&Failure::after_sending(error.clone()));
             }
-            let is_worth_keeping = outcome.is_ok() && session.fills_gaps() && !feed.memory_is_short();
+            let is_worth_keeping =
+                outcome.is_ok() && session.fills_gaps() && !feed.memory_is_short();
             feed.end(outcome);
             drop((session, sending));
             let Some(key) = key else { return };
@@ -57,7 +59,8 @@ impl Producer {
             } else {
                 tasks.feeds.unlist(&key, &feed);
             }
-        });
+        };
+        background.spawn_until_stop(Offloadable::new(Box::pin(produce)));
     }
 
     async fn run(&mut self) -> Result<(), Error> {
@@ -74,6 +77,7 @@ impl Producer {
             let item = Box::pin(self.check_event(followed)).await;
             self.feed.note(self.follower.method, &self.path.findings);
             self.feed.publish(item?);
+            end_offload();
         }
     }
 

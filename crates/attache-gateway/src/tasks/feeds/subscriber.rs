@@ -5,9 +5,12 @@ use std::sync::Arc;
 
 use attache_protocol::*;
 use attache_store::TaskRecord;
-use attache_transport::internal::{Followed, Follower, Method, Numbered, Progress, get_task};
+use attache_transport::internal::{
+    Followed, Follower, Method, Numbered, Progress, get_task, offload_if_large,
+};
 use tokio::sync::watch;
 
+use super::estimated_size;
 use super::feed::{Feed, Item, Taken};
 use super::producer::Producer;
 use crate::problem::store_failed;
@@ -153,6 +156,7 @@ impl Subscriber {
 
     pub(crate) async fn next(&mut self) -> Result<Option<Numbered>, Error> {
         loop {
+            offload_if_large(self.ready.front().map_or(0, estimated_size)).await;
             if let Some(event) = self.ready.pop_front() {
                 return Ok(Some(Numbered { event, id: Some(UNBUFFERED_ID.into()) }));
             }
@@ -160,6 +164,8 @@ impl Subscriber {
             let (number, in_step) = (cursor.next, cursor.in_step);
             match cursor.feed.take(number).await {
                 Taken::Item(item) => {
+                    // It is about to be copied and encoded.
+                    offload_if_large(estimated_size(&item.event)).await;
                     cursor.next += 1;
                     let place = format!("{:x}-{number}", cursor.feed.id);
                     if in_step || Box::pin(self.needs(&item, number)).await? {

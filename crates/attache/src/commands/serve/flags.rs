@@ -1,6 +1,6 @@
 //! The settings of `serve`: a flag, then its `ATTACHE_` variable, then the file, then the default.
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 
 use attache_gateway::{
@@ -50,6 +50,9 @@ pub(crate) struct Args {
     /// How long open calls may go on after SIGTERM [default: 25s]
     #[arg(long, env = "ATTACHE_DRAIN", value_name = "TIME")]
     drain: Option<Span>,
+    /// How long a caller's idle connection is kept; make it longer than a load balancer does [default: 75s]
+    #[arg(long, env = "ATTACHE_KEEP_ALIVE", value_name = "TIME")]
+    keep_alive: Option<Span>,
     /// The form of the log on standard error [default: text]
     #[arg(long, env = "ATTACHE_LOG_FORMAT", value_name = "text|json", value_parser = choice::<LogFormat>)]
     log_format: Option<LogFormat>,
@@ -60,6 +63,15 @@ pub(crate) struct Args {
     /// Calls without a key: allow or deny [default: allow only on loopback]
     #[arg(long, env = "ATTACHE_ANONYMOUS", value_name = "allow|deny", value_parser = choice::<Anonymous>, help_heading = "Security")]
     anonymous: Option<Anonymous>,
+    /// Take callers' addresses from the X-Forwarded-For of proxies in this network (repeatable)
+    #[arg(
+        long,
+        env = "ATTACHE_TRUSTED_PROXY",
+        value_name = "CIDR",
+        value_delimiter = ',',
+        help_heading = "Security"
+    )]
+    trusted_proxy: Vec<String>,
     /// Also accept JWTs from this OpenID Connect issuer as callers
     #[arg(long, env = "ATTACHE_OIDC_ISSUER", value_name = "URL", help_heading = "Security")]
     oidc_issuer: Option<String>,
@@ -149,6 +161,17 @@ pub(crate) struct Args {
     /// The most levels of nesting, up to 512 [default: 128]
     #[arg(long, env = "ATTACHE_MAX_DEPTH", value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=512), help_heading = "Limits")]
     max_depth: Option<usize>,
+    /// The most open calls, of which one caller gets 90% [default: nearly half the limit on open files]
+    #[arg(long, env = "ATTACHE_MAX_OPEN_CALLS", value_name = "N", help_heading = "Limits")]
+    max_open_calls: Option<NonZeroU32>,
+    /// The most connections from one address, trusted proxies aside [default: 95% of all]
+    #[arg(
+        long,
+        env = "ATTACHE_MAX_CONNECTIONS_PER_ADDRESS",
+        value_name = "N",
+        help_heading = "Limits"
+    )]
+    max_connections_per_address: Option<NonZeroUsize>,
     /// How often each interface is probed [default: 1m]
     #[arg(long, env = "ATTACHE_PROBE_INTERVAL", value_name = "TIME", help_heading = "Limits")]
     probe_interval: Option<Span>,
@@ -179,7 +202,7 @@ impl Args {
         }
         take!(listen data public_url admin_listen workers drain anonymous tls_cert tls_key retention sync_each_answer);
         take!(max_message_bytes max_card_bytes max_depth probe_interval refresh_interval check_interval retry_window push_give_up follow_for);
-        take!(log_format log_level);
+        take!(log_format log_level keep_alive max_open_calls max_connections_per_address);
         let secrets = [
             (self.proxy, &mut settings.proxy),
             (self.secret_key, &mut settings.secret_key),
@@ -189,9 +212,11 @@ impl Args {
         for (given, setting) in secrets {
             *setting = given.map(|given| read_secret(&given, here)).transpose()?.or(setting.take());
         }
-        for (given, setting) in
-            [(self.allow_net, &mut settings.allow_net), (self.file_host, &mut settings.file_hosts)]
-        {
+        for (given, setting) in [
+            (self.allow_net, &mut settings.allow_net),
+            (self.file_host, &mut settings.file_hosts),
+            (self.trusted_proxy, &mut settings.trusted_proxy),
+        ] {
             if !given.is_empty() {
                 *setting = given;
             }
