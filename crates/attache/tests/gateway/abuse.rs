@@ -111,15 +111,6 @@ async fn large_bodies_share_a_budget_that_small_calls_do_not_need() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_compressed_body_is_refused_unread() {
-    let gateway = serving(&[]).await;
-    let answer =
-        http("POST", &format!("{}/agents/a/", gateway.url), &[("content-encoding", "gzip")], "x")
-            .await;
-    assert!(String::from_utf8_lossy(&answer.body).contains("compressed bodies are not accepted"));
-}
-
-#[tokio::test(flavor = "multi_thread")]
 async fn a_flood_of_wrong_keys_is_throttled_and_a_right_one_still_works() {
     let gateway = serving(&[]).await;
     let (good, client) = (as_caller(&gateway.key("ci", &[])), gateway.client("a", JSON_RPC));

@@ -48,6 +48,7 @@ fn a_mistake_in_the_settings_file_is_named_by_line_and_key() {
         ("\nmax-depth = 9999".into(), "line 2, `max-depth`", "512"),
         ("\nmax-message-bytes = 0".into(), "line 2, `max-message-bytes`", "at least 1"),
         ("allow-net = [\n  'nowhere',\n]".into(), "`allow-net`", "nowhere"),
+        ("trusted-proxy = ['10.0.0.0/33']".into(), "line 1, `trusted-proxy`", "10.0.0.0/8"),
         ("anonymous = deny".into(), "line 1, `anonymous`", "quoted"),
         (
             "# env:UNSET\nadmin-token = 'env:UNSET'".into(),
