@@ -28,7 +28,7 @@ impl Capacity {
         }
     }
 
-    pub(super) fn admit_caller(&self, caller: Holder) -> Result<Claim, Error> {
+    pub(crate) fn admit_caller(&self, caller: Holder) -> Result<Claim, Error> {
         self.claim(&self.by_caller, caller, |open| {
             let message = format!(
                 "this caller has {open} open calls, which is its share of the gateway; a call counts until the agent ends it, even if its caller has left"

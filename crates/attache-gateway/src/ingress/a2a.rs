@@ -10,7 +10,7 @@ use attache_transport::internal::{
 use http::{Request, Response};
 use hyper::body::Incoming;
 
-use super::{Services, card, error_response};
+use super::{Services, card, error_response, upload};
 use crate::access::{KEY_HEADER, KEY_PREFIX, bearer};
 use crate::call::{CallKind, CallResult, InboundCall};
 use crate::settings::authority;
@@ -82,15 +82,19 @@ pub(super) async fn answer(
         _ => None,
     };
     let mut limits = services.limits;
-    let share = match (&gateway_identity, &identity) {
-        (Some(Ok(known)), _) | (_, Ok(known)) => Share::of(known.caller.holder),
-        _ => {
-            limits.message_bytes = limits.message_bytes.min(UNAUTHENTICATED_BYTES);
-            Share::default()
-        }
+    let caller = match (&gateway_identity, &identity) {
+        (Some(Ok(known)), _) | (_, Ok(known)) => Some(known.caller.holder),
+        _ => None,
     };
+    if caller.is_none() {
+        limits.message_bytes = limits.message_bytes.min(UNAUTHENTICATED_BYTES);
+    }
+    let read = || receive_with(request, mount, &limits, caller.map(Share::of).unwrap_or_default());
     let Inbound { responder, call, request, share } =
-        receive_with(request, mount, &limits, share).await;
+        match upload::counted(&services.calls.capacity, caller, read).await {
+            Ok(inbound) => inbound,
+            Err(refusal) => return error_response(refusal),
+        };
     let agent = name.unwrap_or_else(|| responder.tenant().to_owned());
     if let Some(gateway_identity) = gateway_identity.filter(|_| !forwards(&agent)) {
         identity = gateway_identity;

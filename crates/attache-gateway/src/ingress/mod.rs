@@ -9,6 +9,7 @@ mod card;
 mod catalog;
 mod console;
 mod mcp;
+mod upload;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;

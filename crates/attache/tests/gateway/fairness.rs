@@ -8,9 +8,11 @@ use std::time::Duration;
 
 use attache_protocol::*;
 use attache_transport::{Agent, Call};
+use futures_util::StreamExt;
 use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
 use serde_json::json;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::harness::*;
@@ -113,7 +115,7 @@ async fn one_callers_unfinished_uploads_leave_memory_for_the_others() {
     gateway.add("a", &demo_agent(&[JSON_RPC]).await, &[]);
     let [greedy, other] = ["greedy", "other"].map(|name| gateway.key(name, &[]));
     let large =
-        async |key| say(&gateway, "a", &as_caller(key), message(&"x".repeat(400_000))).await;
+        async |key, size| say(&gateway, "a", &as_caller(key), message(&"x".repeat(size))).await;
     let mut uploads = Vec::new();
     let error = eventually("the caller has its share", async || {
         assert!(uploads.len() < 100, "it has no bound");
@@ -123,11 +125,35 @@ async fn one_callers_unfinished_uploads_leave_memory_for_the_others() {
             socket.write_all((head + &" ".repeat(499_999)).as_bytes()).await.unwrap();
             uploads.push(socket);
         }
-        large(&greedy).await.err()
+        // More than a refused upload leaves free.
+        large(&greedy, 990_000).await.err().filter(|error| error.kind() == ErrorKind::RateLimited)
     })
     .await;
     assert!(error.message().contains("this caller has its share"), "{error}");
-    large(&other).await.unwrap();
+    large(&other, 450_000).await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_request_counts_as_an_open_call_while_its_body_arrives() {
+    let (gateway, _stuck) = with_stuck_agent().await;
+    let greedy = gateway.key("greedy", &[]);
+    let upload = async |path| {
+        let head = format!(
+            "POST {path} HTTP/1.1\r\nhost: localhost\r\nattache-key: {greedy}\r\ncontent-length: 9\r\n\r\n"
+        );
+        let mut socket =
+            TcpStream::connect(gateway.url.trim_start_matches("http://")).await.unwrap();
+        socket.write_all(head.as_bytes()).await.unwrap();
+        let mut answer = String::new();
+        socket.read_to_string(&mut answer).await.map(|_| answer).unwrap()
+    };
+    let mut uploads: FuturesUnordered<_> =
+        ["/agents/well/", "/mcp"].repeat(15).into_iter().map(upload).collect();
+    for _ in 18..30 {
+        let answer = uploads.next().await.unwrap();
+        assert!(answer.starts_with("HTTP/1.1 429") && answer.contains("18 open calls"), "{answer}");
+    }
+    say(&gateway, "well", &Call::default(), message("echo")).await.unwrap();
 }
 
 /// With one worker, large bodies are certain to change threads.

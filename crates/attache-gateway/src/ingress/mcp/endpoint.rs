@@ -18,7 +18,7 @@ use super::Endpoint;
 use super::request::McpCaller;
 use crate::call::{CallKind, InboundCall};
 use crate::ingress::{
-    Services, error_response, json_response, problem_response, unread_body_response,
+    Services, error_response, json_response, problem_response, unread_body_response, upload,
 };
 use crate::problem::Problem;
 use crate::settings::authority;
@@ -51,8 +51,9 @@ pub(in crate::ingress) async fn answer(
     };
     let view = services.site.view(authority(&request), false);
     let ((mut head, body), limits) = (request.into_parts(), services.limits);
-    let share = Share::of(identity.caller.holder);
-    let body = match read_request(&head.headers, body, limits.message_bytes, Some(&share)).await {
+    let (caller, share) = (identity.caller.holder, Share::of(identity.caller.holder));
+    let read = || read_request(&head.headers, body, limits.message_bytes, Some(&share));
+    let body = match upload::counted(&services.calls.capacity, Some(caller), read).await.flatten() {
         Ok(body) => body,
         Err(error) => return unread_body_response(error),
     };
