@@ -20,6 +20,7 @@ use crate::call::{RECEIPT, extension_list};
 use crate::egress::AnswerBody;
 use crate::events::Numbered;
 use crate::framing::{SseReader, grpc, media_type, read_body, refuse_compressed};
+use crate::offload::offload_if_large;
 use crate::repair::{Purpose, Repairer, repaired};
 use crate::{Call, Events, Limits};
 
@@ -109,6 +110,7 @@ impl ResponseReader {
         let bytes = read_body(&mut body, self.limits.message_bytes, self.timeout)
             .await
             .map_err(|e| self.as_agent_fault(e))?;
+        offload_if_large(bytes.len()).await;
         let reply = self.read_json(status, &bytes, false).and_then(|response| match response {
             Response::Event(event) if event.payload.is_none() => {
                 Err(self.invalid_answer("it is neither a stream nor an event"))
@@ -299,6 +301,7 @@ impl GrpcMessages {
         while !self.finished {
             let message = self.frames.next_message(reader.limits.message_bytes);
             if let Some(message) = message.map_err(|error| reader.as_agent_fault(error))? {
+                offload_if_large(message.len()).await;
                 return Ok(Some(message));
             }
             match reader.frame(&mut self.body).await?.ok_or_else(truncated)?.into_data() {
@@ -340,6 +343,7 @@ impl Source {
                     Some(event) if matches!(&*event.name, "ping" | "heartbeat" | "keepalive") => {}
                     Some(event) if matches!(event.data.trim_ascii(), b"" | b"[DONE]") => {}
                     Some(event) => {
+                        offload_if_large(event.data.len()).await;
                         let response = reader.read_json(200, &event.data, event.name == "error");
                         body.set_accepted(
                             response.is_ok() && !reader.lacks_id.load(Ordering::Relaxed),
