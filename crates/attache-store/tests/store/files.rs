@@ -139,14 +139,14 @@ async fn an_export_does_not_mend_an_edited_database() {
 async fn a_bad_database_url_is_explained_without_its_password() {
     for (url, cause) in [
         ("mysql://ann:sesame@127.0.0.1/db", "write it as"),
-        ("host=127.0.0.1 password=sesame", "write it as"),
+        ("host=127.0.0.1 password=open sesame", "write it as"),
         ("postgres://ann:x@sesame@127.0.0.1/db", "percent-encoded"),
         ("postgres://ann:1/sesame@127.0.0.1/db", "percent-encoded"),
         ("postgres://ann:sesame/db", "port"),
         ("postgres://ann:sesame@127.0.0.1/db?colour=red", "options"),
         ("postgres://ann:sesame@127.0.0.1/db?sslmode=yes", "sslmode"),
         ("postgres://ann:sesame@127.0.0.1/db?sslkey=k", "sslcert"),
-        ("postgres://ann:sesame@/db", "no host"),
+        ("postgres://ann:sesame@[::1/db", "write it as"),
     ] {
         let options = Options { database_url: Some(url.into()), ..Options::default() };
         let error = Store::open(options).await.unwrap_err();
