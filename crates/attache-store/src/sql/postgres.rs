@@ -107,12 +107,14 @@ impl Postgres {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|error| self.failure(&error))?;
         let connect = async {
-            let (client, connection) = self.server.config.connect(self.server.tls.clone()).await?;
+            let (client, connection) = self.server.connect().await?;
             tokio::spawn(connection);
-            client.batch_execute(SETTINGS).await.map(|()| client)
+            client.batch_execute(SETTINGS).await?;
+            Ok::<_, Box<dyn Error + Send + Sync>>(client)
         };
-        let client = runtime.block_on(async { tokio::time::timeout(TIMEOUT, connect).await });
-        let client = client.map_err(|e| self.failure(&e))?.map_err(|e| self.failure(&e))?;
+        let limit = self.server.connect_limit.saturating_add(TIMEOUT);
+        let client = runtime.block_on(async { tokio::time::timeout(limit, connect).await });
+        let client = client.map_err(|e| self.failure(&e))?.map_err(|e| self.failure(&*e))?;
         Ok((Session { client, statements: HashMap::new(), unsent: Vec::new() }, runtime))
     }
 
