@@ -1,14 +1,17 @@
-//! What push notifications need: webhook configurations, watches, and the outbox.
+//! What push notifications need: webhook configurations and watches. Their queue is the `outbox`.
 //!
 //! A watch marks a task that a gateway follows in the background. On PostgreSQL each watch is leased
 //! to one gateway at a time, so that only one follows the task and delivers its notifications.
+
+use std::collections::HashSet;
 
 use attache_protocol::Timestamp;
 
 use crate::error::Result;
 use crate::index::digest;
+use crate::outbox::remove_unused_events;
 use crate::sql::{Db, Row, params};
-use crate::{Notification, Store, TaskKey, Watch};
+use crate::{Store, TaskKey, Watch};
 
 const LEASE_MILLIS: i64 = 5000;
 
@@ -23,7 +26,7 @@ fn watch(row: &Row) -> Result<Watch> {
 impl Store {
     pub async fn put_push_config(&self, key: &TaskKey, id: &str, sealed: &str) -> Result<()> {
         let (task, id, sealed) = (key.digest(), id.to_owned(), sealed.to_owned());
-        let sql = "INSERT INTO push_configs VALUES (?1, ?2, ?3, ?4, ?5)
+        let sql = "INSERT INTO push_configs VALUES (?1, ?2, ?3, ?4, ?5, 0)
             ON CONFLICT (task, config) DO UPDATE SET stored = ?3, sealed = ?5";
         let (config, now) = (digest(&id, ""), Timestamp::now().unix_millis());
         self.write(move |db| db.send(sql, params![&task, &config, now, &id, &sealed])).await
@@ -43,7 +46,8 @@ impl Store {
         self.write(move |db| {
             let both = params![&task, &config];
             db.send("DELETE FROM notifications WHERE task = ?1 AND config = ?2", both)?;
-            db.send("DELETE FROM push_configs WHERE task = ?1 AND config = ?2", both)
+            db.send("DELETE FROM push_configs WHERE task = ?1 AND config = ?2", both)?;
+            remove_unused_events(db, &task, None)
         })
         .await
     }
@@ -74,6 +78,8 @@ impl Store {
             let removed = db.execute(sql, params![&task, &sealed])? > 0;
             if removed {
                 db.send("DELETE FROM notifications WHERE task = ?1", params![&task])?;
+                db.send("UPDATE push_configs SET backlog = 0 WHERE task = ?1", params![&task])?;
+                remove_unused_events(db, &task, None)?;
             }
             Ok(removed)
         })
@@ -90,41 +96,6 @@ impl Store {
             self.read(move |db| db.query(sql, &[])).await?
         };
         rows.iter().map(watch).collect()
-    }
-
-    /// Adds a notification to the outbox. Does nothing if the configuration is gone.
-    pub async fn enqueue(&self, key: &TaskKey, config: &str, sealed: &str) -> Result<()> {
-        let (task, config, sealed) = (key.digest(), digest(config, ""), sealed.to_owned());
-        let sql = "INSERT INTO notifications
-            SELECT ?1, task, config, ?2, ?3 FROM push_configs WHERE task = ?4 AND config = ?5";
-        self.write(move |db| {
-            let (number, now) = (db.next("serial")?, Timestamp::now().unix_millis());
-            db.send(sql, params![number, now, &sealed, &task, &config])
-        })
-        .await
-    }
-
-    /// The oldest notification that waits for this configuration.
-    pub async fn next_notification(
-        &self,
-        key: &TaskKey,
-        config: &str,
-    ) -> Result<Option<Notification>> {
-        let (task, config) = (key.digest(), digest(config, ""));
-        let sql = "SELECT number, queued, sealed FROM notifications
-            WHERE task = ?1 AND config = ?2 ORDER BY number LIMIT 1";
-        let row = self.read(move |db| db.first(sql, params![&task, &config])).await?;
-        let Some(row) = row else { return Ok(None) };
-        Ok(Some(Notification {
-            number: row.int("number")?,
-            queued: Timestamp::from_unix_millis(row.int("queued")?),
-            sealed: row.text("sealed")?,
-        }))
-    }
-
-    pub async fn remove_notification(&self, number: i64) -> Result<()> {
-        let sql = "DELETE FROM notifications WHERE number = ?1";
-        self.write(move |db| db.send(sql, params![number])).await
     }
 }
 
@@ -144,7 +115,9 @@ pub(crate) fn prune(db: &mut Db, before: i64) -> Result<()> {
     let configs = "DELETE FROM push_configs WHERE stored < ?1
         AND NOT EXISTS (SELECT 1 FROM watches WHERE watches.task = push_configs.task)";
     let orphans = "DELETE FROM notifications WHERE NOT EXISTS (SELECT 1 FROM push_configs c
-        WHERE c.task = notifications.task AND c.config = notifications.config)";
+        WHERE c.task = notifications.task AND c.config = notifications.config) RETURNING task";
     db.send(configs, params![before])?;
-    db.send(orphans, &[])
+    let removed = db.query(orphans, &[])?;
+    let tasks = removed.iter().map(|row| row.bytes("task")).collect::<Result<HashSet<_>>>()?;
+    tasks.into_iter().try_for_each(|task| remove_unused_events(db, task, None))
 }

@@ -12,7 +12,7 @@ use crate::sql::{Access, Cell, Db, Param, params};
 
 /// The tables that are copied many rows at a time. `gateways` is not copied, and the index is
 /// rebuilt, because each database keeps it in its own way.
-const TABLES: [&str; 12] = [
+const TABLES: [&str; 13] = [
     "documents",
     "cards",
     "changes",
@@ -24,6 +24,7 @@ const TABLES: [&str; 12] = [
     "push_configs",
     "watches",
     "notifications",
+    "backlogs",
     "tallies",
 ];
 const ROWS_PER_INSERT: i64 = 64;
@@ -89,6 +90,7 @@ fn copy(source: &mut Db, target: &mut Db) -> Result<()> {
     }
     // One at a time, because a row can hold a whole answer of many megabytes.
     copy_table(source, target, "named_tasks", 1)?;
+    copy_table(source, target, "events", 1)?;
     crate::chain::interrupt(target, 0)?;
     for space in Space::ALL {
         let all = runs::list(source, space)?;

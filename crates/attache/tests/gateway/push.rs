@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use attache_protocol::*;
 use attache_transport::internal::{Body, Listener};
-use attache_transport::{Agent, Call, Client};
+use attache_transport::{Agent, Call, Client, Events};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -230,4 +230,125 @@ async fn a_question_that_the_agent_repeats_is_told_once() {
     assert!(puppet.stage().subscriptions < 30, "it subscribes without a pause");
     puppet.emit("t1", &[status(TaskState::Completed)]);
     assert_eq!(webhook.events().await.len(), 2);
+}
+
+/// Streams `count` chunks of `size` bytes to the caller of task `t1`, and completes it.
+async fn stream_chunks(
+    puppet: &Puppet,
+    events: &mut Events,
+    count: usize,
+    size: usize,
+) -> Vec<StreamResponse> {
+    let chunk = |number: usize| Part::text((number % 10).to_string().repeat(size));
+    let mut story = vec![put("text", chunk(0))];
+    story.extend((1..count).map(|number| append("text", chunk(number))));
+    story.push(status(TaskState::Completed));
+    puppet.emit("t1", &story);
+    assert_eq!(assembled(&rest(events).await), assembled(&story));
+    story
+}
+
+fn is_summary(body: &Value) -> bool {
+    let metadata = body.get("statusUpdate").unwrap_or(body).get("metadata");
+    metadata.is_some_and(|metadata| metadata["attache/omitted"] == true)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_event_is_stored_once_for_ten_webhooks_that_are_down() {
+    let (gateway, puppet, client) = scene(&LOOPBACK, &[]).await;
+    let (call, webhook) = (Call::default(), Webhook::start(true).await);
+    let witness = Webhook::start(false).await;
+    let mut events = stream(&client, &call).await;
+    take(&mut events, 1).await;
+    witness.add_to(&client, &call, "t1").await;
+    witness.until("SUBMITTED").await;
+    for _ in 0..9 {
+        webhook.add_to(&client, &call, "t1").await;
+    }
+    let size = || {
+        std::fs::metadata(gateway.run(&["store", "backup"])["path"].as_str().unwrap())
+            .unwrap()
+            .len()
+    };
+    let before = size();
+    stream_chunks(&puppet, &mut events, 10, 100_000).await;
+    witness.events().await;
+    let stored = size() - before;
+    assert!((1_000_000..2_000_000).contains(&stored), "1 MB takes {stored} bytes");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_full_backlog_is_reported_and_its_webhooks_still_learn_the_end() {
+    let flags = [&LOOPBACK[..], &["--push-backlog", "100000"]].concat();
+    let (gateway, puppet, client) = scene(&flags, &[]).await;
+    let (call, alive) = (Call::default(), Webhook::start(false).await);
+    let (dead, old) = (Webhook::start(true).await, Webhook::start(true).await);
+    begin(&client, &call, message("go")).await;
+    alive.add_to(&client, &call, "t1").await;
+    alive.until("SUBMITTED").await;
+    let id = dead.add_to(&client, &call, "t1").await.id;
+    let old_client = gateway.client("a", Dialect::new(Binding::JsonRpc, Version::V0_3));
+    old.add_to(&old_client, &Call::default(), "t1").await;
+    let mut story = Vec::new();
+    for number in 0..10 {
+        let part = Part::text(format!("chunk{number}.{}", "x".repeat(10_000)));
+        story.push(if number == 0 { put("text", part) } else { append("text", part) });
+        puppet.emit("t1", &story[number..]);
+        alive.until(&format!("chunk{number}.")).await;
+    }
+    // It would fit, but must not follow a gap.
+    story.extend([append("text", Part::text("tail")), status(TaskState::Completed)]);
+    puppet.emit("t1", &story[10..]);
+    assert_eq!(assembled(&alive.events().await), assembled(&story));
+
+    let receipt = receipt_saying(&gateway, &id).await;
+    assert_eq!(receipt["error"]["name"], "PushOmissionError");
+    receipt_saying(&gateway, r#"["t1"]"#).await;
+    [&dead, &old].iter().for_each(|webhook| webhook.0.lock().is_down = false);
+    let mut bodies = dead.until("COMPLETED").await;
+    assert!(is_summary(&bodies.pop().unwrap()));
+    let chunks: Vec<StreamResponse> = serde_json::from_str(&json!(bodies).to_string()).unwrap();
+    let count = bodies.iter().filter(|body| body.get("artifactUpdate").is_some()).count();
+    assert!((5..10).contains(&count), "{count} chunks");
+    assert!(assembled(&chunks).1 == assembled(&story[..count]).1, "the chunks have a gap");
+    assert!(is_summary(&old.until("completed").await.pop().unwrap()));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_webhook_that_missed_events_gets_the_whole_task_at_the_end_if_there_is_room() {
+    let flags = [&LOOPBACK[..], &["--push-backlog", "100000"]].concat();
+    let (gateway, puppet, client) = scene(&flags, &[]).await;
+    let (call, webhook) = (Call::default(), Webhook::start(false).await);
+    begin(&client, &call, message("go")).await;
+    webhook.add_to(&client, &call, "t1").await;
+    webhook.until("SUBMITTED").await;
+    let story = [
+        put("text", Part::text("x".repeat(100_000))),
+        status(TaskState::Working),
+        put("text", Part::text("short")),
+        status(TaskState::Completed),
+    ];
+    puppet.emit("t1", &story[..2]);
+    assert!(is_summary(&webhook.until("WORKING").await.pop().unwrap()));
+    receipt_saying(&gateway, "backlog is full").await;
+    puppet.emit("t1", &story[2..]);
+    assert_eq!(assembled(&webhook.events().await), assembled(&story));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_webhook_learns_the_end_of_a_task_that_is_larger_than_a_message() {
+    let flags = [&LOOPBACK[..], &["--max-message-bytes", "50000"]].concat();
+    let (gateway, puppet, client) = scene(&flags, &[]).await;
+    let (call, late, old) =
+        (Call::default(), Webhook::start(false).await, Webhook::start(false).await);
+    let mut events = stream(&client, &call).await;
+    take(&mut events, 1).await;
+    let old_client = gateway.client("a", Dialect::new(Binding::JsonRpc, Version::V0_3));
+    old.add_to(&old_client, &Call::default(), "t1").await;
+    old.until("submitted").await;
+    stream_chunks(&puppet, &mut events, 10, 10_000).await;
+    assert!(is_summary(&old.until("completed").await.pop().unwrap()));
+    receipt_saying(&gateway, "cannot be passed on").await;
+    late.add_to(&client, &call, "t1").await;
+    assert!(is_summary(&late.until("COMPLETED").await.pop().unwrap()));
 }

@@ -1,10 +1,11 @@
 //! Push notifications (§4.3.3, §13.2), done by the gateway. The agent never learns of a webhook.
 //!
 //! `configs` answers callers and stores their `webhooks`. For each such task a `watcher` follows
-//! the agent and fills an outbox in the store, from which `deliver` posts.
+//! the agent, `queue` puts its events in an outbox in the store, and `deliver` posts them.
 
 mod configs;
 mod deliver;
+mod queue;
 mod watcher;
 mod webhooks;
 
@@ -13,12 +14,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use attache_protocol::Error;
-use attache_store::{Delivery, Entry, Receipt, TaskKey};
+use attache_store::{Delivery, Entry, OutboxBounds, Receipt, TaskKey};
 use attache_transport::internal::Http;
 use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use configs::manage_push;
 pub(super) use configs::{add_config, renew_credential};
+pub(crate) use queue::outbox_bounds;
 pub(crate) use webhooks::Webhooks;
 
 use super::Tasks;
@@ -38,6 +40,7 @@ pub(crate) struct Notifier {
     pub(crate) http: Http,
     pub(crate) follow_for: Span,
     pub(crate) give_up_after: Span,
+    pub(crate) bounds: OutboxBounds,
 }
 
 impl Notifier {

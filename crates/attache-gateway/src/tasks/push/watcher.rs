@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use attache_protocol::*;
 use attache_store::{TaskKey, Watch};
-use attache_transport::internal::{Backoff, get_task};
+use attache_transport::internal::Backoff;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-use super::deliver::{OutboxEntry, deliver_all, report};
+use super::deliver::{deliver_all, report};
+use super::queue::{Queue, is_unusable};
 use super::webhooks::{WatchRecord, Webhook};
 use super::{Notifier, Webhooks};
 use crate::problem::store_failed;
@@ -21,6 +22,8 @@ use crate::settings::ago;
 use crate::tasks::{Session, Subscriber};
 
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
+/// One bad answer may be an accident, so the task is asked for this often before a summary must do.
+const UNUSABLE_TRIES: u32 = 3;
 /// Another gateway may be the one that changes the watch record, so it is read again and again.
 const RECORD_CHECK: Duration = Duration::from_secs(1);
 
@@ -119,11 +122,17 @@ impl Watcher<'_> {
         finished_for: &mut Vec<Webhook>,
         cause: &mut Error,
     ) -> Result<(), Error> {
-        let mut backoff = RETRIES;
+        let (mut backoff, mut unusable) = (RETRIES, 0);
         while let Some((record, sealed)) = self.webhooks.watch(self.key).await? {
             match self.relay(&record, queued, finished_for).await {
                 Err(error) if !is_gone(&error) => *cause = error,
                 outcome => return outcome,
+            }
+            unusable = if is_unusable(cause) { unusable + 1 } else { 0 };
+            if unusable >= UNUSABLE_TRIES
+                && self.end_by_record(&record, cause, finished_for).await?
+            {
+                break;
             }
             if !matches!(cause.kind(), ErrorKind::Unauthenticated | ErrorKind::PermissionDenied) {
                 backoff.sleep().await;
@@ -134,6 +143,26 @@ impl Watcher<'_> {
             }
         }
         Ok(())
+    }
+
+    /// A task that has grown too large to be read again still ends. If the gateway has seen that
+    /// end, as in its caller's own stream, the webhooks are told of it.
+    async fn end_by_record(
+        self,
+        record: &WatchRecord,
+        cause: &Error,
+        finished_for: &mut Vec<Webhook>,
+    ) -> Result<bool, Error> {
+        let task = self.webhooks.store.task(&self.key.agent, &self.key.task).await;
+        let ended = task.map_err(store_failed)?.filter(|task| task.state.is_terminal());
+        let Some(task) = ended else { return Ok(false) };
+        let mut webhooks = self.webhooks.of_task(self.key).await?;
+        webhooks.retain(|webhook| !finished_for.contains(webhook));
+        Queue::new(self.notifier, self.key, &record.caller)
+            .end_unread(&task, &webhooks, cause)
+            .await?;
+        finished_for.append(&mut webhooks);
+        Ok(true)
     }
 
     async fn sealed_record(self) -> Result<Option<String>, Error> {
@@ -170,40 +199,11 @@ impl Watcher<'_> {
             Session::new(&self.notifier.tasks, entry, &record.caller, record.level, call)?;
         let mut subscriber =
             Subscriber::join(&session, &self.key.task, None).await?.until_terminal();
+        let mut queue = Queue::new(self.notifier, self.key, &record.caller);
         while let Some(numbered) = subscriber.next().await? {
             let mut webhooks = self.webhooks.of_task(self.key).await?;
             webhooks.retain(|webhook| !finished_for.contains(webhook));
-            let event = Response::Event(numbered.event);
-            // A 0.3 notification is the whole task, which is too much to send for every chunk.
-            let whole = match &event {
-                _ if webhooks.iter().all(|webhook| webhook.version != Version::V0_3) => None,
-                Response::Event(StreamResponse { payload: Some(Event::Task(task)), .. }) => {
-                    Some(task.clone())
-                }
-                Response::Event(update) if update.status().is_some() => {
-                    let task = get_task(&session, &self.key.task, None).await?;
-                    let task = task.with_status(update.status().cloned().unwrap_or_default());
-                    Some(subscriber.check(task).await?.0)
-                }
-                _ => None,
-            };
-            subscriber.method();
-            let whole = whole.map(Response::Task);
-            for webhook in &webhooks {
-                let Some(payload) =
-                    (if webhook.version == Version::V0_3 { whole.as_ref() } else { Some(&event) })
-                else {
-                    continue;
-                };
-                let sealed = self
-                    .webhooks
-                    .seal(self.key, &OutboxEntry::new(webhook.version, payload, &subscriber))?;
-                self.webhooks
-                    .store
-                    .enqueue(self.key, &webhook.config.id, &sealed)
-                    .await
-                    .map_err(store_failed)?;
-            }
+            queue.add(numbered.event, &webhooks, &mut subscriber).await?;
             if subscriber.is_done() {
                 finished_for.append(&mut webhooks);
             }
@@ -217,19 +217,10 @@ impl Watcher<'_> {
         let (mut deliveries, mut busy, mut more_may_come) =
             (FuturesUnordered::new(), HashSet::new(), true);
         loop {
-            let waiting = async {
-                let mut waiting = Vec::new();
-                for (id, _) in self.webhooks.store.push_configs(self.key).await? {
-                    if !busy.contains(&id)
-                        && self.webhooks.store.next_notification(self.key, &id).await?.is_some()
-                    {
-                        waiting.push(id);
-                    }
-                }
-                Ok(waiting)
-            };
-            for id in waiting.await.map_err(store_failed)? {
-                busy.insert(id.clone());
+            let waiting = self.webhooks.store.waiting_configs(self.key).await;
+            for id in
+                waiting.map_err(store_failed)?.into_iter().filter(|id| busy.insert(id.clone()))
+            {
                 // Spawned, so that a delivery goes on while this loop waits for the store.
                 let (notifier, key) = (Arc::clone(self.notifier), self.key.clone());
                 let work = async move { deliver_all(&notifier, &key, &id).await.map(|()| id) };
