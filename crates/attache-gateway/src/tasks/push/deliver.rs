@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use attache_protocol::*;
-use attache_store::{Failure, Leg, Receipt, TaskKey};
+use attache_store::{Failure, Leg, Receipt, TaskKey, TaskRecord};
 use attache_transport::Call;
 use attache_transport::internal::{Backoff, Http};
 use http::HeaderMap;
@@ -49,6 +49,22 @@ impl OutboxEntry {
             repairs: findings.repairs.names(),
             upstream_task_id: session.upstream_task_id(&progress.task_id),
             losses: losses.as_slice().to_vec(),
+        }
+    }
+
+    /// For a payload that was made from the gateway's own record, with no word from the agent.
+    pub(super) fn of_record(version: Version, payload: &Response, task: &TaskRecord) -> Self {
+        let mut body = Vec::new();
+        codec::write_response(Dialect::new(Binding::JsonRpc, version), payload, &mut body);
+        Self {
+            body: serde_json::from_slice(&body).unwrap_or_default(),
+            caller: task.caller.clone(),
+            context_id: task.context_id.clone(),
+            state: task.state.to_string(),
+            upstream: None,
+            repairs: Vec::new(),
+            upstream_task_id: None,
+            losses: Vec::new(),
         }
     }
 }
