@@ -24,7 +24,11 @@ const MIGRATIONS: &[Migration] = &[
         sqlite: |db| db.script(SQLITE_1),
         postgres: POSTGRES_1,
     },
-    Migration { both: include_str!("0002.sql"), sqlite: runs::add_context_filters, postgres: "" },
+    Migration {
+        both: concat!(include_str!("0002.sql"), include_str!("0002_outbox.sql")),
+        sqlite: runs::add_context_filters,
+        postgres: "",
+    },
 ];
 
 const SQLITE_1: &str = "

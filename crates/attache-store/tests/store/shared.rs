@@ -118,7 +118,7 @@ async fn moves_from_sqlite_and_through_pg_dump_with_its_chain() {
     old.swap(Kind::Agent, "echo", None, Some("{}")).await.unwrap();
     old.put_push_config(&task_key("t"), "a", "sealed").await.unwrap();
     old.put_watch(&task_key("t"), "sealed").await.unwrap();
-    old.enqueue(&task_key("t"), "a", "sealed").await.unwrap();
+    crate::push::enqueue(&old, "t", "a", "event").await;
     for id in ["t", "u"] {
         old.swap_named_task(&task_key(id), None, id).await.unwrap();
     }
@@ -143,6 +143,7 @@ async fn moves_from_sqlite_and_through_pg_dump_with_its_chain() {
         for id in ["t", "u"] {
             assert_eq!(store.named_task(&task_key(id)).await.unwrap().unwrap(), id);
         }
-        assert!(store.next_notification(&task_key("t"), "a").await.unwrap().is_some());
+        let queued = store.next_notification(&task_key("t"), "a").await.unwrap();
+        assert_eq!(queued.unwrap().sealed, "event");
     }
 }

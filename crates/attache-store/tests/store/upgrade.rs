@@ -8,7 +8,7 @@ use attache_store::*;
 use crate::support::*;
 
 /// The data folder of a format 1 gateway that was killed, and a description of what it held.
-fn format_1() -> (Place, serde_json::Value) {
+pub(crate) fn format_1() -> (Place, serde_json::Value) {
     let archive = concat!(env!("CARGO_MANIFEST_DIR"), "/../../interop/formats/1.tar.gz");
     let (unpacked, place) = (tempfile::tempdir().unwrap(), Place::sqlite());
     let tar = Command::new("tar").args(["-xzf", archive, "-C"]).arg(unpacked.path()).status();
