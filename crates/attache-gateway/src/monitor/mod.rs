@@ -7,9 +7,10 @@ mod fetch;
 mod schedule;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use attache_protocol::Timestamp;
+use attache_protocol::{Error, Timestamp};
 use attache_store::Store;
 use attache_transport::Egress;
 use parking_lot::Mutex;
@@ -23,12 +24,15 @@ use crate::audit::record_change;
 use crate::backend::Backends;
 use crate::problem::Problem;
 use crate::registry::{
-    Entry, Evidence, EvidenceKind, FetchedCard, Record, Registry, adopt_or_hold,
+    Entry, Evidence, EvidenceKind, FetchedCard, Record, Registry, adopt_or_hold, interface_works,
+    probes_to_share,
 };
 use crate::settings::Settings;
 
 const TICK: Duration = Duration::from_millis(500);
 const MAX_AT_ONCE: usize = 64;
+/// How often a card is read in one refresh, if others keep changing the record meanwhile.
+const MAX_READINGS: usize = 3;
 const STORE_REPAIRS_EVERY: Duration = Duration::from_secs(10);
 
 pub(crate) struct Monitor {
@@ -44,6 +48,14 @@ struct Watched {
     schedule: Mutex<Schedule>,
     /// Its one permit is held while the agent's scheduled turn runs.
     turn: Arc<Semaphore>,
+}
+
+/// What came of reading an agent's keys and card once.
+struct Reading {
+    entry: Arc<Entry>,
+    failure: Option<Error>,
+    /// The record's cards or keys changed meanwhile, so what was read has not been stored.
+    was_overtaken: bool,
 }
 
 impl Monitor {
@@ -69,6 +81,7 @@ impl Monitor {
                 self.backends.server(&entry).inspect(|server| server.close_idle_sessions());
                 let watched = self.watched(&entry);
                 let due = watched.schedule.lock().due(now);
+                let due = due.or_else(|| self.lacks_own_probe(&entry).then_some((now, Due::Probe)));
                 let turn = due.and_then(|_| Arc::clone(&watched.turn).try_acquire_owned().ok());
                 waiting.extend(due.zip(turn).map(|(due, turn)| (due, turn, entry)));
             }
@@ -86,6 +99,13 @@ impl Monitor {
                 });
             }
         }
+    }
+
+    /// Another gateway's probe says little of what this one can reach, so it makes its own soon.
+    fn lacks_own_probe(&self, entry: &Entry) -> bool {
+        self.store.is_shared()
+            && entry.has_card()
+            && entry.state.own.lock().probes_of(&entry.record).is_none()
     }
 
     pub(crate) async fn keep_storing_repairs(self: Arc<Self>) {
@@ -135,13 +155,33 @@ impl Monitor {
         if !entry.has_card() && entry.record.private_hosts.is_empty() {
             // A name that did not resolve at the start has only now been seen to be private or public.
             let private = private_hosts(&self.egress, &entry.spec.typed_hosts()).await;
+            let note = |record: &mut Record| {
+                if record.private_hosts.is_empty() {
+                    record.private_hosts.clone_from(&private);
+                }
+            };
             if !private.is_empty() {
-                entry =
-                    self.registry.amend(&entry, |it| it.private_hosts.clone_from(&private)).await?;
+                entry = self.registry.amend(&entry, note).await?;
             }
         }
+        let mut reading = self.read_card(entry, force).await?;
+        for _ in 1..MAX_READINGS {
+            if reading.was_overtaken {
+                reading = self.read_card(reading.entry, true).await?;
+            }
+        }
+        let probed = self.probe(reading.entry).await?;
+        reading.failure.map_or(Ok(probed), |error| Err(Problem::of_agent(error)))
+    }
+
+    async fn read_card(&self, entry: Arc<Entry>, force: bool) -> Result<Reading, Problem> {
         let (source, mut read) = (CardSource::of(&entry, &self.backends), entry.record.clone());
-        let keys = source.pinned_keys(&read).await;
+        let is_outdated = |file: &Option<String>| entry.state.has_other_files && file.is_some();
+        let keys = if is_outdated(&entry.spec.keys) {
+            Ok(read.pinned_keys.clone())
+        } else {
+            source.pinned_keys(&read).await
+        };
         if let Ok(keys) = &keys {
             read.pinned_keys = keys.clone();
         }
@@ -150,48 +190,57 @@ impl Monitor {
             source.verify_again(&mut read).await?;
         }
         let is_fresh = !force && self.watched(&entry).schedule.lock().is_card_fresh();
-        let fetched = if is_fresh { Ok(None) } else { source.fetch(&read).await.map(Some) };
+        let skips = is_fresh || is_outdated(&entry.spec.card);
+        let fetched = if skips { Ok(None) } else { source.fetch(&read).await.map(Some) };
         let failure = fetched.as_ref().err().or(keys.as_ref().err()).cloned();
         let (card, fetch) = match fetched.ok().flatten() {
             Some((card, max_age)) => (Some(card), Fetch::Done { max_age }),
             None => (None, Fetch::Skipped),
         };
         self.note_refresh(&entry, &fetch, failure.is_none());
+
+        let (problem, is_shared) = (failure.as_ref().map(Error::message), self.store.is_shared());
         let apply = |record: &mut Record| {
             take_signatures(record, &read);
             card.iter().for_each(|card| adopt_or_hold(&entry.spec, record, card));
-            note_card_problem(record, failure.as_ref().map(|error| error.message()));
         };
         let mut after = entry.record.clone();
         apply(&mut after);
-        let mut refreshed = Arc::clone(&entry);
-        if serde_json::json!(after) != serde_json::json!(entry.record) {
-            refreshed = self.registry.amend(&entry, apply).await?;
+        note_card_problem(&mut after, problem);
+        if serde_json::json!(after) == serde_json::json!(entry.record) {
+            return Ok(Reading { entry, failure, was_overtaken: false });
+        }
+        entry.state.own.lock().card_problem = after.latest(EvidenceKind::Card).cloned();
+        let was_overtaken = AtomicBool::new(false);
+        let refreshed = self.registry.amend(&entry, |record| {
+            // What was read here may be older than what another refresh or an approval has stored.
+            let is_unchanged = record.has_same_cards(&entry.record);
+            was_overtaken.store(!is_unchanged, Ordering::Relaxed);
+            if is_unchanged {
+                apply(record);
+            }
+            note_card_problem(record, problem.filter(|_| !is_shared));
+        });
+        let (refreshed, was_overtaken) = (refreshed.await?, was_overtaken.into_inner());
+        if !was_overtaken {
             self.report_refresh(&entry, &refreshed).await?;
         }
-        let probed = self.probe(refreshed).await?;
-        failure.map_or(Ok(probed), |error| Err(Problem::of_agent(error)))
+        Ok(Reading { entry: refreshed, failure, was_overtaken })
     }
 
     pub(crate) async fn probe(&self, entry: Arc<Entry>) -> Result<Arc<Entry>, Problem> {
         let results = self.backends.probe(&entry, &self.registry.policy()).await;
         // An interface that passes at the other version is in use, so it needs no early retry.
-        let works = |result: &Evidence| {
-            let is_same =
-                |other: &&Evidence| (&other.url, other.binding) == (&result.url, result.binding);
-            results.iter().filter(is_same).any(Evidence::passed)
-        };
+        let all_work = results.iter().all(|result| interface_works(result, &results));
         entry.state.last_checked.lock().probe = Timestamp::now();
-        self.watched(&entry)
-            .schedule
-            .lock()
-            .probed(!results.is_empty() && results.iter().all(works));
-        let known = entry.record.evidence.iter().filter(|old| old.kind == EvidenceKind::Probe);
-        let is_same =
-            |(old, new): (&Evidence, &Evidence)| *old == Evidence { time: old.time, ..new.clone() };
-        if results.is_empty()
-            || known.clone().count() == results.len() && known.zip(&results).all(is_same)
-        {
+        self.watched(&entry).schedule.lock().probed(!results.is_empty() && all_work);
+        let own = if results.is_empty() {
+            entry.record.probes().cloned().collect()
+        } else {
+            results.clone()
+        };
+        entry.state.own.lock().set_probes(&entry.record, own);
+        if results.is_empty() || entry.record.has_probes(&results) {
             return Ok(entry);
         }
         for failed in results.iter().filter(|result| !result.passed()) {
@@ -202,11 +251,12 @@ impl Monitor {
                 "an interface fails its probe"
             );
         }
-        let probed_card = hash(&entry.record.current);
+        let is_shared = self.store.is_shared();
         let amended = self.registry.amend(&entry, |record| {
-            if hash(&record.current) == probed_card {
-                record.forget(EvidenceKind::Probe);
-                record.evidence.extend(results.iter().cloned());
+            let results =
+                if is_shared { probes_to_share(record, &results) } else { results.clone() };
+            if record.card_hash() == entry.record.card_hash() && !record.has_probes(&results) {
+                record.set_probes(results);
             }
         });
         amended.await

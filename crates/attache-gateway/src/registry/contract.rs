@@ -53,7 +53,8 @@ pub struct Contract {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub repairs: BTreeMap<String, u64>,
     pub pending_change: Option<PendingChange>,
-    /// It comes from `--agent` or the settings file, which win again at the next start.
+    /// It comes from `--agent` or the settings file, which win again at the next start. On
+    /// PostgreSQL they do so only once they have changed.
     pub declared: bool,
     pub warnings: Vec<String>,
 }

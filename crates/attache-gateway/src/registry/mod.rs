@@ -7,6 +7,7 @@ mod cache;
 mod contract;
 mod drift;
 mod entry;
+mod findings;
 mod listing;
 mod manifest;
 mod record;
@@ -30,6 +31,7 @@ pub(crate) use contract::{contract, pending_change, without_query};
 pub use drift::Difference;
 pub(crate) use drift::{adopt_or_hold, new_exposure, oauth_origins};
 pub(crate) use entry::Entry;
+pub(crate) use findings::{interface_works, probes_to_share};
 pub(crate) use listing::Listing;
 pub(crate) use manifest::{NOTICE, cut, manifest};
 pub use record::{Evidence, EvidenceKind, Verdict};
@@ -54,6 +56,8 @@ pub(crate) struct Registry {
     egress: Egress,
     /// The stdio servers of this gateway's own settings. It runs no others.
     programs: Vec<Program>,
+    /// The agents of this gateway's own settings.
+    declared: BTreeMap<String, AgentBody>,
     snapshot: RwLock<Snapshot>,
     /// Held from reading a record to installing it, and never across a call to an agent.
     writing: tokio::sync::Mutex<()>,
@@ -77,6 +81,7 @@ impl Registry {
             vault,
             egress,
             programs,
+            declared: settings.agents.clone(),
             snapshot: RwLock::default(),
             writing: Default::default(),
         }
@@ -156,11 +161,13 @@ impl Registry {
         Ok(())
     }
 
-    /// Takes on another gateway's change. It fails only if the store cannot be reached.
-    pub(crate) async fn reload(&self, name: &str) -> Result<(), Problem> {
+    /// Takes on another gateway's change. It fails only if the store cannot be reached. Returns the
+    /// record as it is stored, without this gateway's own findings.
+    pub(crate) async fn reload(&self, name: &str) -> Result<Option<Record>, Problem> {
         let _writing = self.writing.lock().await;
-        self.install(name, self.store.document(Kind::Agent, name).await?.as_deref());
-        Ok(())
+        let document = self.store.document(Kind::Agent, name).await?;
+        self.install(name, document.as_deref());
+        Ok(document.and_then(|document| Record::read(&document).ok()))
     }
 
     /// Reads the policy again, and chooses every agent's interfaces anew if it has changed.
@@ -280,7 +287,7 @@ impl Registry {
         }
     }
 
-    fn make_entry(&self, name: &str, record: Record) -> Result<Arc<Entry>, Error> {
+    fn make_entry(&self, name: &str, mut record: Record) -> Result<Arc<Entry>, Error> {
         let old = self.get(name);
         let has_same_settings = |old: &&Arc<Entry>| {
             (&old.record.sealed_spec, &old.record.private_hosts)
@@ -290,18 +297,29 @@ impl Registry {
             Some(old) => (Arc::clone(&old.spec), Arc::clone(&old.state)),
             None => {
                 let stored = self.stored_settings(name, &record)?;
-                let spec = AgentSpec::new(&stored.body()?)?;
+                let body = stored.body()?;
+                let spec = AgentSpec::new(&body)?;
                 let unmoved = old.filter(|old| old.spec.address() == spec.address());
-                let state = AgentState::new(
+                let mut state = AgentState::new(
                     self.egress_for(&record.private_hosts),
                     unmoved.map(|old| old.state.retired.clone()).unwrap_or_default(),
                     // A row of a shared database must not be able to make this gateway run a program.
                     spec.program.as_ref().is_some_and(|program| !self.programs.contains(program)),
                     stored.unknown_fields(),
                 );
+                let differs = |own: &AgentBody| {
+                    (&own.url, &own.jwks) == (&body.url, &body.jwks)
+                        && (&own.card, &own.keys) != (&body.card, &body.keys)
+                };
+                state.has_other_files = self.store.is_shared()
+                    && record.local_files
+                    && self.declared.get(name).is_some_and(differs);
                 (Arc::new(spec), Arc::new(state))
             }
         };
+        if self.store.is_shared() {
+            state.own.lock().apply_to(&mut record);
+        }
         Ok(Arc::new(Entry::new(name, spec, record, state, &self.policy())))
     }
 

@@ -191,7 +191,7 @@ impl Evidence {
 }
 
 impl Record {
-    pub(super) fn read(document: &str) -> Result<Self, Error> {
+    pub(crate) fn read(document: &str) -> Result<Self, Error> {
         let json: Value = serde_json::from_str(document).map_err(internal)?;
         match json["version"].as_u64() {
             Some(version) if version > VERSION.into() => Err(internal(format!(
@@ -204,6 +204,53 @@ impl Record {
     /// A new record for the same agent at another address. Once approved, it stays under review.
     pub(crate) fn started_afresh(&self) -> Self {
         Self { ever_approved: self.ever_approved, declared: self.declared, ..Self::default() }
+    }
+
+    /// This record, which was made from `base`, with what has been noted in `now` since. `None` if
+    /// the settings, the cards or the approval have changed, which cannot be merged.
+    pub(crate) fn rebased(&self, base: &Self, now: Self) -> Option<Self> {
+        let decided = |it: &Self| (it.sealed_spec.clone(), it.approved.clone(), it.ever_approved);
+        if decided(base) != decided(&now) || !base.has_same_cards(&now) {
+            return None;
+        }
+        let mut record = self.clone();
+        // What was noted is about the card in use then, and does not count for another.
+        if record.card_hash().is_some() && record.card_hash() == base.card_hash() {
+            record.evidence.retain(|old| now.evidence.contains(old));
+            record
+                .evidence
+                .extend(now.evidence.into_iter().filter(|it| !base.evidence.contains(it)));
+            record.repairs = now.repairs;
+        }
+        Some(record)
+    }
+
+    pub(crate) fn card_hash(&self) -> Option<&str> {
+        self.current.as_ref().map(|card| card.version.hash.as_str())
+    }
+
+    /// Whether both have the same card in use, the same one waiting, and the same pinned keys.
+    pub(crate) fn has_same_cards(&self, other: &Self) -> bool {
+        let pending = |it: &Self| it.pending.as_ref().map(|card| card.version.hash.clone());
+        (self.card_hash(), pending(self), &self.pinned_keys)
+            == (other.card_hash(), pending(other), &other.pinned_keys)
+    }
+
+    pub(crate) fn probes(&self) -> impl Iterator<Item = &Evidence> + Clone {
+        self.evidence.iter().filter(|evidence| evidence.kind == EvidenceKind::Probe)
+    }
+
+    /// Whether `results` differ from the record's probes in nothing but their times.
+    pub(crate) fn has_probes(&self, results: &[Evidence]) -> bool {
+        let is_known = |new: &Evidence| {
+            self.probes().any(|old| *old == Evidence { time: old.time, ..new.clone() })
+        };
+        self.probes().count() == results.len() && results.iter().all(is_known)
+    }
+
+    pub(crate) fn set_probes(&mut self, results: Vec<Evidence>) {
+        self.forget(EvidenceKind::Probe);
+        self.evidence.extend(results);
     }
 
     pub(crate) fn is_signed(&self) -> bool {
@@ -263,6 +310,23 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_change_keeps_what_was_noted_meanwhile_and_does_not_undo_an_approval() {
+        let version =
+            CardVersion { hash: "h".into(), fetched_at: Timestamp::now(), text: "".into() };
+        let card = json!({"version": version, "identity": "h", "url": "", "signature": {"status": "unsigned"}});
+        let base: Record = serde_json::from_value(json!({"current": card})).unwrap();
+        let changed = Record { sealed_spec: "new".into(), ..base.clone() };
+        let mut now = base.clone();
+        now.note(Evidence::new(EvidenceKind::Conformance, Ok(None)));
+        let merged = changed.rebased(&base, now.clone()).unwrap();
+        assert_eq!((merged.sealed_spec.as_str(), &merged.evidence), ("new", &now.evidence));
+        let held = Record { pending: base.current.clone(), ..base.clone() };
+        for now in [Record { ever_approved: true, ..now }, held] {
+            assert!(changed.rebased(&base, now).is_none());
+        }
+    }
 
     #[test]
     fn unknown_fields_are_kept_and_a_newer_version_is_refused() {

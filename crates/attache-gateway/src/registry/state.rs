@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::cache::Cache;
+use super::findings::OwnFindings;
 use super::record::RepairCounts;
 
 pub(crate) struct AgentState {
@@ -18,6 +19,11 @@ pub(crate) struct AgentState {
     pub(crate) retired: CancellationToken,
     /// It is a stdio server that only another gateway on the same database declares.
     pub(crate) runs_elsewhere: bool,
+    /// This gateway declares the agent with another card file or key file than the cluster has taken
+    /// on. Reading its own would put the old ones back.
+    pub(crate) has_other_files: bool,
+    /// Used only where gateways share a store.
+    pub(crate) own: Mutex<OwnFindings>,
     /// Settings that a newer gateway stored, and that this one does not apply.
     pub(super) unknown_settings: Vec<String>,
     pub(crate) last_checked: Mutex<LastChecked>,
@@ -45,6 +51,8 @@ impl AgentState {
             egress,
             retired,
             runs_elsewhere,
+            has_other_files: false,
+            own: Mutex::default(),
             unknown_settings,
             last_checked,
             cache,

@@ -32,6 +32,10 @@ pub(super) fn warnings(entry: &Entry) -> Vec<String> {
             names_cookie_header && spec.forwards(),
             "the card asks for the whole Cookie header, which is never forwarded; have it name one cookie, with the location `cookie`",
         ),
+        (
+            entry.state.has_other_files,
+            "this gateway was started with another card file or key file than the cluster's, so it does not read its own again; restart it with the current files",
+        ),
     ];
     let fixed = fixed.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text.to_owned());
     let versions = routing.into_iter().flat_map(|routing| routing.misdeclared()).map(|spoken| {
