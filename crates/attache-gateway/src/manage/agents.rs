@@ -7,6 +7,7 @@ use attache_store::Store;
 use serde_json::{Map, Value};
 
 use super::registration::{self, fetch_keys_and_card, has_same_files, new_record};
+use super::undeclared;
 use crate::audit::{SETTINGS_OPERATOR, record_change};
 use crate::backend::{Backends, forget_login};
 use crate::monitor::{CardSource, Conformance, Monitor};
@@ -73,6 +74,7 @@ impl AgentManager {
                 added => break added?,
             }
         };
+        self.forget_undeclared(&name).await?;
         // Without a lifetime, the schedule's first turn spreads agents that were added together.
         max_age.inspect(|max_age| self.monitor.card_was_read(&entry, *max_age));
         self.registry.keep_versions(&entry).await?;
@@ -87,7 +89,9 @@ impl AgentManager {
         name: &str,
         patch: &Map<String, Value>,
     ) -> Result<Arc<Entry>, Problem> {
+        let base = self.registry.reload(name).await?;
         let old = self.registry.require(name)?;
+        let base = base.ok_or_else(|| Problem::not_found("agent", name))?;
         let stored = self.registry.stored_settings(name, &old.record)?;
         let old_body = stored.body()?;
         refuse_command(&old_body)?;
@@ -99,7 +103,7 @@ impl AgentManager {
             ));
         }
         let spec = registration::check(&self.registry, &self.site, Some(name), &body)?;
-        let mut record = new_record(&self.registry, Some(&old), &spec).await;
+        let mut record = new_record(&self.registry, Some((&old.spec, &base)), &spec).await;
         // The card in use stays good through an outage, so only a new source or new keys must be reached.
         let must_reach = record.current.is_none() || !has_same_files(&old.spec, &spec);
         let examined = fetch_keys_and_card(&self.source(&spec, &record), &mut record).await;
@@ -111,14 +115,10 @@ impl AgentManager {
         registration::refuse_new_exposure(&old, (&spec, &record), &body, patch)?;
         record.sealed_spec = self.registry.seal_settings(name, &stored.with(&body))?;
         let if_unchanged = |now: Option<Record>| match now {
-            Some(now)
-                if (&now.sealed_spec, &now.approved)
-                    == (&old.record.sealed_spec, &old.record.approved) =>
-            {
-                Ok(record.clone())
-            }
-            _ => Err(Problem::conflict("someone else changed this agent meanwhile; try again")),
+            Some(now) if now.sealed_spec == old.record.sealed_spec => record.rebased(&base, now),
+            _ => None,
         };
+        let if_unchanged = |now| if_unchanged(now).ok_or_else(changed_meanwhile);
         let entry = self.registry.put(name, if_unchanged).await?;
         self.registry.keep_versions(&entry).await?;
         self.forget_logins(&old.spec).await?;
@@ -128,30 +128,69 @@ impl AgentManager {
     }
 
     /// Stores an agent of the settings file. Its card is read later, so it need not be up.
-    pub(super) async fn declare(
-        &self,
-        name: &str,
-        body: &AgentBody,
-    ) -> Result<Arc<Entry>, Problem> {
+    pub(super) async fn declare(&self, name: &str, body: &AgentBody) -> Result<(), Problem> {
         check_name(name)?;
         let spec = registration::check(&self.registry, &self.site, Some(name), body)?;
-        let (old, mut stored) = (self.registry.get(name), StoredAgent::default());
-        if let Some(old) = &old {
-            stored = self.registry.stored_settings(name, &old.record)?;
-            if old.record.declared && stored.body()? == *body {
-                return Ok(Arc::clone(old));
+        // It goes round again only if another gateway has changed the agent meanwhile.
+        let (was_served, former) = loop {
+            let base = self.registry.reload(name).await?;
+            let former = match &base {
+                Some(base) => Some((Arc::clone(&self.registry.require(name)?.spec), base.clone())),
+                None => undeclared::find(&self.store, &self.registry, name).await?,
+            };
+            let mut stored = StoredAgent::default();
+            if let Some((_, record)) = &former {
+                stored = self.registry.stored_settings(name, record)?;
+                if base.is_some() && record.declared && stored.body()? == *body {
+                    return Ok(());
+                }
             }
+            let old = former.as_ref().map(|(spec, record)| (&**spec, record));
+            let mut record = new_record(&self.registry, old, &spec).await;
+            record.declared = true;
+            record.sealed_spec = self.registry.seal_settings(name, &stored.with(body))?;
+            let if_unchanged = |now| match (&base, now) {
+                (None, None) => Ok(record.clone()),
+                (Some(base), Some(now)) => record.rebased(base, now).ok_or_else(changed_meanwhile),
+                _ => Err(changed_meanwhile()),
+            };
+            match self.registry.put(name, if_unchanged).await {
+                Err(problem) if problem.status == 409 => {}
+                stored => break stored.map(|_| (base.is_some(), former))?,
+            }
+        };
+        undeclared::replace(&self.store, name, None).await?;
+        if let Some((former, _)) = &former {
+            self.forget_logins(former).await?;
         }
-        let mut record = new_record(&self.registry, old.as_deref(), &spec).await;
-        record.declared = true;
-        record.sealed_spec = self.registry.seal_settings(name, &stored.with(body))?;
-        let entry = self.registry.put(name, |_| Ok(record.clone())).await?;
-        if let Some(old) = &old {
-            self.forget_logins(&old.spec).await?;
-        }
-        let action = if old.is_some() { "agent.update" } else { "agent.add" };
+        let action = if was_served { "agent.update" } else { "agent.add" };
         let source = Some(without_query(&spec.source()));
-        record_change(&self.store, SETTINGS_OPERATOR, action, name, source).await.map(|()| entry)
+        record_change(&self.store, SETTINGS_OPERATOR, action, name, source).await
+    }
+
+    /// Stops serving an agent that the settings no longer declare, and sets its record aside.
+    pub(super) async fn undeclare(&self, entry: &Entry) -> Result<(), Problem> {
+        undeclared::replace(&self.store, &entry.name, Some(&entry.record)).await?;
+        self.registry.remove(&entry.name).await?;
+        tracing::warn!(
+            agent = entry.name,
+            "an agent is no longer declared, so it is not served; its approval and credentials \
+             are kept until `attache agent remove {}`",
+            entry.name
+        );
+        record_change(&self.store, SETTINGS_OPERATOR, "agent.remove", &entry.name, None).await
+    }
+
+    /// Deletes all that was kept of an agent that is no longer declared. Returns whether there was one.
+    async fn forget_undeclared(&self, name: &str) -> Result<bool, Problem> {
+        // A record that cannot be read must still be removable.
+        match undeclared::find(&self.store, &self.registry, name).await {
+            Ok(None) => return Ok(false),
+            Ok(Some((spec, _))) => self.forget_logins(&spec).await?,
+            Err(_) => {}
+        }
+        self.conformance.forget_checks(name).await?;
+        undeclared::replace(&self.store, name, None).await
     }
 
     /// Adopts the pending card, if there is one. `expected` is the hash of the card that the operator reviewed.
@@ -161,6 +200,7 @@ impl AgentManager {
         name: &str,
         expected: Option<&str>,
     ) -> Result<Arc<Entry>, Problem> {
+        self.registry.reload(name).await?;
         let entry = self.registry.require(name)?;
         let Some(seen) = entry.record.pending.clone().or(entry.record.current.clone()) else {
             return Err(Problem::conflict(format!(
@@ -174,10 +214,13 @@ impl AgentManager {
             )));
         }
         let adopts = entry.record.pending.is_some();
-        let entry = self
-            .monitor
-            .probe(self.registry.amend(&entry, |record| record.adopt(seen.clone())).await?)
-            .await?;
+        let adopt = |now: Option<Record>| {
+            let now = now.filter(|now| now.has_same_cards(&entry.record));
+            let mut now = now.filter(|now| now.sealed_spec == entry.record.sealed_spec);
+            now.iter_mut().for_each(|now| now.adopt(seen.clone()));
+            now.ok_or_else(changed_meanwhile)
+        };
+        let entry = self.monitor.probe(self.registry.put(name, adopt).await?).await?;
         let is_probed = entry.is_probed();
         if !is_probed && !adopts {
             return Err(Problem::conflict(format!(
@@ -203,7 +246,11 @@ impl AgentManager {
     /// Its receipts, card versions and task owners stay.
     pub(crate) async fn remove(&self, by: &str, name: &str) -> Result<(), Problem> {
         let old = self.registry.get(name);
-        self.registry.remove(name).await?;
+        let was_undeclared = self.forget_undeclared(name).await?;
+        match self.registry.remove(name).await {
+            Err(problem) if problem.status == 404 && was_undeclared => {}
+            removed => removed?,
+        }
         if let Some(old) = old {
             self.forget_logins(&old.spec).await?;
         }
@@ -237,6 +284,10 @@ impl AgentManager {
         }
         Ok(())
     }
+}
+
+fn changed_meanwhile() -> Problem {
+    Problem::conflict("someone else changed this agent meanwhile; try again")
 }
 
 /// Whoever holds an operator's token must not be able to run programs on the gateway's machine.

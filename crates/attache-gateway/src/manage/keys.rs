@@ -107,7 +107,7 @@ impl KeyManager {
                 "the {noun} {name:?} exists already; revoke it first, or choose another name"
             )));
         }
-        self.access.reload().await?;
+        self.access.reload(kind, name).await?;
         let action = format!("{noun}.{}", if old.is_some() { "rotate" } else { "create" });
         record_change(&self.store, by, &action, name, detail).await?;
         Ok(NewSecret { name: name.into(), key })
@@ -122,7 +122,7 @@ impl KeyManager {
                 .await?
                 .ok_or_else(|| Problem::not_found(noun, name))?;
             if self.store.swap(kind, name, Some(&old), None).await? {
-                self.access.reload().await?;
+                self.access.reload(kind, name).await?;
                 record_change(&self.store, by, &format!("{noun}.revoke"), name, None).await?;
                 return if kind == Kind::Key {
                     Ok(self.webhooks.remove_all_of(name, &self.registry).await?)
@@ -134,6 +134,6 @@ impl KeyManager {
     }
 
     pub(crate) async fn secrets<T: DeserializeOwned>(&self, kind: Kind) -> Result<Vec<T>, Problem> {
-        Ok(self.access.stored(kind).await?.0.into_iter().map(|stored| stored.info).collect())
+        self.access.stored(kind).await
     }
 }

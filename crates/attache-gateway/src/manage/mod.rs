@@ -4,12 +4,14 @@
 
 mod agents;
 mod declared;
+mod history;
 mod keys;
 mod policy;
 mod registration;
+mod undeclared;
 
 pub(crate) use agents::AgentManager;
-pub(crate) use declared::declare_agents;
+pub(crate) use declared::apply_settings;
 pub(crate) use keys::KeyManager;
 pub use keys::NewSecret;
 pub(crate) use policy::set_policy;

@@ -56,25 +56,25 @@ fn is_own_endpoint(own: &Url, given: &str) -> bool {
 /// The record under new settings. What was known of an agent at another URL is dropped.
 pub(super) async fn new_record(
     registry: &Registry,
-    old: Option<&Entry>,
+    old: Option<(&AgentSpec, &Record)>,
     spec: &AgentSpec,
 ) -> Record {
     let command = |spec: &AgentSpec| spec.program.as_ref().map(|program| program.command.clone());
-    let same = old.filter(|old| {
-        (old.spec.kind, &old.spec.url, command(&old.spec)) == (spec.kind, &spec.url, command(spec))
+    let same = old.filter(|(old, _)| {
+        (old.kind, &old.url, command(old)) == (spec.kind, &spec.url, command(spec))
     });
     let mut record = match (same, old) {
-        (Some(same), _) => same.record.clone(),
-        (None, Some(old)) => old.record.started_afresh(),
+        (Some((_, same)), _) => same.clone(),
+        (None, Some((_, old))) => old.started_afresh(),
         (None, None) => Record::default(),
     };
     record.has_moved =
-        old.is_some_and(|old| old.record.has_moved || old.spec.address() != spec.address());
-    let formerly = same.map(|same| same.spec.typed_hosts()).unwrap_or_default();
+        old.is_some_and(|(old, record)| record.has_moved || old.address() != spec.address());
+    let formerly = same.map(|(same, _)| same.typed_hosts()).unwrap_or_default();
     let new: Vec<_> =
         spec.typed_hosts().into_iter().filter(|host| !formerly.contains(host)).collect();
     record.private_hosts.extend(private_hosts(&registry.egress_for(&[]), &new).await);
-    if same.is_none_or(|same| !has_same_files(&same.spec, spec)) {
+    if same.is_none_or(|(same, _)| !has_same_files(same, spec)) {
         record.local_files = is_local(Some(&spec.url), &spec.card).await
             && is_local(spec.jwks.as_ref(), &spec.keys).await;
     }

@@ -244,7 +244,7 @@ async fn execute(command: Command, admin: &Admin, out: Output) -> Result<(), Fai
             let contract = admin.call(Method::PATCH, &["agents", &name], &(), &fields).await?;
             show::contract(&contract, out);
             if contract.declared {
-                out.note("Warning: `serve` declares this agent, and its settings will apply again at the next start");
+                out.note("Warning: `serve` declares this agent, and its settings will apply again at the next start (on PostgreSQL, once they change)");
             }
         }
         Command::Refresh { name } => {
