@@ -1,7 +1,10 @@
-//! Callers' keys and operators' tokens as they are stored. Only the hash of each secret is kept.
+//! Callers' keys and operators' tokens as they are stored and looked up. Only the hash of each secret is kept.
+
+use std::collections::{HashMap, HashSet};
 
 use attache_protocol::Timestamp;
 use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::settings::Rights;
@@ -47,8 +50,64 @@ impl<T> StoredSecret<T> {
         Self { sha256: hex::encode(fingerprint(secret)), info }
     }
 
-    pub(super) fn hash(&self) -> [u8; 32] {
+    /// A record that cannot be read may hold a limit that this version would not apply, so its
+    /// secret is refused.
+    pub(super) fn read(name: &str, document: &str) -> Option<Self>
+    where
+        T: DeserializeOwned,
+    {
+        let read = serde_json::from_str(document).inspect_err(|cause| {
+            tracing::error!(name, %cause, "a record cannot be read, so its secret is refused here");
+        });
+        read.ok()
+    }
+
+    fn hash(&self) -> [u8; 32] {
         hex::FromHex::from_hex(&self.sha256).unwrap_or_default()
+    }
+}
+
+/// The secrets of one kind in memory, so that one can be changed without touching the others.
+pub(super) struct Secrets<T> {
+    by_hash: HashMap<[u8; 32], T>,
+    hashes: HashMap<String, [u8; 32]>,
+    unreadable: HashSet<String>,
+}
+
+impl<T> Default for Secrets<T> {
+    fn default() -> Self {
+        Self { by_hash: HashMap::new(), hashes: HashMap::new(), unreadable: HashSet::new() }
+    }
+}
+
+impl<T> Secrets<T> {
+    pub(super) fn get(&self, hash: &[u8; 32]) -> Option<&T> {
+        self.by_hash.get(hash)
+    }
+
+    pub(super) fn unreadable(&self) -> usize {
+        self.unreadable.len()
+    }
+
+    /// Takes on what the store has under `name`. Returns the holder of a secret that this ends.
+    pub(super) fn set<I: DeserializeOwned>(
+        &mut self,
+        name: &str,
+        document: Option<&str>,
+        holder: impl FnOnce(I) -> T,
+    ) -> Option<T> {
+        let stored = document.and_then(|document| StoredSecret::<I>::read(name, document));
+        self.unreadable.remove(name);
+        self.unreadable.extend((document.is_some() && stored.is_none()).then(|| name.into()));
+        if self.hashes.get(name).copied() == stored.as_ref().map(StoredSecret::hash) {
+            return None;
+        }
+        let former = self.hashes.remove(name).and_then(|hash| self.by_hash.remove(&hash));
+        if let Some(stored) = stored {
+            self.hashes.insert(name.into(), stored.hash());
+            self.by_hash.insert(stored.hash(), holder(stored.info));
+        }
+        former
     }
 }
 
@@ -62,5 +121,28 @@ pub(crate) struct Operator {
 impl From<&OperatorInfo> for Operator {
     fn from(info: &OperatorInfo) -> Self {
         Self { name: info.name.clone(), role: info.role }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_ends_only_the_secret_that_it_replaces() {
+        let mut secrets = Secrets::default();
+        let mut set = |name, document: Option<String>| {
+            secrets.set(name, document.as_deref(), |number: u8| number)
+        };
+        let stored =
+            |secret, number: u8| serde_json::to_string(&StoredSecret::new(secret, number)).ok();
+        assert_eq!([set("a", stored("one", 1)), set("b", stored("two", 2))], [None, None]);
+        assert_eq!(set("a", stored("one", 1)), None);
+        assert_eq!(set("a", stored("three", 3)), Some(1));
+        assert_eq!(set("c", stored("four", 4)), None);
+        assert_eq!([set("b", None), set("c", Some("[]".into()))], [Some(2), Some(4)]);
+        let found =
+            ["one", "two", "three", "four"].map(|it| secrets.get(&fingerprint(it)).copied());
+        assert_eq!((found, secrets.unreadable()), ([None, None, Some(3), None], 1));
     }
 }

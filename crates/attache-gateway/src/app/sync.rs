@@ -1,5 +1,6 @@
 //! The job that applies what other gateways change in a shared database.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ const SYNC_INTERVAL: Duration = Duration::from_millis(250);
 
 /// The documents that are known to have changed. They are kept outside the job, so that a restart
 /// after a panic loses none.
-pub(super) type Outdated = Arc<Mutex<Vec<(Kind, String)>>>;
+pub(super) type Outdated = Arc<Mutex<VecDeque<(Kind, String)>>>;
 
 pub(super) async fn sync((services, outdated): (Arc<Services>, Outdated)) {
     loop {
@@ -29,8 +30,10 @@ pub(super) async fn sync((services, outdated): (Arc<Services>, Outdated)) {
             // To the back first, so that one that panics does not keep the others waiting.
             outdated.lock().rotate_left(1);
             let reloaded = match &document {
-                (Kind::Agent, name) => services.registry.reload(name).await,
-                (Kind::Key | Kind::Operator, _) => services.access.reload().await,
+                (Kind::Agent, name) => services.registry.reload(name).await.map(drop),
+                (kind @ (Kind::Key | Kind::Operator), name) => {
+                    services.access.reload(*kind, name).await
+                }
                 (Kind::Setting, name) if name == POLICY_DOCUMENT => {
                     services.registry.reload_policy().await
                 }
@@ -38,7 +41,7 @@ pub(super) async fn sync((services, outdated): (Arc<Services>, Outdated)) {
             };
             // It fails only while the store is down, which `/readyz` reports.
             if reloaded.is_ok() {
-                outdated.lock().pop();
+                outdated.lock().pop_back();
             }
         }
     }
