@@ -1,7 +1,7 @@
 //! Who is calling, and what they may do: callers with their keys or JWTs, and operators.
 //!
 //! A request is identified from a snapshot in memory, without I/O. `manage` changes the keys in the
-//! store, and then has this module read them again.
+//! store, and then has this module read that one again.
 
 mod caller;
 mod credentials;
@@ -11,7 +11,6 @@ mod sessions;
 mod throttle;
 mod visibility;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use attache_protocol::{Error, ErrorKind};
@@ -24,6 +23,7 @@ pub(crate) use caller::{ANONYMOUS, Caller, Identity};
 use credentials::unauthenticated;
 pub(crate) use credentials::{KEY_HEADER, bearer, has_credential, holds_gateway_secret};
 pub(crate) use issuer::Issuer;
+use keys::Secrets;
 pub(crate) use keys::{FIRST_OPERATOR, KEY_PREFIX, OPERATOR_PREFIX, Operator, StoredSecret};
 pub use keys::{KeyInfo, OperatorInfo, Role};
 pub(crate) use sessions::{ConsoleSession, ConsoleSessions};
@@ -52,9 +52,8 @@ pub(crate) struct Access {
 /// What the store holds, by the hash of each secret.
 #[derive(Default)]
 struct Known {
-    callers: HashMap<[u8; 32], Arc<Caller>>,
-    operators: HashMap<[u8; 32], Operator>,
-    unreadable: usize,
+    callers: Secrets<Arc<Caller>>,
+    operators: Secrets<Operator>,
 }
 
 impl Access {
@@ -160,43 +159,44 @@ impl Access {
     }
 
     pub(crate) fn unreadable_records(&self) -> usize {
-        self.known.read().unreadable
+        let known = self.known.read();
+        known.callers.unreadable() + known.operators.unreadable()
     }
 
-    /// Reads the keys and the operators again. It fails only if the store cannot be reached.
-    pub(crate) async fn reload(&self) -> Result<(), Problem> {
-        let _loading = self.loading.lock().await;
-        let (keys, bad_keys) = self.stored::<KeyInfo>(Kind::Key).await?;
-        let (operators, bad_operators) = self.stored::<OperatorInfo>(Kind::Operator).await?;
-        let mut known = self.known.write();
-        let mut former = std::mem::take(&mut known.callers);
-        for key in keys {
-            let (hash, KeyInfo { name, rights, .. }) = (key.hash(), key.info);
-            let made = || Arc::new(Caller::new(&name, rights, &self.usages));
-            known.callers.insert(hash, former.remove(&hash).unwrap_or_else(made));
+    /// Reads every key and operator, at the start.
+    pub(crate) async fn load(&self) -> Result<(), Problem> {
+        for kind in [Kind::Key, Kind::Operator] {
+            for (name, document) in self.store.documents(kind).await? {
+                self.install(kind, &name, Some(&document));
+            }
         }
-        former.values().for_each(|caller| caller.revoked.cancel());
-        let by_hash = operators.iter().map(|stored| (stored.hash(), Operator::from(&stored.info)));
-        known.operators = by_hash.collect();
-        known.unreadable = bad_keys + bad_operators;
         Ok(())
     }
 
-    /// The records of a kind that can be read, and how many cannot. One that cannot may hold a limit
-    /// that this version would not apply, so its secret is refused.
-    pub(crate) async fn stored<T: DeserializeOwned>(
-        &self,
-        kind: Kind,
-    ) -> Result<(Vec<StoredSecret<T>>, usize), Problem> {
+    /// Reads one key or operator again. It fails only if the store cannot be reached.
+    pub(crate) async fn reload(&self, kind: Kind, name: &str) -> Result<(), Problem> {
+        let _loading = self.loading.lock().await;
+        self.install(kind, name, self.store.document(kind, name).await?.as_deref());
+        Ok(())
+    }
+
+    fn install(&self, kind: Kind, name: &str, document: Option<&str>) {
+        let mut known = self.known.write();
+        if kind == Kind::Operator {
+            known.operators.set(name, document, |info: OperatorInfo| Operator::from(&info));
+            return;
+        }
+        let caller =
+            |KeyInfo { name, rights, .. }| Arc::new(Caller::new(&name, rights, &self.usages));
+        if let Some(former) = known.callers.set(name, document, caller) {
+            former.revoked.cancel();
+        }
+    }
+
+    /// The records of a kind that can be read.
+    pub(crate) async fn stored<T: DeserializeOwned>(&self, kind: Kind) -> Result<Vec<T>, Problem> {
         let documents = self.store.documents(kind).await?;
-        let read = |(name, text): &(String, String)| {
-            let read = serde_json::from_str(text).inspect_err(|cause| {
-                tracing::error!(name, ?kind, %cause, "a record cannot be read, so its secret is refused here");
-            });
-            read.ok()
-        };
-        let readable: Vec<_> = documents.iter().filter_map(read).collect();
-        let unreadable = documents.len() - readable.len();
-        Ok((readable, unreadable))
+        let readable = documents.iter().filter_map(|(name, text)| StoredSecret::read(name, text));
+        Ok(readable.map(|stored| stored.info).collect())
     }
 }
