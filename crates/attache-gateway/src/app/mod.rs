@@ -17,9 +17,8 @@ use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use crate::access::Issuer;
-use crate::audit::SETTINGS_OPERATOR;
 use crate::ingress::{Router, Serves, Services};
-use crate::manage::{declare_agents, set_policy};
+use crate::manage::apply_settings;
 use crate::problem::{internal, invalid};
 use crate::settings::{Settings, Site, read_text};
 use crate::tasks::Notifier;
@@ -59,12 +58,9 @@ impl Gateway {
         written.await.map_err(internal)?;
 
         let Services { access, registry, store, agents, calls, .. } = &services;
-        access.reload().await?;
+        access.load().await?;
         registry.load().await?;
-        if let Some(policy) = settings.policy.as_ref().filter(|it| **it != *registry.policy()) {
-            set_policy(store, registry, SETTINGS_OPERATOR, policy).await?;
-        }
-        declare_agents(agents, &settings.agents).await?;
+        apply_settings(agents, &settings).await?;
         calls.idempotency.restore(store).await?;
         Ok(Self {
             services: Arc::new(services),

@@ -19,7 +19,7 @@ use crate::problem::internal;
 use crate::registry::{Cards, Registry};
 use crate::response::{LinkGuard, Responses};
 use crate::settings::{Settings, Site, make_folder};
-use crate::tasks::{Feeds, IdempotencyCache, NamedTasks, Notifier, Tasks, Webhooks};
+use crate::tasks::{Feeds, IdempotencyCache, NamedTasks, Notifier, Tasks, Webhooks, outbox_bounds};
 use crate::telemetry::Telemetry;
 use crate::vault::{Vault, secret_file};
 
@@ -98,6 +98,7 @@ pub(super) async fn build(
         http,
         follow_for: settings.follow_for,
         give_up_after: settings.push_give_up,
+        bounds: outbox_bounds(settings.push_backlog),
     };
     let agents = AgentManager {
         store: store.clone(),

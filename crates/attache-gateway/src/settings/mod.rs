@@ -100,7 +100,10 @@ pub struct Settings {
     pub check_interval: Span,
     pub retry_window: Span,
     pub push_give_up: Span,
+    #[serde(deserialize_with = "size")]
+    pub push_backlog: usize,
     pub follow_for: Span,
+    pub settings_revision: u64,
     pub policy: Option<Policy>,
     pub oidc: Option<Oidc>,
     /// The bindings that the gateway's cards list. All of them, if empty.
@@ -146,7 +149,9 @@ impl Default for Settings {
             check_interval: Span(Duration::from_hours(24)),
             retry_window: Span(Duration::from_mins(10)),
             push_give_up: Span(Duration::from_hours(24)),
+            push_backlog: 64 << 20,
             follow_for: Span(Duration::from_hours(24 * 7)),
+            settings_revision: 0,
             policy: None,
             oidc: None,
             agents: BTreeMap::new(),

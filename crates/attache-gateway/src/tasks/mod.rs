@@ -19,7 +19,7 @@ pub(crate) use feeds::{Feeds, Subscriber, estimated_size};
 pub(crate) use idempotency::{FirstSend, IdempotencyCache, Reservation};
 pub(crate) use ids::Aliases;
 pub(crate) use named::{NamedTask, NamedTasks, Stage};
-pub(crate) use push::{Notifier, Webhooks, manage_push};
+pub(crate) use push::{Notifier, Webhooks, manage_push, outbox_bounds};
 pub(crate) use sending::Sending;
 pub(crate) use session::{Session, wrong_answer};
 

@@ -4,6 +4,7 @@
 
 mod agent;
 mod baseline;
+mod keys;
 mod memory;
 mod pairs;
 mod process;
@@ -13,7 +14,8 @@ mod stored;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-const SECTIONS: [&str; 7] = ["proxy", "pairs", "streams", "file", "artifact", "registry", "stored"];
+const SECTIONS: [&str; 8] =
+    ["proxy", "pairs", "streams", "file", "artifact", "registry", "keys", "stored"];
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result {
@@ -32,6 +34,7 @@ async fn main() -> Result {
             "file" => memory::file().await?,
             "artifact" => memory::artifact().await?,
             "registry" => registry::run().await?,
+            "keys" => keys::run().await?,
             "stored" => stored::run().await?,
             "baseline" => baseline::run().await?,
             _ => {

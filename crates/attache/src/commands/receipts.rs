@@ -81,7 +81,7 @@ enum Command {
 
 /// A misspelt name would look as if no call had failed that way.
 fn error_names() -> clap::builder::PossibleValuesParser {
-    let others = ["InterruptedError", "PushDeliveryError", "any"];
+    let others = ["InterruptedError", "PushDeliveryError", "PushOmissionError", "any"];
     clap::builder::PossibleValuesParser::new(ErrorKind::all().map(ErrorKind::name).chain(others))
 }
 

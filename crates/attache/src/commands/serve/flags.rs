@@ -32,6 +32,9 @@ pub(crate) struct Args {
     /// A TOML file of settings and agents
     #[arg(long, env = "ATTACHE_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
+    /// On PostgreSQL, raise this to apply declared agents or a policy that the cluster has had before [default: 0]
+    #[arg(long, env = "ATTACHE_SETTINGS_REVISION", value_name = "N")]
+    settings_revision: Option<u64>,
     /// Also start demo agents of different dialects, and print commands to try
     #[arg(long, env = "ATTACHE_DEMO", value_parser = BoolishValueParser::new())]
     pub(super) demo: bool,
@@ -164,6 +167,9 @@ pub(crate) struct Args {
     /// How long a push notification is tried [default: 24h]
     #[arg(long, env = "ATTACHE_PUSH_GIVE_UP", value_name = "TIME", help_heading = "Limits")]
     push_give_up: Option<Span>,
+    /// The bytes that may wait for one webhook; a task has twice that, a caller four times [default: 67108864]
+    #[arg(long, env = "ATTACHE_PUSH_BACKLOG", value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..), help_heading = "Limits")]
+    push_backlog: Option<usize>,
     /// How long a task is followed for its webhooks [default: 7d]
     #[arg(long, env = "ATTACHE_FOLLOW_FOR", value_name = "TIME", help_heading = "Limits")]
     follow_for: Option<Span>,
@@ -180,6 +186,7 @@ impl Args {
         take!(listen data public_url admin_listen workers drain anonymous tls_cert tls_key retention sync_each_answer);
         take!(max_message_bytes max_card_bytes max_depth probe_interval refresh_interval check_interval retry_window push_give_up follow_for);
         take!(log_format log_level);
+        take!(push_backlog settings_revision);
         let secrets = [
             (self.proxy, &mut settings.proxy),
             (self.secret_key, &mut settings.secret_key),
