@@ -1,5 +1,6 @@
 """What a released attache stored opens whole. Each archive in `formats` is of one version."""
 
+import gzip
 import json
 import tarfile
 from pathlib import Path
@@ -7,19 +8,35 @@ from pathlib import Path
 import pytest
 
 from calls import call, verified_receipts
+from postgres import running_postgres
 
 ARCHIVES = sorted(Path(__file__).with_name("formats").glob("*.tar.gz"))
 
 
+@pytest.fixture(params=["sqlite", "postgres"])
+def store_flags(request, archive):
+    """The release that made an archive also moved its folder to PostgreSQL, for the dump."""
+    if request.param == "sqlite":
+        yield ()
+        return
+    dump = archive.with_name(archive.name.replace(".tar.gz", "-postgres.sql.gz"))
+    with running_postgres() as server:
+        Path(server.folder, "dump.sql").write_bytes(gzip.decompress(dump.read_bytes()))
+        server.run("psql", "-v", "ON_ERROR_STOP=1", "-f", "dump.sql", server.url)
+        yield ("--database-url", server.url, "--secret-key", "{secret}")
+
+
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
-def test_a_data_folder_and_an_export_still_open(attache, archive, tmp_path):
+def test_a_store_and_an_export_still_open(attache, archive, store_flags, tmp_path):
     """The gateway that made the folder was killed, so its last calls are only in the journal."""
     with tarfile.open(archive) as files:
         files.extractall(tmp_path, filter="data")
     then = json.loads((tmp_path / "expected.json").read_text())
     attache.json("receipts", "verify", tmp_path / "export.jsonl", "--jwks", tmp_path / "jwks.json")
 
-    with attache.gateway(data=tmp_path / "data") as gateway:
+    secret = (tmp_path / "data/secret.key").read_text().strip()
+    flags = [flag.format(secret=secret) for flag in store_flags]
+    with attache.gateway(*flags, data=tmp_path / "data") as gateway:
         receipts = verified_receipts(gateway)
         assert all(receipts[one["id"]].items() >= one.items() for one in then["receipts"])
         contract = gateway.json("agent", "show", "demo")

@@ -1,14 +1,16 @@
 """Gateways that share PostgreSQL."""
 
 import json
+import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from calls import call, check_nothing_is_lost, eventually, load, request, saying
-from postgres import running_postgres
+from postgres import running_pooler, running_postgres
 
 SECRET = ("--secret-key", "0123456789abcdef" * 2)
 
@@ -20,9 +22,23 @@ def postgres():
 
 
 @pytest.fixture
-def pair(attache, postgres):
+def database_url(postgres, request):
+    if getattr(request, "param", "direct") == "direct":
+        yield postgres.url
+    else:
+        with running_pooler(postgres) as url:
+            yield url
+
+
+also_through_pgbouncer = pytest.mark.parametrize(
+    "database_url", ["direct", "pgbouncer"], indirect=True
+)
+
+
+@pytest.fixture
+def pair(attache, database_url):
     """Two gateways and a key. The agent and the key are made through the first."""
-    flags = ("--database-url", postgres.url, "--allow-net", "127.0.0.0/8", *SECRET)
+    flags = ("--database-url", database_url, "--allow-net", "127.0.0.0/8", *SECRET)
     with (
         attache.demo_server() as url,
         attache.gateway(*flags) as first,
@@ -34,6 +50,7 @@ def pair(attache, postgres):
         yield first, second, key
 
 
+@also_through_pgbouncer
 def test_what_one_gateway_knows_the_other_knows(pair):
     first, second, key = pair
     for maker, reader in [(first, second), (second, first)] * 10:
@@ -47,6 +64,7 @@ def test_what_one_gateway_knows_the_other_knows(pair):
     eventually(lambda: call(first.url, key, "GetTask", task).status == 401)
 
 
+@also_through_pgbouncer
 def test_nothing_answered_is_lost_when_a_gateway_and_the_database_crash(pair, postgres):
     first, second, key = pair
     with load([first.url, second.url], key) as answered:
@@ -75,6 +93,7 @@ def test_nothing_answered_is_lost_when_a_gateway_and_the_database_crash(pair, po
     assert stream.headers["Attache-Receipt"] in [one["id"] for one in cut]
 
 
+@also_through_pgbouncer
 def test_a_webhook_is_served_by_the_other_gateway_when_the_first_dies(pair):
     first, second, key = pair
     heard = []
@@ -97,8 +116,9 @@ def test_a_webhook_is_served_by_the_other_gateway_when_the_first_dies(pair):
 
 
 @contextmanager
-def agent_that_waits_for(go):
+def agent_that_waits_for(go, heard=None):
     """Names no task, and answers each message with a message once `go` is set."""
+    heard = [] if heard is None else heard
 
     class Agent(BaseHTTPRequestHandler):
         def reply(self, body):
@@ -115,6 +135,7 @@ def agent_that_waits_for(go):
             asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             outcome = {"error": {"code": -32001, "message": "no such task"}}
             if asked["method"] == "SendMessage":
+                heard.append(asked)
                 go.wait(60)
                 answer = {"messageId": "m", "role": "ROLE_AGENT", "parts": [{"text": "at last"}]}
                 outcome = {"result": {"message": answer}}
@@ -156,6 +177,78 @@ def test_a_task_that_one_gateway_named_works_at_the_other(pair):
         first.process.kill()
         eventually(lambda: status(task)["state"] == "TASK_STATE_FAILED")
         assert "may have done the work" in status(task)["message"]["parts"][0]["text"]
+
+
+@also_through_pgbouncer
+def test_a_message_that_is_repeated_at_another_gateway_runs_once(pair):
+    first, second, key = pair
+
+    def send(gateway, message):
+        return json.load(call(gateway.url, key, "SendMessage", message))
+
+    with ThreadPoolExecutor(4) as pool:
+        for message in [saying("echo") for _ in range(20)]:
+            answers = pool.map(send, [first, second] * 2, [message] * 4)
+            assert len({answer["result"]["task"]["id"] for answer in answers}) == 1
+        assert json.load(call(first.url, key, "ListTasks", {}))["result"]["totalSize"] == 20
+
+        go, heard = threading.Event(), []
+        with agent_that_waits_for(go, heard) as url:
+            second.json("agent", "update", "demo", "--url", url)
+            eventually(lambda: url in json.dumps(first.json("agent", "show", "demo")))
+            message = saying("work")
+            sent = pool.submit(send, first, message)
+            eventually(lambda: heard)
+            repeated = pool.submit(send, second, message)
+            go.set()
+            assert sent.result()["result"]["message"]["parts"] == [{"text": "at last"}]
+            assert (repeated.result(), len(heard)) == (sent.result(), 1)
+
+            go.clear()
+            message = saying("work")
+            pool.submit(send, first, message)
+            eventually(lambda: len(heard) == 2)
+            first.process.kill()
+            assert "has reached the agent before" in send(second, message)["error"]["message"]
+            assert len(heard) == 2
+
+
+def test_a_rate_limit_holds_across_gateways(pair):
+    first, second, _ = pair
+    # So low a rate that no call is added while the test runs.
+    key = first.json("key", "create", "limited", "--rate", "2")["key"]
+    eventually(lambda: request(second.url, "/agents/demo/", key, {}).status != 401)
+    answers = [call(one.url, key, "ListTasks", {}) for one in (first, second, first, second)]
+    assert [answer.status for answer in answers] == [200, 429, 429, 429]
+    assert all(int(answer.headers["Retry-After"]) > 0 for answer in answers[1:])
+
+
+def test_a_frozen_gateway_holds_up_no_call_of_the_other(pair, postgres):
+    """The lock that the test holds stands for the worst moment at which to freeze."""
+    first, second, key = pair
+    with load([first.url, second.url], key) as answered:
+        eventually(lambda: len(answered) > 50)
+        first.process.send_signal(signal.SIGSTOP)
+        try:
+            with postgres.holding("SELECT pg_advisory_xact_lock(27431115939866725)"):
+                for _ in range(20):
+                    assert "result" in json.load(call(second.url, key, "SendMessage", saying("echo")))
+                assert request(second.url, "/readyz").status == 200
+            second.json("key", "create", "later")
+        finally:
+            first.process.send_signal(signal.SIGCONT)
+    check_nothing_is_lost(second, key, answered)
+
+
+def test_calls_are_refused_while_the_database_hangs(pair, postgres):
+    first, _, key = pair
+    with postgres.frozen():
+        for method, params in [("SendMessage", saying("echo")), ("ListTasks", {})]:
+            refused = json.load(call(first.url, key, method, params))
+            assert "cannot use its store" in refused["error"]["message"]
+        assert request(first.url, "/readyz").status == 503
+    eventually(lambda: request(first.url, "/readyz").status == 200)
+    assert "result" in json.load(call(first.url, key, "SendMessage", saying("echo")))
 
 
 def test_a_record_that_cannot_be_read_does_not_hold_up_a_revocation(pair, postgres):

@@ -2,7 +2,7 @@
 //!
 //! On SQLite a caller waits until its entry is in the journal, and the writer's thread flushes the
 //! log to the database when a segment is full or a read needs it. On PostgreSQL there is no journal:
-//! each entry asks for a flush, and its caller waits for the commit.
+//! each entry asks the appender's thread for a flush, and its caller waits for the commit.
 
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -19,6 +19,7 @@ use crate::index::Filters;
 use crate::log::frame::Frame;
 use crate::log::{BEHIND_BYTES, Journal, Log, Position};
 use crate::panics::{self, Supervisor};
+use crate::shared::{Shared, inbox};
 use crate::sql::{Access, Db, Location, Pool, params};
 use crate::tasks;
 
@@ -39,12 +40,13 @@ pub(crate) struct Engine {
     pub(crate) journal: Option<Journal>,
     /// SQLite only.
     pub(crate) filters: Option<Arc<Filters>>,
-    /// One thread, which makes every write to the database.
+    /// PostgreSQL only.
+    pub(crate) shared: Option<Shared>,
+    /// One thread, which makes every write that needs the write lock.
     pub(crate) writer: Pool,
     pub(crate) readers: Pool,
-    /// SQLite only: a thread for lookups by key, so that a call never queues behind a backup or a
-    /// long search. On PostgreSQL they go to the readers, which are more.
-    pub(crate) lookups: Option<Pool>,
+    /// For lookups by key, so that a call never queues behind a backup or a long search.
+    pub(crate) lookups: Pool,
     /// The thread that syncs the journal and schedules maintenance.
     pub(crate) clock: OnceLock<Thread>,
     pub(crate) clock_supervisor: Supervisor,
@@ -70,8 +72,9 @@ impl Engine {
         let is_sqlite = journal.is_some();
         Ok(Self {
             writer: Pool::start("store-writer", 1, &location)?,
-            readers: Pool::start("store-reader", if is_sqlite { 3 } else { 6 }, &location)?,
-            lookups: is_sqlite.then(|| Pool::start("store-lookup", 1, &location)).transpose()?,
+            readers: Pool::start("store-reader", 3, &location)?,
+            lookups: Pool::start("store-lookup", if is_sqlite { 1 } else { 3 }, &location)?,
+            shared: (!is_sqlite).then(|| Shared::new(&location, gateway)).transpose()?,
             location,
             gateway,
             journal,
@@ -90,7 +93,13 @@ impl Engine {
 
     /// In the order in which to stop them: SQLite's last connection tidies up, and needs to write.
     pub(crate) fn pools(&self) -> impl Iterator<Item = &Pool> {
-        self.lookups.iter().chain([&self.readers, &self.writer])
+        let appender = self.shared.iter().map(|shared| &shared.appender);
+        appender.chain([&self.lookups, &self.readers, &self.writer])
+    }
+
+    /// The one thread that may call `flush`.
+    pub(crate) fn flusher(&self) -> &Pool {
+        self.shared.as_ref().map_or(&self.writer, |shared| &shared.appender)
     }
 
     /// Changes the log, and returns where it then ends.
@@ -102,9 +111,8 @@ impl Engine {
         let pushed = (change(&mut log)?, log.end());
         let is_due = self.journal.is_none() || log.is_full();
         drop(log);
-        // While SQLite is failing, leave the retries to the clock, or every call would cause one.
-        let is_backing_off = self.journal.is_some() && self.health.is_failing();
-        if is_due && !is_backing_off {
+        // While the store is failing, leave the retries to the clock, or every call would cause one.
+        if is_due && !self.health.is_failing() {
             self.flush_soon();
         }
         Ok(pushed)
@@ -113,7 +121,7 @@ impl Engine {
     fn flush_soon(self: &Arc<Self>) {
         if !self.flush_queued.swap(true, Ordering::AcqRel) {
             let engine = Arc::clone(self);
-            self.writer.spawn(move |db| {
+            self.flusher().spawn(move |db| {
                 // On PostgreSQL an entry that arrives during this flush must queue the next one, so
                 // the flag is cleared now. On SQLite that would flush a segment that is not full.
                 engine.flush_queued.store(engine.journal.is_some(), Ordering::Release);
@@ -128,26 +136,24 @@ impl Engine {
 
     /// Waits until the log up to `end` would survive the death of the process.
     pub(crate) async fn wait_until_stored(&self, end: Position) -> Result<()> {
-        if let Some(journal) = &self.journal {
-            // Lets the calls that are ready add their entries, so that one write serves them all.
-            // Unlike tokio's, this yield does not wait for the runtime to poll its sockets.
-            futures_lite::future::yield_now().await;
-            // This write is the one piece of file I/O that stays on the runtime's worker. It only
-            // copies to the page cache, and never syncs. Handing it to another thread would cost
-            // two thread wake-ups for each call, which is several times the write itself.
-            let written = self.log.lock().write(journal, end);
-            if written.is_err() {
-                return self.health.report(Component::JournalWrite, written);
-            }
-            if end.1 > BEHIND_BYTES {
-                // Back-pressure: the database is behind, so wait for the writer to finish its queue.
-                Box::pin(self.writer.run(|_| Ok(()))).await?;
-            }
-            if !self.sync_each_answer {
-                return Ok(());
-            }
+        let Some(journal) = &self.journal else {
+            return Box::pin(self.health.unless_failing(self.wait_until_durable(end))).await;
+        };
+        // Lets the calls that are ready add their entries, so that one write serves them all.
+        // Unlike tokio's, this yield does not wait for the runtime to poll its sockets.
+        futures_lite::future::yield_now().await;
+        // This write is the one piece of file I/O that stays on the runtime's worker. It only
+        // copies to the page cache, and never syncs. Handing it to another thread would cost
+        // two thread wake-ups for each call, which is several times the write itself.
+        let written = self.log.lock().write(journal, end);
+        if written.is_err() {
+            return self.health.report(Component::JournalWrite, written);
         }
-        Box::pin(self.wait_until_durable(end)).await
+        if end.1 > BEHIND_BYTES {
+            // Back-pressure: the database is behind, so wait for the writer to finish its queue.
+            Box::pin(self.writer.run(|_| Ok(()))).await?;
+        }
+        if self.sync_each_answer { Box::pin(self.wait_until_durable(end)).await } else { Ok(()) }
     }
 
     /// Waits until the log up to `end` is synced to the journal or committed to the database.
@@ -193,7 +199,7 @@ impl Engine {
         self.announce(outcome);
     }
 
-    /// Moves all that the log holds now into the database. Only the writer calls this.
+    /// Moves all that the log holds now into the database. Only the `flusher` calls this.
     pub(crate) fn flush(&self, db: &mut Db) -> Result<()> {
         // A panic counts as a failed write: callers get an error, health fails, the clock retries.
         panics::catch("store flush", || self.flush_segments(db)).unwrap_or_else(|error| {
@@ -211,12 +217,18 @@ impl Engine {
             let taken = self.log.lock().take(self.journal.as_ref());
             let Some(segment) = taken? else { return Ok(()) };
             let number = segment.number;
-            let applied = apply(db, self.gateway, number, segment.stored, &segment.bytes);
+            let applied = match self.shared {
+                Some(_) => inbox::append(db, self.gateway, &segment),
+                None => apply(db, self.gateway, number, segment.stored, &segment.bytes),
+            };
             drop(segment);
             if applied.is_ok() {
                 self.log.lock().applied();
             }
-            let applied = self.health.report(Component::Database, applied);
+            // On PostgreSQL only a heartbeat ends a failure, since it also checks the format.
+            if applied.is_err() || self.shared.is_none() {
+                self.health.report(Component::Database, applied.clone()).ok();
+            }
             if applied.is_ok() || self.journal.is_none() {
                 self.announce(applied.clone().map(|()| (number + 1, 0)));
             }
@@ -227,9 +239,9 @@ impl Engine {
     }
 }
 
-/// Stores a segment in one transaction. `stored` is the time from which its tasks are retained.
+/// Stores a segment in SQLite, in one transaction. `stored` is the time from which its tasks are retained.
 ///
-/// It does nothing if the segment is there already, as after a commit whose reply was lost.
+/// It does nothing if the segment is there already, as when the journal is replayed.
 pub(crate) fn apply(
     db: &mut Db,
     gateway: i64,
@@ -246,7 +258,7 @@ pub(crate) fn apply(
             return Ok(());
         }
         let mut head = Head::read(db)?;
-        head.apply(db, gateway, &frames)?;
+        head.apply(db, frames.iter().map(|frame| (gateway, frame)))?;
         tasks::rows::apply(db, &frames, stored, &mut head.task_rows)?;
         tasks::retry_keys::apply(db, &frames)?;
         head.write(db)

@@ -6,7 +6,8 @@
 //! goes to the `log` in memory, and the `engine` moves the log into the database in batches:
 //! receipts into the hash `chain`, tasks and contexts into the rows of `tasks`, and the ids of both
 //! into the `index`. What changes less often is written directly: `documents`, `push`, `counters`
-//! and `tasks::named`.
+//! and `tasks::named`. On PostgreSQL a batch goes to the tables of `shared` instead, where gateways
+//! need not take turns, and its receipts join the chain afterwards.
 //!
 //! `lifecycle` opens and closes the store, `maintenance` is its periodic work, `retention` prunes
 //! it, and `transfer` copies it. `sql` hides the differences between the two databases, and runs
@@ -27,6 +28,7 @@ mod push;
 mod receipt;
 mod records;
 mod retention;
+mod shared;
 mod sql;
 mod store;
 mod tasks;
@@ -37,4 +39,6 @@ pub use counters::{Counter, Counts, Step, Subject};
 pub use error::StoreError;
 pub use receipt::*;
 pub use records::*;
+pub use shared::rates::Granted;
+pub use shared::sends::{SendOutcome, SendState, SendTicket};
 pub use store::{Options, Store};

@@ -12,6 +12,7 @@ use attache_protocol::Timestamp;
 use crate::engine::{self, Engine};
 use crate::error::{Result, StoreError};
 use crate::log::Journal;
+use crate::shared::{inbox, upkeep};
 use crate::sql::postgres_url::Server;
 use crate::sql::sqlite::private_file;
 use crate::sql::{Access, Db, Location, params, schema};
@@ -35,8 +36,16 @@ pub(crate) async fn close(engine: &Arc<Engine>) -> Result<()> {
     if std::mem::replace(&mut engine.log.lock().closed, true) {
         return Ok(());
     }
-    let own = Arc::clone(engine);
-    let finished = engine.writer.run(move |db| finish(&own, db)).await;
+    let [first, second] = [engine, engine].map(Arc::clone);
+    let flush = move |db: &mut Db| {
+        first.sync();
+        first.flush(db)
+    };
+    let finished = async {
+        engine.flusher().run(flush).await?;
+        engine.writer.run(move |db| finish(&second, db)).await
+    };
+    let finished = finished.await;
     release(engine).await;
     finished
 }
@@ -96,18 +105,19 @@ fn recover(engine: &Engine, db: &mut Db) -> Result<()> {
         journal.clear()?;
     }
     engine.log.lock().start_at(applied + 1);
-    db.transaction(Access::Write, |db| {
-        let sql = "SELECT COALESCE(MAX(revision), 0) AS revision FROM documents";
-        engine.revision.store(db.one(sql, &[])?.int("revision")?, Ordering::Relaxed);
-        chain::interrupt(db, engine.gateway)?;
-        if db.is_shared() { maintenance::heartbeat(engine, db).map(drop) } else { Ok(()) }
-    })
+    let sql = "SELECT COALESCE(MAX(revision), 0) AS revision FROM documents";
+    engine.revision.store(db.one(sql, &[])?.int("revision")?, Ordering::Relaxed);
+    if db.is_shared() {
+        return upkeep::heartbeat(engine, db);
+    }
+    db.transaction(Access::Write, |db| chain::interrupt(db, engine.gateway))
 }
 
-/// Stores the rest of the log, closes open receipts, frees the leases, and signs a checkpoint.
+/// Once the log is stored: closes open receipts, frees the leases, and signs a checkpoint.
 fn finish(engine: &Engine, db: &mut Db) -> Result<()> {
-    engine.sync();
-    engine.flush(db)?;
+    if db.is_shared() {
+        inbox::drain(db)?;
+    }
     db.transaction(Access::Write, |db| {
         chain::interrupt(db, engine.gateway)?;
         if db.is_shared() {

@@ -84,7 +84,8 @@ impl Store {
     pub async fn lease_watches(&self) -> Result<Vec<Watch>> {
         let gateway = self.engine.gateway;
         let rows = if self.is_shared() {
-            self.write(move |db| lease(db, gateway)).await?
+            let sql = "SELECT agent, id, since, sealed FROM attache_lease(?1, ?2)";
+            self.look_up(move |db| db.call(sql, params![gateway, LEASE_MILLIS])).await?
         } else {
             let sql = "SELECT agent, id, since, sealed FROM watches";
             self.read(move |db| db.query(sql, &[])).await?
@@ -126,17 +127,6 @@ impl Store {
         let sql = "DELETE FROM notifications WHERE number = ?1";
         self.write(move |db| db.send(sql, params![number])).await
     }
-}
-
-/// All of a gateway's leases expire together, so renewing them is one update of `gateways`.
-fn lease(db: &mut Db, gateway: i64) -> Result<Vec<Row>> {
-    let now = db.now()?;
-    let renew = "UPDATE gateways SET leased_until = ?2 WHERE id = ?1";
-    db.send(renew, params![gateway, now + LEASE_MILLIS])?;
-    let take = "UPDATE watches SET holder = ?1
-        WHERE holder NOT IN (SELECT id FROM gateways WHERE leased_until > ?2)";
-    db.send(take, params![gateway, now])?;
-    db.query("SELECT agent, id, since, sealed FROM watches WHERE holder = ?1", params![gateway])
 }
 
 /// Removes old configurations, except those of tasks that are still followed.

@@ -8,7 +8,7 @@ use attache_protocol::Timestamp;
 use crate::error::Result;
 use crate::index::{self, Filters, Space};
 use crate::tasks::{named, retry_keys, rows};
-use crate::{Store, chain, push};
+use crate::{Store, chain, push, shared};
 
 /// Bounds how much of PostgreSQL's index one transaction prunes.
 const RECEIPTS_PER_SLICE: i64 = 16_384;
@@ -18,7 +18,7 @@ impl Store {
     /// and the push configurations and named tasks that are no longer in use. Returns how many
     /// receipts went.
     pub async fn prune(&self, before: Timestamp) -> Result<u64> {
-        self.flush().await?;
+        self.update_chain().await?;
         let sql = "SELECT receipts - pruned AS stored FROM head";
         let stored = self.read(|db| db.one(sql, &[])?.int("stored")).await?;
         let slices = if self.is_shared() { stored / RECEIPTS_PER_SLICE + 1 } else { 1 };
@@ -29,20 +29,28 @@ impl Store {
         if receipts > 0 {
             self.prune_index(Space::Receipts, self.read(chain::first_block).await?, slices).await?;
         }
-        let mut had_tasks = false;
-        while self.write(move |db| rows::prune(db, millis)).await? {
-            had_tasks = true;
+        if self.is_shared() {
+            while self.write_rows(move |db| shared::tasks::prune(db, millis)).await? {}
+        } else {
+            self.prune_task_rows(millis).await?;
         }
-        if had_tasks {
-            self.prune_index(Space::Tasks, self.read(rows::first_with_tasks).await?, slices)
-                .await?;
-            self.engine.writer.run(Filters::refresh).await?;
-        }
-        while self.write(move |db| retry_keys::prune(db, millis)).await? {}
         self.write(move |db| push::prune(db, millis)).await?;
         // After the task records, so that a named task goes in the same pass as its record.
         named::prune(self, millis).await?;
         Ok(receipts)
+    }
+
+    async fn prune_task_rows(&self, before: i64) -> Result<()> {
+        let mut had_tasks = false;
+        while self.write(move |db| rows::prune(db, before)).await? {
+            had_tasks = true;
+        }
+        if had_tasks {
+            self.prune_index(Space::Tasks, self.read(rows::first_with_tasks).await?, 1).await?;
+            self.engine.writer.run(Filters::refresh).await?;
+        }
+        while self.write(move |db| retry_keys::prune(db, before)).await? {}
+        Ok(())
     }
 
     async fn prune_index(&self, space: Space, below: i64, slices: i64) -> Result<()> {

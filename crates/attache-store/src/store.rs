@@ -1,7 +1,7 @@
 //! The `Store` handle: opening, health, appending, and reading receipts.
 //!
 //! Its other methods are beside the tables that they use. They all reach the database through
-//! `read`, `write` and `look_up` here, which run the work on the store's own threads.
+//! `read`, `write`, `write_rows` and `look_up` here, which run the work on the store's own threads.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,6 +11,7 @@ use attache_protocol::card::SigningKey;
 use crate::engine::Engine;
 use crate::error::{Result, StoreError};
 use crate::log::frame::Frame;
+use crate::shared::inbox;
 use crate::sql::{Access, Db, Pool};
 use crate::{Entry, Page, Receipt, ReceiptFilter, chain, lifecycle};
 
@@ -80,15 +81,26 @@ impl Store {
     /// A page of receipts, the last stored first. `since` is inclusive and `until` is not.
     pub async fn receipts(&self, filter: &ReceiptFilter) -> Result<Page<Receipt>> {
         let filter = filter.clone();
-        self.flush().await?;
+        self.update_chain().await?;
         self.read(move |db| chain::search::list(db, &filter)).await
     }
 
     /// The receipt with this id. If there are two, the later one.
     pub async fn receipt(&self, id: &str) -> Result<Option<Receipt>> {
         let id = id.to_owned();
-        self.flush().await?;
+        self.update_chain().await?;
         self.read(move |db| chain::search::by_id(db, &id)).await
+    }
+
+    /// Whether a gateway is still at the call with this receipt. Unlike `receipt`, this never waits
+    /// for the hash chain, so on PostgreSQL it may learn of the call's end a second late.
+    pub async fn is_open(&self, id: &str) -> Result<bool> {
+        let is_open_here = self.engine.log.lock().has_open_receipt(id);
+        if is_open_here || !self.is_shared() {
+            return Ok(is_open_here);
+        }
+        let id = id.to_owned();
+        self.read(move |db| inbox::may_be_open(db, &id)).await
     }
 
     /// From now on, checkpoints and exports are signed with this key.
@@ -103,7 +115,7 @@ impl Store {
         })?;
         let cursor = cursor.map(String::from);
         if cursor.is_none() {
-            self.flush().await?;
+            self.update_chain().await?;
         }
         self.read(move |db| chain::export::page(db, &key, cursor.as_deref())).await
     }
@@ -114,7 +126,13 @@ impl Store {
             return Ok(());
         }
         let engine = Arc::clone(&self.engine);
-        self.engine.writer.run(move |db| engine.flush(db)).await
+        self.run(self.engine.flusher(), move |db| engine.flush(db)).await
+    }
+
+    /// Like `flush`, and brings every gateway's stored receipts into the hash chain.
+    pub(crate) async fn update_chain(&self) -> Result<()> {
+        self.flush().await?;
+        if self.is_shared() { self.run(&self.engine.writer, inbox::drain).await } else { Ok(()) }
     }
 
     /// Runs `work` in a read transaction, on a reader's thread.
@@ -122,22 +140,44 @@ impl Store {
         &self,
         work: impl FnOnce(&mut Db) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.engine.readers.run(|db| db.transaction(Access::Read, work)).await
+        self.run(&self.engine.readers, |db| db.transaction(Access::Read, work)).await
     }
 
-    /// Runs `work` in a write transaction, on the writer's thread.
+    /// Runs `work` under the write lock, on the writer's thread.
     pub(crate) async fn write<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Db) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.engine.writer.run(|db| db.transaction(Access::Write, work)).await
+        self.run(&self.engine.writer, |db| db.transaction(Access::Write, work)).await
     }
 
-    /// Runs a few reads by key that a call waits for. `work` begins a transaction if it needs one.
+    /// Runs writes that are right whatever other gateways write meanwhile. On PostgreSQL they wait
+    /// neither for the write lock nor behind those that do.
+    pub(crate) async fn write_rows<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Db) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let pool = if self.is_shared() { &self.engine.readers } else { &self.engine.writer };
+        self.run(pool, |db| db.transaction(Access::Rows, work)).await
+    }
+
+    /// Runs a few statements by key. `work` begins a transaction if it needs one.
     pub(crate) async fn look_up<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Db) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.engine.lookups.as_ref().unwrap_or(&self.engine.readers).run(work).await
+        self.run(&self.engine.lookups, work).await
+    }
+
+    /// Nobody waits for a PostgreSQL that is known to be down. SQLite can be read with a full disk.
+    async fn run<T: Send + 'static>(
+        &self,
+        pool: &Pool,
+        job: impl FnOnce(&mut Db) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        if !self.is_shared() {
+            return pool.run(job).await;
+        }
+        Box::pin(self.engine.health.unless_failing(async { pool.run(job).await })).await
     }
 }

@@ -7,20 +7,19 @@ use std::path::Path;
 use crate::Store;
 use crate::error::{Result, StoreError};
 use crate::index::{self, Space, runs};
+use crate::shared::import;
 use crate::sql::sqlite::private_file;
 use crate::sql::{Access, Cell, Db, Param, params};
 
-/// The tables that are copied many rows at a time. `gateways` is not copied, and the index is
-/// rebuilt, because each database keeps it in its own way.
-const TABLES: [&str; 12] = [
+/// The tables that are copied many rows at a time. `gateways` is not copied. The index, tasks and
+/// sends are converted, because each database keeps them in its own way.
+const TABLES: [&str; 10] = [
     "documents",
     "cards",
     "changes",
     "blocks",
     "checkpoints",
     "open_receipts",
-    "holdings",
-    "sends",
     "push_configs",
     "watches",
     "notifications",
@@ -49,9 +48,10 @@ impl Store {
             ));
         }
         self.flush().await?;
-        other.flush().await?;
+        other.update_chain().await?;
         let mut source = self.engine.location.db();
-        other.write(move |target| source.transaction(Access::Read, |db| copy(db, target))).await
+        let fill = move |target: &mut Db| source.transaction(Access::Read, |db| copy(db, target));
+        other.engine.writer.run(|target| target.transaction(Access::Bulk, fill)).await
     }
 }
 
@@ -77,6 +77,7 @@ fn backup(db: &mut Db, to: &Path) -> Result<()> {
 fn copy(source: &mut Db, target: &mut Db) -> Result<()> {
     let used = "SELECT blocks + holdings + serial + (SELECT COUNT(*) FROM open_receipts)
         + (SELECT COUNT(*) FROM push_configs) + (SELECT COUNT(*) FROM watches)
+        + (SELECT COUNT(*) FROM tasks) + (SELECT COUNT(*) FROM contexts)
         + (SELECT COUNT(*) FROM named_tasks) AS used FROM head";
     if target.one(used, &[])?.int("used")? > 0 {
         return Err(StoreError::bad_input(
@@ -90,11 +91,9 @@ fn copy(source: &mut Db, target: &mut Db) -> Result<()> {
     // One at a time, because a row can hold a whole answer of many megabytes.
     copy_table(source, target, "named_tasks", 1)?;
     crate::chain::interrupt(target, 0)?;
-    for space in Space::ALL {
-        let all = runs::list(source, space)?;
-        runs::merged(source, &all, |_, postings| index::add(target, space, postings.to_vec()))?;
-    }
-    Ok(())
+    import::tasks_and_sends(Some(source), target)?;
+    let all = runs::list(source, Space::Receipts)?;
+    runs::merged(source, &all, |_, postings| index::add(target, Space::Receipts, postings.to_vec()))
 }
 
 fn copy_table(source: &mut Db, target: &mut Db, table: &str, batch: i64) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use attache_protocol::Error;
+use attache_store::Store;
 use tokio_util::sync::CancellationToken;
 
 use super::throttle::{Permit, Usage, Usages};
@@ -33,8 +34,8 @@ impl Caller {
     }
 
     /// Counts a call against the caller's limits.
-    pub(crate) fn permit(&self) -> Result<Permit, Error> {
-        self.usage.permit(&self.rights)
+    pub(crate) async fn permit(&self, store: &Store) -> Result<Permit, Error> {
+        self.usage.permit(&self.name, &self.rights, store).await
     }
 }
 

@@ -8,6 +8,7 @@ mod credentials;
 mod issuer;
 mod keys;
 mod sessions;
+mod shared_rate;
 mod throttle;
 mod visibility;
 

@@ -1,4 +1,5 @@
-//! Limits on how often and how much. Each gateway counts for itself.
+//! Limits on how often and how much. Each gateway counts for itself, but for a caller's rate
+//! where they share a store: see `shared_rate`.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -7,8 +8,11 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use attache_protocol::{Error, ErrorKind};
+use attache_store::Store;
 use parking_lot::Mutex;
 
+use super::shared_rate::SharedRate;
+use crate::problem::store_failed;
 use crate::settings::Rights;
 
 /// Even a caller without a limit of its own must leave room for the others.
@@ -46,6 +50,7 @@ fn too_many(message: String, wait: Duration) -> Error {
 pub(super) struct Usage {
     open: AtomicU32,
     bucket: Mutex<Bucket>,
+    shared: SharedRate,
 }
 
 /// One open call.
@@ -58,7 +63,12 @@ impl Drop for Permit {
 }
 
 impl Usage {
-    pub(super) fn permit(self: &Arc<Self>, rights: &Rights) -> Result<Permit, Error> {
+    pub(super) async fn permit(
+        self: &Arc<Self>,
+        caller: &str,
+        rights: &Rights,
+        store: &Store,
+    ) -> Result<Permit, Error> {
         let (already_open, permit) =
             (self.open.fetch_add(1, Ordering::Relaxed), Permit(Arc::clone(self)));
         let most = rights.concurrency.map_or(MAX_OPEN_CALLS, Into::into);
@@ -69,7 +79,12 @@ impl Usage {
             ));
         }
         if let Some(rate) = rights.rate {
-            let taken = self.bucket.lock().take(rate.get());
+            let taken = match store.is_shared() {
+                true => {
+                    Box::pin(self.shared.take(store, caller, rate)).await.map_err(store_failed)?
+                }
+                false => self.bucket.lock().take(rate.get()),
+            };
             taken.map_err(|wait| {
                 too_many(format!("this caller is at its limit of {rate} calls a minute"), wait)
             })?;

@@ -126,7 +126,7 @@ pub(super) async fn build(
             store: store.clone(),
         },
         tasks,
-        idempotency: IdempotencyCache::new(settings.retry_window.0),
+        idempotency: IdempotencyCache::new(settings.retry_window.0, &store, &vault),
         receipts: Arc::new(receipts),
         cards: Arc::clone(&cards),
         egress,

@@ -1,8 +1,7 @@
 //! The stage that recognises a message which is sent again.
 
-use attache_protocol::{Request, TaskPushNotificationConfig};
+use attache_protocol::{Error, Request, TaskPushNotificationConfig};
 
-use super::CallState;
 use crate::tasks::{FirstSend, IdempotencyCache, Sending, Session};
 
 /// How a send stands before it goes to the agent. Any other request has the default.
@@ -19,16 +18,16 @@ pub(super) async fn check(
     session: &Session,
     request: &Request,
     push: Option<TaskPushNotificationConfig>,
-    state: &mut CallState,
-) -> PreparedSend {
-    let Some(send) = request.send() else { return PreparedSend::default() };
-    match idempotency.reserve(session, send).await {
+    detail: &mut Option<String>,
+) -> Result<PreparedSend, Error> {
+    let Some(send) = request.send() else { return Ok(PreparedSend::default()) };
+    Ok(match idempotency.reserve(session, send).await? {
         Ok(reservation) => {
             PreparedSend { sending: Sending { reservation: Some(reservation), push }, first: None }
         }
         Err(first) => {
-            state.detail = Some("a repeat of an earlier message, which was not sent again".into());
+            *detail = Some("a repeat of an earlier message, which was not sent again".into());
             PreparedSend { sending: Sending { reservation: None, push }, first: Some(first) }
         }
-    }
+    })
 }

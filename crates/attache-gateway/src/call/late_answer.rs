@@ -60,7 +60,7 @@ pub(super) async fn name_task(
     let mut state = CallState::default();
     state.progress.note_task(&task);
     recorder.note_ids(&state.progress);
-    let retry_key = call.send.sending.reservation.as_ref().map(Reservation::key);
+    let retry_key = call.send.sending.reservation.as_mut().map(Reservation::key_for_entry);
     let stored = async {
         // The open receipt comes first, since a waiting task without one counts as lost.
         recorder.open().await?;

@@ -111,7 +111,7 @@ impl Calls {
 
         let identity = identity?;
         // Rate-limit first, so that malformed requests count against the caller too.
-        state.permit = Some((identity.caller.permit()?, Arc::clone(&identity.caller)));
+        state.permit = Some((identity.caller.permit(store).await?, Arc::clone(&identity.caller)));
         // A call that could leave no receipt must not reach the agent.
         store.health().map_err(store_failed)?;
 
@@ -149,8 +149,13 @@ impl Calls {
             Session::new(&self.tasks, entry, &identity.caller.name, identity.disclosure, call)?
                 .made_with(&identity.caller);
         let push = webhook::take(&session, &mut request);
-        // A message that is sent again must not start a second task.
-        let send = deduplicate::check(&self.idempotency, &session, &request, push, state).await;
+        // A message that is sent again must not start a second task. Its context is claimed at the
+        // same time, because on PostgreSQL each of the two is a round trip.
+        let (agent, task) = (&session.entry().name, state.task.as_ref());
+        let ((), send) = tokio::try_join!(
+            ownership::claim_context(store, agent, session.caller(), &request, task),
+            deduplicate::check(&self.idempotency, &session, &request, push, &mut state.detail),
+        )?;
 
         let (cards, identity, view) = (&*self.cards, &identity, &view);
         let agent_call = agent::AgentCall {

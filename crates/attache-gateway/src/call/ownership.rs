@@ -36,16 +36,29 @@ pub(super) async fn check(
     }
     if let Some(task) = task.as_ref().filter(|task| !task.context_id.is_empty()) {
         keep_context(message, &task.context_id)?;
-    } else if !message.context_id.is_empty() {
-        // Claimed before the agent is called, or two callers could enter a new context together.
-        let context = &message.context_id;
-        if !store.claim_context(agent, context, caller).await.map_err(store_failed)? {
-            return Err(invalid(format!(
-                "the context id {context:?} is taken; choose another, or leave it out"
-            )));
-        }
     }
     Ok(task)
+}
+
+/// Makes the context that a message names its caller's, unless it is another's. That must come
+/// before the agent is called, or two callers could enter a new context together.
+pub(super) async fn claim_context(
+    store: &Store,
+    agent: &str,
+    caller: &str,
+    request: &Request,
+    task: Option<&TaskRecord>,
+) -> Result<(), Error> {
+    let message = request.send().and_then(|send| send.message.as_ref());
+    let context = message.map_or("", |message| &message.context_id);
+    let is_of_task = task.is_some_and(|task| task.context_id == context);
+    if context.is_empty()
+        || is_of_task
+        || Box::pin(store.claim_context(agent, context, caller)).await.map_err(store_failed)?
+    {
+        return Ok(());
+    }
+    Err(invalid(format!("the context id {context:?} is taken; choose another, or leave it out")))
 }
 
 /// A follow-up stays in its task's context (§3.4.3). Some agents do not look that up themselves.
@@ -97,7 +110,12 @@ mod tests {
                 ErrorKind::TaskNotFound,
             ),
         ] {
-            let error = check(&store, "a", caller, &mut request).await.unwrap_err();
+            let error = match check(&store, "a", caller, &mut request).await {
+                Ok(task) => {
+                    claim_context(&store, "a", caller, &request, task.as_ref()).await.unwrap_err()
+                }
+                Err(error) => error,
+            };
             assert_eq!(error.kind(), refusal, "{request:?}");
         }
         store.close().await.unwrap();

@@ -43,7 +43,7 @@ pub(super) async fn unary(
         call.session.response_path(call.state.task.take(), &wanted.accepted_output_modes);
     let accepted = call.accept(&mut path, &answer).await;
 
-    let (state, reservation) = (&mut *call.state, call.send.sending.reservation.take());
+    let (state, mut reservation) = (&mut *call.state, call.send.sending.reservation.take());
     let mut task = match answer.payload {
         Some(Event::Task(task)) => task,
         Some(Event::Message(message)) => {
@@ -56,7 +56,7 @@ pub(super) async fn unary(
     };
     // The store keeps a retry key only beside its task's record.
     if reservation.is_some() && path.task.known().is_some_and(|known| known.id == task.id) {
-        state.entry.retry_key = reservation.as_ref().map(Reservation::key);
+        state.entry.retry_key = reservation.as_mut().map(Reservation::key_for_entry);
         state.entry.task = state.entry.task.take().or_else(|| path.task.known().cloned());
     }
     state.first = reservation.zip(outcome(&accepted, || FirstSend::Task(task.id.as_str().into())));

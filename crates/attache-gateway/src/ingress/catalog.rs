@@ -33,7 +33,10 @@ pub(super) async fn answer(
         }
         identity => identity.ok(),
     };
-    let _permit = identity.as_ref().map(|identity| identity.caller.permit()).transpose()?;
+    let _permit = match &identity {
+        Some(identity) => Some(identity.caller.permit(&services.store).await?),
+        None => None,
+    };
     let view = services.site.view(authority(&request), false);
     let base = view.base.as_ref().unwrap_or(&services.site.url);
     let policy = services.registry.policy();

@@ -1,4 +1,6 @@
 //! Recognises a message that is sent again, so that it starts no second task.
+//!
+//! This file is one gateway's memory of its sends. `shared_sends` adds those of other gateways.
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
@@ -7,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use attache_protocol::{Error, ErrorKind, Message, SendMessageRequest, Timestamp};
-use attache_store::Store;
+use attache_store::{SendTicket, Store};
 use attache_transport::internal::Failure;
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -16,8 +18,10 @@ use tokio::sync::Notify;
 
 use super::Session;
 use super::feeds::estimated_parts_size;
+use super::shared_sends::SharedSends;
 use crate::problem::internal;
 use crate::settings::ago;
+use crate::vault::Vault;
 
 /// The window closes early for the oldest sends once this much is remembered.
 const MAX_SENDS: usize = 100_000;
@@ -51,7 +55,7 @@ impl FirstSend {
         }
     }
 
-    fn unknown(kind: ErrorKind, cause: &str) -> Self {
+    pub(super) fn unknown(kind: ErrorKind, cause: &str) -> Self {
         let message = format!(
             "this message has reached the agent before ({cause}); to run it again, give it a new messageId"
         );
@@ -74,6 +78,7 @@ struct Shared {
     window: Duration,
     sends: Mutex<Sends>,
     settled: Notify,
+    others: Option<SharedSends>,
 }
 
 #[derive(Default)]
@@ -108,10 +113,15 @@ pub(crate) struct Reservation {
     key: Key,
     shared: Arc<Shared>,
     outcome: Option<FirstSend>,
+    /// Set while the other gateways may take this one to be sending the message.
+    ticket: Option<SendTicket>,
+    is_stored_with_task: bool,
 }
 
 impl Reservation {
-    pub(crate) fn key(&self) -> Key {
+    /// The key for the entry that stores the send's task. That entry then tells other gateways too.
+    pub(crate) fn key_for_entry(&mut self) -> Key {
+        self.is_stored_with_task = true;
         self.key
     }
 
@@ -122,6 +132,12 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
+        let is_told = self.is_stored_with_task && matches!(self.outcome, Some(FirstSend::Task(_)));
+        if let Some((others, ticket)) = self.shared.others.as_ref().zip(self.ticket)
+            && !is_told
+        {
+            others.settle(ticket, self.outcome.as_ref());
+        }
         let mut sends = self.shared.sends.lock();
         match self.outcome.take() {
             Some(first) => sends.remember(self.key, first, Timestamp::now()),
@@ -133,8 +149,12 @@ impl Drop for Reservation {
 }
 
 impl IdempotencyCache {
-    pub(crate) fn new(window: Duration) -> Self {
-        Self(Arc::new(Shared { window, sends: Mutex::default(), settled: Notify::new() }))
+    pub(crate) fn new(window: Duration, store: &Store, vault: &Vault) -> Self {
+        Self::with(window, SharedSends::new(store, vault, window))
+    }
+
+    fn with(window: Duration, others: Option<SharedSends>) -> Self {
+        Self(Arc::new(Shared { window, sends: Mutex::default(), settled: Notify::new(), others }))
     }
 
     /// Sends that led to a task are recognised across a restart.
@@ -154,16 +174,32 @@ impl IdempotencyCache {
         loop {
             tokio::time::sleep(Duration::from_mins(1)).await;
             self.0.sends.lock().evict(ago(self.0.window));
+            if let Some(others) = &self.0.others {
+                others.forget_old().await;
+            }
         }
     }
 
-    /// Reserves a new message. A repeat gets `Err` with the outcome of the first, once that is known.
+    /// Reserves a new message. A repeat gets the outcome of the first instead, once that is known.
     pub(crate) async fn reserve(
         &self,
         session: &Session,
         send: &SendMessageRequest,
-    ) -> Result<Reservation, FirstSend> {
-        self.reserve_key(key(session, send)).await
+    ) -> Result<Result<Reservation, FirstSend>, Error> {
+        let (mut reservation, others) =
+            match (self.reserve_key(key(session, send)).await, &self.0.others) {
+                (Ok(reservation), Some(others)) => (reservation, others),
+                (decided, _) => return Ok(decided),
+            };
+        // Set before asking, since a request that fails may have reserved the message all the same.
+        let ticket = *reservation.ticket.insert(others.ticket(reservation.key));
+        match Box::pin(others.first_send(ticket, session.entry().timeout())).await? {
+            None => Ok(Ok(reservation)),
+            Some(first) => {
+                reservation.ticket = None;
+                Ok(Err(first))
+            }
+        }
     }
 
     async fn reserve_key(&self, key: Key) -> Result<Reservation, FirstSend> {
@@ -177,7 +213,13 @@ impl IdempotencyCache {
                     Some(None) => {}
                     None => {
                         sends.by_key.insert(key, None);
-                        return Ok(Reservation { key, shared: Arc::clone(&self.0), outcome: None });
+                        return Ok(Reservation {
+                            key,
+                            shared: Arc::clone(&self.0),
+                            outcome: None,
+                            ticket: None,
+                            is_stored_with_task: false,
+                        });
                     }
                 }
             }
@@ -220,7 +262,7 @@ mod tests {
     #[tokio::test]
     async fn a_repeat_waits_for_the_first_send_and_goes_through_only_if_that_had_no_effect() {
         let (idempotency, error) =
-            (IdempotencyCache::new(Duration::from_mins(1)), internal("cause"));
+            (IdempotencyCache::with(Duration::from_mins(1), None), internal("cause"));
         for (key, failure, goes_through) in [
             ([1; 16], Failure::NotSent(error.clone()), true),
             ([2; 16], Failure::Refused(error.clone()), true),

@@ -10,6 +10,7 @@ mod named;
 mod push;
 mod sending;
 mod session;
+mod shared_sends;
 
 use std::sync::Arc;
 

@@ -34,7 +34,7 @@ impl Sending {
         entry.task = path.task.take_change();
         if let Some(FirstSend::Task(_)) = first {
             // The store keeps a retry key only beside its task's record.
-            entry.retry_key = self.reservation.as_ref().map(Reservation::key);
+            entry.retry_key = self.reservation.as_mut().map(Reservation::key_for_entry);
             entry.task = path.task.known().cloned();
         }
         if id.is_empty() && !context.is_empty() {

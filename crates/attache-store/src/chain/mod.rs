@@ -137,24 +137,29 @@ impl Head {
         index::add(db, Space::Receipts, postings)
     }
 
-    /// Stores the receipts of a batch. Open ones wait outside the chain, since they will change.
-    pub(crate) fn apply(&mut self, db: &mut Db, gateway: i64, frames: &[Frame<'_>]) -> Result<()> {
+    /// Stores the receipts of a batch, each with the id of its gateway. Open ones wait outside the
+    /// chain, since they will change.
+    pub(crate) fn apply<'a>(
+        &mut self,
+        db: &mut Db,
+        frames: impl ExactSizeIterator<Item = (i64, &'a Frame<'a>)>,
+    ) -> Result<()> {
         let mut closed = Vec::with_capacity(frames.len());
         let mut open = std::collections::HashMap::new();
-        for frame in frames {
+        for (gateway, frame) in frames {
             let Some(receipt) = &frame.receipt else { continue };
             if receipt.open {
-                let stored = open.get(receipt.id).map_or(receipt.replaces, |(_, _, was)| *was);
-                open.insert(receipt.id, (closed.len(), frame.json, stored));
+                let stored = open.get(receipt.id).map_or(receipt.replaces, |(.., was)| *was);
+                open.insert(receipt.id, (closed.len(), gateway, frame.json, stored));
                 continue;
             }
             // A short stream opens and closes within one batch, and then needs no row at all.
-            if receipt.replaces && open.remove(receipt.id).is_none_or(|(_, _, stored)| stored) {
+            if receipt.replaces && open.remove(receipt.id).is_none_or(|(.., stored)| stored) {
                 db.send("DELETE FROM open_receipts WHERE id = ?1", params![receipt.id])?;
             }
             closed.push((receipt, frame.json));
         }
-        for (id, (place, json, _)) in open {
+        for (id, (place, gateway, json, _)) in open {
             let block = self.blocks + place.div_ceil(RECEIPTS_PER_BLOCK) as i64;
             let sql = "INSERT INTO open_receipts VALUES (?1, ?2, ?3, ?4, ?5)
                 ON CONFLICT (id) DO UPDATE SET body = ?5";
@@ -170,13 +175,14 @@ pub(crate) fn interrupt(db: &mut Db, gateway: i64) -> Result<()> {
     let mut receipts = Vec::new();
     for row in db.query(sql, params![gateway])? {
         let error = Failure { name: "InterruptedError".into(), upstream: None, inbound: None };
-        let receipt = Receipt {
-            open: false,
-            error: Some(error),
-            detail: Some("the gateway stopped before the call ended".into()),
-            ..serde_json::from_slice(row.bytes("body")?)?
-        };
-        receipts.push((serde_json::to_vec(&receipt)?, receipt));
+        // Edited as JSON, so that the fields of a newer gateway's receipt are kept.
+        let mut fields: serde_json::Map<_, _> = serde_json::from_slice(row.bytes("body")?)?;
+        fields.shift_remove("open");
+        fields.insert("error".into(), serde_json::to_value(error)?);
+        fields.insert("detail".into(), "the gateway stopped before the call ended".into());
+        let json = serde_json::to_vec(&fields)?;
+        let receipt: Receipt = serde_json::from_slice(&json)?;
+        receipts.push((json, receipt));
     }
     if receipts.is_empty() {
         return Ok(());

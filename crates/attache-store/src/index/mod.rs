@@ -12,14 +12,14 @@ use std::hash::Hasher;
 pub(crate) use filters::Filters;
 
 use crate::error::{Result, StoreError};
-use crate::sql::{Db, params};
+use crate::sql::{Db, Param, params};
 
 /// The separate indexes. Each is stored as its number.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Space {
     /// Leads to blocks of receipts.
     Receipts = 0,
-    /// Leads to task rows.
+    /// Leads to task rows, which only SQLite has.
     Tasks = 1,
     /// Leads to task rows, and is never pruned.
     Contexts = 2,
@@ -73,15 +73,10 @@ pub(crate) fn add(db: &mut Db, space: Space, mut postings: Vec<u64>) -> Result<(
     if !db.is_shared() {
         return runs::add(db, space, &postings);
     }
-    // Arrays as text keep this to one statement, whatever the count.
-    let array = |part: &dyn Fn(u64) -> i64| {
-        let items: Vec<_> = postings.iter().map(|posting| part(*posting).to_string()).collect();
-        format!("{{{}}}", items.join(","))
-    };
-    let (keys, targets) = (array(&|p| space.key(p)), array(&|p| (p & TARGET) as i64));
-    let sql = "INSERT INTO postings SELECT * FROM unnest(
-        convert_from(?1, 'UTF8')::BIGINT[], convert_from(?2, 'UTF8')::BIGINT[])";
-    db.send(sql, params![&keys, &targets])
+    let (keys, targets): (Vec<_>, Vec<_>) =
+        postings.iter().map(|posting| (space.key(*posting), (posting & TARGET) as i64)).unzip();
+    let sql = "INSERT INTO postings SELECT * FROM unnest(?1, ?2)";
+    db.send(sql, &[Param::Ints(&keys), Param::Ints(&targets)])
 }
 
 /// Some of the highest targets of `hash` under `below`, descending. Empty only if there are none.
@@ -115,19 +110,12 @@ pub(crate) fn search<T>(
 }
 
 /// Those of `hashes` that may be in the index of tasks, sorted.
-pub(crate) fn known_tasks(db: &mut Db, mut hashes: Vec<u64>) -> Result<Vec<u64>> {
+pub(crate) fn known_tasks(db: &Db, mut hashes: Vec<u64>) -> Vec<u64> {
     hashes.sort_unstable();
     if let Some(filters) = &db.filters {
         filters.retain(Space::Tasks, &mut hashes);
-    } else if !hashes.is_empty() {
-        let keys: Vec<_> = hashes.iter().map(|hash| Space::Tasks.key(*hash).to_string()).collect();
-        let sql = "SELECT key FROM unnest(convert_from(?1, 'UTF8')::BIGINT[]) AS key,
-            LATERAL (SELECT FROM postings p WHERE p.key = key.key LIMIT 1) AS found ORDER BY key";
-        let found = db.query(sql, params![&format!("{{{}}}", keys.join(","))])?;
-        let found = found.iter().map(|row| row.int("key")).collect::<Result<Vec<_>>>()?;
-        hashes.retain(|hash| found.binary_search(&Space::Tasks.key(*hash)).is_ok());
     }
-    Ok(hashes)
+    hashes
 }
 
 /// Frees the postings whose targets are under `below`, in one of `slices` parts of the hashes.

@@ -18,6 +18,7 @@ pub(crate) use journal::Journal;
 
 use crate::error::{Result, StoreError};
 use crate::index::hash;
+use crate::shared::sends::Settled;
 use crate::{Receipt, TaskRecord};
 
 /// A segment of this size is flushed to the database.
@@ -52,6 +53,8 @@ pub(crate) struct Segment {
     pub(crate) bytes: Vec<u8>,
     /// The gateway's time when the last task was added. Retention of all its tasks counts from it.
     pub(crate) stored: i64,
+    /// PostgreSQL only: the sends that have ended without an entry that says how.
+    pub(crate) settled: Vec<Settled>,
     /// The offsets of each task's first frame, which names its caller, and of its last.
     tasks: ByHash<(u32, u32)>,
     /// The offset of the last frame that gives each context an owner.
@@ -59,6 +62,10 @@ pub(crate) struct Segment {
 }
 
 impl Segment {
+    fn is_empty(&self) -> bool {
+        self.bytes.is_empty() && self.settled.is_empty()
+    }
+
     fn frame(&self, offset: u32) -> Option<Frame<'_>> {
         Frame::read(self.bytes.get(offset as usize..)?)
     }
@@ -88,12 +95,24 @@ impl Log {
         (self.filling.number, self.filling.bytes.len())
     }
 
+    pub(crate) fn has_open_receipt(&self, id: &str) -> bool {
+        self.open_receipts.contains(id)
+    }
+
+    pub(crate) fn settle(&mut self, send: Settled) -> Result<()> {
+        if self.closed {
+            return Err(StoreError::closed());
+        }
+        self.filling.settled.push(send);
+        Ok(())
+    }
+
     pub(crate) fn is_full(&self) -> bool {
         self.filling.bytes.len() >= FULL_BYTES
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.filling.bytes.is_empty() && self.applying.is_none()
+        self.filling.is_empty() && self.applying.is_none()
     }
 
     /// The first segment that is not known to be in the database.
@@ -105,7 +124,7 @@ impl Log {
         if self.closed {
             return Err(StoreError::closed());
         }
-        let Segment { number, bytes, stored, tasks, contexts } = &mut self.filling;
+        let Segment { number, bytes, stored, tasks, contexts, .. } = &mut self.filling;
         let start = bytes.len();
         if start > MAX_BYTES {
             return Err(StoreError::new(
@@ -173,7 +192,7 @@ impl Log {
 
     /// The segment to apply next. It stays readable here until `applied` is called.
     pub(crate) fn take(&mut self, journal: Option<&Journal>) -> Result<Option<Arc<Segment>>> {
-        if self.applying.is_none() && !self.filling.bytes.is_empty() {
+        if self.applying.is_none() && !self.filling.is_empty() {
             if let Some(journal) = journal {
                 self.write(journal, self.end())?;
             }
@@ -190,6 +209,7 @@ impl Log {
         self.spare.take_if(|spare| spare.bytes.len() > 2 * FULL_BYTES);
         if let Some(spare) = &mut self.spare {
             spare.bytes.clear();
+            spare.settled.clear();
             spare.tasks.clear();
             spare.contexts.clear();
         }

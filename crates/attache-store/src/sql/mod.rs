@@ -14,6 +14,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
 pub(crate) use pool::{Pool, no_thread};
+pub(crate) use postgres::WRITE_LOCK;
 pub(crate) use row::{Cell, Row};
 
 use crate::error::{Result, StoreError};
@@ -23,6 +24,9 @@ use crate::index::Filters;
 pub(crate) enum Param<'a> {
     Int(i64),
     Bytes(&'a [u8]),
+    /// The two kinds of array are for PostgreSQL only.
+    Ints(&'a [i64]),
+    Blobs(&'a [Vec<u8>]),
 }
 
 impl From<i64> for Param<'_> {
@@ -42,12 +46,21 @@ macro_rules! params {
 }
 pub(crate) use params;
 
+/// `?1, ?2, …` for so many values.
+pub(crate) fn placeholders(count: usize) -> String {
+    Vec::from_iter((1..=count).map(|place| format!("?{place}"))).join(", ")
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Access {
     /// Sees one snapshot of the database throughout.
     Read,
-    /// Excludes every other writer, of any gateway.
+    /// Writes, but on PostgreSQL locks only the rows that it changes.
+    Rows,
+    /// Holds the write lock, which excludes every other such transaction of any gateway.
     Write,
+    /// Like `Write`, with time enough to migrate or fill a large database.
+    Bulk,
 }
 
 /// Statements are written with SQLite's `?1` placeholders.
@@ -59,10 +72,6 @@ pub(crate) trait Connection: Send {
     }
     /// Runs statements that have no parameters.
     fn script(&mut self, sql: &str) -> Result<()>;
-    /// Like `script`, with time enough to build an index on a large table.
-    fn slow_script(&mut self, sql: &str) -> Result<()> {
-        self.script(sql)
-    }
     fn query(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>>;
     /// Returns the number of rows changed.
     fn execute(&mut self, sql: &str, params: &[Param<'_>]) -> Result<u64>;
@@ -70,6 +79,11 @@ pub(crate) trait Connection: Send {
     /// save a round trip. Its error then comes from that later statement, or from the commit.
     fn send(&mut self, sql: &str, params: &[Param<'_>]) -> Result<()> {
         self.execute(sql, params).map(drop)
+    }
+    /// Runs one statement as a transaction of its own, in one round trip and with a short time-out.
+    /// It may run twice.
+    fn call(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>> {
+        self.query(sql, params)
     }
 }
 
@@ -111,8 +125,8 @@ impl Db {
         self.connection.script(sql)
     }
 
-    pub(crate) fn slow_script(&mut self, sql: &str) -> Result<()> {
-        self.connection.slow_script(sql)
+    pub(crate) fn call(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>> {
+        self.connection.call(sql, params)
     }
 
     pub(crate) fn query(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>> {
@@ -139,15 +153,6 @@ impl Db {
     pub(crate) fn next(&mut self, counter: &'static str) -> Result<i64> {
         let sql = format!("UPDATE head SET {counter} = {counter} + 1 RETURNING {counter} AS value");
         self.one(&sql, &[])?.int("value")
-    }
-
-    /// Milliseconds by the one clock that all gateways of this store share.
-    pub(crate) fn now(&mut self) -> Result<i64> {
-        if !self.is_shared() {
-            return Ok(attache_protocol::Timestamp::now().unix_millis());
-        }
-        let sql = "SELECT CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT) AS now";
-        self.one(sql, &[])?.int("now")
     }
 }
 

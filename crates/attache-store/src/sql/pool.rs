@@ -1,9 +1,10 @@
 //! Threads that each own a database connection, so that no query blocks the async runtime.
 //!
-//! The store has a pool for writes, one for reads and, on SQLite, one for lookups by key. A job that
-//! panics fails, and its thread goes on to the next.
+//! The store has a pool for writes, one for reads, one for lookups by key and, on PostgreSQL, one for
+//! the log. A job that panics fails, and its thread goes on to the next.
 
 use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
@@ -11,6 +12,9 @@ use tokio::sync::{oneshot, watch};
 use super::{Db, Location};
 use crate::error::{Result, StoreError};
 use crate::panics::Supervisor;
+
+/// On PostgreSQL a job that has waited this long for a thread is refused, so that waits do not add up.
+const LONGEST_QUEUE: Duration = Duration::from_secs(10);
 
 type Job = Box<dyn FnOnce(&mut Db, &Supervisor) + Send>;
 
@@ -49,8 +53,11 @@ impl Pool {
         T: Send + 'static,
         F: FnOnce(&mut Db) -> Result<T> + Send + 'static,
     {
-        let (reply, answer) = oneshot::channel();
+        let ((reply, answer), queued) = (oneshot::channel(), Instant::now());
         self.queue(Box::new(move |db, supervisor| {
+            if db.is_shared() && queued.elapsed() > LONGEST_QUEUE {
+                return drop(reply.send(Err(too_busy())));
+            }
             reply.send(supervisor.run(|| job(db)).flatten()).ok();
         }));
         async { answer.await.map_err(|_| StoreError::closed())? }
@@ -78,6 +85,13 @@ impl Pool {
         self.jobs.lock().take();
         self.running.closed().await;
     }
+}
+
+fn too_busy() -> StoreError {
+    StoreError::new(format!(
+        "PostgreSQL has not got to this request within {} s; check its load and its locks",
+        LONGEST_QUEUE.as_secs()
+    ))
 }
 
 pub(crate) fn no_thread(error: std::io::Error) -> StoreError {

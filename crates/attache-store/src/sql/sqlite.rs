@@ -58,7 +58,7 @@ fn connect(path: &Path) -> rusqlite::Result<rusqlite::Connection> {
 
 impl Connection for Sqlite {
     fn begin(&mut self, access: Access) -> Result<()> {
-        self.execute(if access == Access::Write { "BEGIN IMMEDIATE" } else { "BEGIN" }, &[])?;
+        self.execute(if access == Access::Read { "BEGIN" } else { "BEGIN IMMEDIATE" }, &[])?;
         Ok(())
     }
 
@@ -100,5 +100,6 @@ fn bound<'a>(params: &'a [Param<'a>]) -> impl rusqlite::Params {
     params_from_iter(params.iter().map(|param| match param {
         Param::Int(value) => ValueRef::Integer(*value),
         Param::Bytes(bytes) => ValueRef::Blob(bytes),
+        Param::Ints(_) | Param::Blobs(_) => ValueRef::Null,
     }))
 }

@@ -1,17 +1,15 @@
 //! Who owns a context, so that one caller cannot join another's conversation.
 //!
 //! A caller becomes an owner by getting a task or a message in the context, or by being the first
-//! to name it. On SQLite that first claim is an entry in the log. On PostgreSQL it is a transaction,
-//! because another gateway may be claiming the same context.
-
-use attache_protocol::Timestamp;
+//! to name it. On SQLite that first claim is an entry in the log. On PostgreSQL `shared` asks the
+//! database, because another gateway may be claiming the same context.
 
 use super::rows;
 use crate::error::Result;
 use crate::index::{Space, hash};
 use crate::log::frame::{Claim, Frame};
 use crate::sql::{Access, Db};
-use crate::{Store, chain};
+use crate::{Store, shared};
 
 /// The owner that the log most recently gave a context.
 enum LoggedOwner {
@@ -32,15 +30,14 @@ impl Store {
             return Ok(true);
         }
         let claim = Claim { agent, context, caller };
+        if let Some(shared) = &self.engine.shared {
+            return shared::tasks::claim(&self.engine, shared, claim).await;
+        }
         loop {
             if let Some(owns) = self.try_claim(claim).await? {
                 return Ok(owns);
             }
             self.flush().await?;
-            if self.is_shared() {
-                let names = [agent, context, caller].map(String::from);
-                return self.write(move |db| claim_in_database(db, as_claim(&names))).await;
-            }
             if let Some(owns) = self.stored_owner(claim).await? {
                 return Ok(owns);
             }
@@ -68,7 +65,7 @@ impl Store {
             return self.engine.wait_until_stored(end).await.map(|()| Some(true));
         }
         match (self.stored_owner(claim).await?, logged) {
-            (None, LoggedOwner::Nobody) if !self.is_shared() => {
+            (None, LoggedOwner::Nobody) => {
                 let (pushed, end) = self.engine.push(|log| {
                     // The context is still free if, since it was looked up, no segment has moved
                     // to the database and no entry has named it.
@@ -110,14 +107,4 @@ fn logged_owner(frame: &Frame<'_>, asked: Claim<'_>) -> LoggedOwner {
         (_, Some(task)) if is_asked(task.agent, task.context) => LoggedOwner::Task(task.id.into()),
         _ => LoggedOwner::Other,
     }
-}
-
-fn claim_in_database(db: &mut Db, claim: Claim<'_>) -> Result<bool> {
-    if let Some(owns) = rows::owns(db, claim)? {
-        return Ok(owns);
-    }
-    let mut head = chain::Head::read(db)?;
-    let frame = Frame { claim: Some(claim), ..Frame::default() };
-    rows::apply(db, &[frame], Timestamp::now().unix_millis(), &mut head.task_rows)?;
-    head.write(db).map(|()| true)
 }

@@ -1,4 +1,4 @@
-//! Lists one caller's tasks at one agent, latest first by the agent's timestamps.
+//! Lists one caller's tasks at one agent on SQLite, latest first by the agent's timestamps.
 //!
 //! Each task row has the range of its timestamps and its count in columns, so a page and its total
 //! need the bodies of only a few rows.

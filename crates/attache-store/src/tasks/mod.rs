@@ -2,7 +2,8 @@
 //!
 //! This file looks up tasks. `rows` is their form in the database, `list` pages through them,
 //! `contexts` decides who owns a context, `retry_keys` remembers recent sends, and `named` holds
-//! the tasks that the gateway names.
+//! the tasks that the gateway names. `rows`, `list` and `retry_keys` are SQLite's; PostgreSQL's
+//! counterparts are in `shared`.
 //!
 //! A recent change is only in the log, so a lookup reads both the log and the database. It reads
 //! the log first: an entry leaves the log only after the database has it, so none is missed.
@@ -14,9 +15,9 @@ pub(crate) mod retry_keys;
 pub(crate) mod rows;
 
 use crate::error::Result;
-use crate::index::{self, Filters, Space, hash};
+use crate::index::{Filters, Space, hash};
 use crate::sql::Access;
-use crate::{Store, TaskQuery, TaskRecord};
+use crate::{Store, TaskQuery, TaskRecord, shared};
 
 impl Store {
     /// The record of a task. Its time is kept to the millisecond.
@@ -27,7 +28,7 @@ impl Store {
             return Ok(recent);
         }
         // Boxed to keep this future small: the task of an ordinary send is new, and ends above.
-        Ok(match (recent, Box::pin(self.stored_task(key, agent, id)).await?) {
+        Ok(match (recent, Box::pin(self.stored_task(agent, id)).await?) {
             // A task keeps its first caller.
             (Some(recent), Some(stored)) => Some(TaskRecord { caller: stored.caller, ..recent }),
             (recent, stored) => recent.or(stored),
@@ -38,17 +39,17 @@ impl Store {
     pub async fn tasks(&self, query: &TaskQuery) -> Result<(Vec<TaskRecord>, usize)> {
         let query = query.clone();
         self.flush().await?;
-        self.read(move |db| list::list(db, &query)).await
+        let list = if self.is_shared() { shared::tasks::list } else { list::list };
+        self.read(move |db| list(db, &query)).await
     }
 
-    async fn stored_task(&self, key: u64, agent: &str, id: &str) -> Result<Option<TaskRecord>> {
+    async fn stored_task(&self, agent: &str, id: &str) -> Result<Option<TaskRecord>> {
+        if let Some(shared) = &self.engine.shared {
+            return shared::tasks::look_up(&self.engine, shared, agent, id).await;
+        }
         self.load_filters(Space::Tasks).await?;
         let (agent, id) = (agent.to_owned(), id.to_owned());
         self.look_up(move |db| {
-            // A miss needs no transaction, which saves two round trips.
-            if db.is_shared() && index::known_tasks(db, vec![key])?.is_empty() {
-                return Ok(None);
-            }
             let found = db.transaction(Access::Read, |db| rows::task(db, &agent, &id))?;
             Ok(found.map(|(_, task)| task))
         })

@@ -12,7 +12,7 @@ use super::rows;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::sql::{Db, params};
-use crate::{Store, TaskKey, index};
+use crate::{Store, TaskKey, index, shared};
 
 /// Few, because deleting a row of many megabytes holds up other writes.
 const ROWS_PER_PRUNE: i64 = 32;
@@ -41,7 +41,7 @@ impl Store {
     ) -> Result<bool> {
         let (key, old, new) = (key.clone(), old.map(String::from), new.to_owned());
         let now = Timestamp::now().unix_millis();
-        self.write(move |db| {
+        self.write_rows(move |db| {
             let task = key.digest();
             let changed = match &old {
                 None => db.execute(
@@ -79,15 +79,19 @@ fn prune_batch(
 ) -> Result<Option<Cursor>> {
     let old = "SELECT stored, task, agent, id FROM named_tasks
         WHERE stored < ?1 AND (stored, task) > (?2, ?3) ORDER BY stored, task LIMIT ?4";
-    let delete = "DELETE FROM named_tasks WHERE task = ?1
+    let delete = "DELETE FROM named_tasks WHERE task = ?1 AND stored < ?2
         AND NOT EXISTS (SELECT 1 FROM watches WHERE watches.task = ?1)";
     let found = db.query(old, params![before, after.0, &after.1, ROWS_PER_PRUNE])?;
     for row in &found {
         let (agent, id) = (row.text("agent")?, row.text("id")?);
         // A record that was appended since pruning began is only in the log.
         let is_logged = engine.log.lock().task(index::hash(&agent, &id), &agent, &id).is_some();
-        if !is_logged && rows::task(db, &agent, &id)?.is_none() {
-            db.send(delete, params![row.bytes("task")?])?;
+        let is_stored = match db.is_shared() {
+            true => shared::tasks::exists(db, &agent, &id)?,
+            false => rows::task(db, &agent, &id)?.is_some(),
+        };
+        if !is_logged && !is_stored {
+            db.send(delete, params![row.bytes("task")?, before])?;
         }
     }
     found.last().map(|row| Ok((row.int("stored")?, row.bytes("task")?.to_vec()))).transpose()

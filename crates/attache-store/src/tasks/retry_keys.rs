@@ -1,4 +1,4 @@
-//! The keys of recent sends, with the task that each one made.
+//! The keys of recent sends on SQLite, with the task that each one made.
 //!
 //! The gateway recognises a retried send from memory. It refills that memory from here when it
 //! starts. Each batch of the log is one row of the table `sends`.
@@ -11,14 +11,18 @@ use crate::log::frame::Frame;
 use crate::sql::{Db, params};
 
 impl Store {
-    /// The last `limit` retry keys from `since` on, with their tasks' ids, oldest first.
+    /// The last `limit` retry keys from `since` on, with their tasks' ids, oldest first. There are none
+    /// on PostgreSQL, where a gateway asks for each send with `reserve_send`.
     pub async fn recent_sends(
         &self,
         since: Timestamp,
         limit: usize,
     ) -> Result<Vec<([u8; 16], String, Timestamp)>> {
+        if self.is_shared() {
+            return Ok(Vec::new());
+        }
         self.flush().await?;
-        self.read(move |db| recent_sends(db, since.unix_millis(), limit)).await
+        self.read(move |db| read(db, since.unix_millis(), limit)).await
     }
 }
 
@@ -35,7 +39,7 @@ pub(crate) fn apply(db: &mut Db, frames: &[Frame<'_>]) -> Result<()> {
     db.send("INSERT INTO sends VALUES (?1, ?2, ?3)", params![number, newest, &body])
 }
 
-fn recent_sends(
+pub(crate) fn read(
     db: &mut Db,
     since: i64,
     limit: usize,

@@ -1,4 +1,4 @@
-//! Task rows: how tasks and contexts are kept in the database, in the table `holdings`.
+//! Task rows: how tasks and contexts are kept in SQLite, in the table `holdings`.
 //!
 //! A row holds up to 64 tasks that share an agent, a caller and a state, and that were stored in
 //! one batch. The `index` leads from an id to its row. A task is in exactly one row: storing it again
@@ -58,6 +58,13 @@ impl<'a> TaskRow<'a> {
             let (id, updated) = item.task?;
             Some(Task { agent, id, caller, context: item.context, state, updated, gone })
         })
+    }
+
+    /// The contexts that the row gives an owner without a task.
+    pub(crate) fn claims(&self) -> impl Iterator<Item = Claim<'a>> {
+        let Group { agent, caller, .. } = self.group;
+        let bare = self.items.iter().filter(|item| item.task.is_none());
+        bare.map(move |item| Claim { agent, context: item.context, caller })
     }
 
     /// `stored` is the time of a new row. A row that exists keeps its own.
@@ -121,14 +128,14 @@ pub(crate) fn owns(db: &mut Db, claim: Claim<'_>) -> Result<Option<bool>> {
 }
 
 /// The last state of a task in a batch, and the contexts that it had before that.
-struct Latest<'a> {
+pub(crate) struct Latest<'a> {
     key: u64,
-    task: Task<'a>,
-    earlier_contexts: Vec<&'a str>,
+    pub(crate) task: Task<'a>,
+    pub(crate) earlier_contexts: Vec<&'a str>,
 }
 
 /// Reduces a batch to one entry for each task, which keeps the task's first caller.
-fn latest<'a>(frames: &[Frame<'a>]) -> Vec<Latest<'a>> {
+pub(crate) fn latest<'a>(frames: &[Frame<'a>]) -> Vec<Latest<'a>> {
     let mut all: Vec<Latest<'a>> = Vec::with_capacity(frames.len());
     let mut places = ByHash::<usize>::with_capacity_and_hasher(frames.len(), Default::default());
     for task in frames.iter().filter_map(|frame| frame.task) {
@@ -176,7 +183,7 @@ fn remove_from_old_row(db: &mut Db, new: &Task<'_>) -> Result<Option<String>> {
 /// gateway's clock, and `last` is the last row number given out.
 pub(crate) fn apply(db: &mut Db, frames: &[Frame<'_>], stored: i64, last: &mut i64) -> Result<()> {
     let tasks = latest(frames);
-    let known = index::known_tasks(db, tasks.iter().map(|task| task.key).collect())?;
+    let known = index::known_tasks(db, tasks.iter().map(|task| task.key).collect());
     let mut owners = Vec::with_capacity(tasks.len());
     for Latest { key, task, .. } in &tasks {
         owners.push(if known.binary_search(key).is_ok() {

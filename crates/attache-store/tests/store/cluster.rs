@@ -108,3 +108,12 @@ impl Drop for Cluster {
 fn answer(answers: &mut impl BufRead) -> String {
     answers.lines().next().expect("a PostgreSQL command failed").unwrap()
 }
+
+impl Place {
+    /// Runs statements in this place's database, and fails if one does.
+    pub(crate) fn sql(&self, statements: &str) {
+        let url = self.url.as_ref().unwrap();
+        let output = Command::new("psql").args(["-c", statements, url]).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+}

@@ -32,6 +32,8 @@ mod push;
 mod receipts;
 #[cfg(feature = "postgres-tests")]
 mod shared;
+#[cfg(feature = "postgres-tests")]
+mod shared_calls;
 mod support;
 mod tasks;
 mod upgrade;

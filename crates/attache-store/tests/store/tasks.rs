@@ -10,7 +10,6 @@ on_both!(
     finds_every_task_of_many_batches,
     one_of_many_claims_wins,
     a_claim_holds_through_later_batches,
-    remembers_recent_sends,
     retention_goes_by_the_gateways_clock,
 );
 
@@ -191,7 +190,9 @@ async fn retention_goes_by_the_gateways_clock(place: Place) {
     assert_eq!(store.task("echo", "t2").await.unwrap(), None);
 }
 
-async fn remembers_recent_sends(place: Place) {
+#[tokio::test]
+async fn sqlite_remembers_recent_sends() {
+    let place = Place::sqlite();
     let store = place.open().await;
     for number in 1..=40 {
         let retry_key = Some([number as u8; 16]);

@@ -56,36 +56,79 @@ async fn sqlite_migrates_format_1_and_replays_its_journal() {
 }
 
 #[cfg(feature = "postgres-tests")]
-#[tokio::test]
-async fn postgres_migrates_format_1() {
-    let cluster = crate::cluster::shared();
-    let (filled, place) = (cluster.place(), cluster.place());
-    let store = filled.open().await;
-    append_all(&store, (0..100).map(call)).await;
-    store.close().await.unwrap();
+mod postgres {
+    use std::time::Duration;
 
-    // Make the tables of format 1, and fill them with the columns that it had.
-    let name = |place: &Place| place.url.as_ref().unwrap().rsplit('/').next().unwrap().to_owned();
-    let (from, to) = (name(&filled), name(&place));
-    let tables = include_str!("../../src/sql/0001.sql").lines().filter(|l| !l.starts_with("--"));
-    let tables = Vec::from_iter(tables).join(" ");
-    let tables = tables.replace("INTEGER", "BIGINT").replace("BLOB", "BYTEA");
-    cluster.run(&format!(
-        "psql {to} -c '{tables} UPDATE attache SET version = 1; DELETE FROM head; \
-         CREATE TABLE postings (key BIGINT, target BIGINT, PRIMARY KEY (key, target))'"
-    ));
-    let task_rows = "number, holder, state, tasks, listed, oldest, newest, body";
-    for (table, columns) in
-        [("head", "*"), ("blocks", "*"), ("postings", "*"), ("holdings", task_rows)]
-    {
-        cluster.run(&format!(
-            "psql {from} -c 'COPY (SELECT {columns} FROM {table}) TO STDOUT' \
-             | psql {to} -c 'COPY {table} FROM STDIN'"
-        ));
+    use super::*;
+    use crate::cluster::shared;
+
+    /// The SQLite sample, moved to PostgreSQL by the release that wrote it, and dumped.
+    fn format_1_on_postgres() -> Place {
+        let dump = concat!(env!("CARGO_MANIFEST_DIR"), "/../../interop/formats/1-postgres.sql.gz");
+        let place = shared().place();
+        let restore = r#"gzip -dc "$0" | psql -q -v ON_ERROR_STOP=1 "$1" >/dev/null"#;
+        let url = place.url.as_ref().unwrap();
+        assert!(Command::new("sh").args(["-c", restore, dump, url]).status().unwrap().success());
+        place
     }
 
-    let upgrade = at(Timestamp::now().unix_millis());
-    let store = place.open().await;
-    assert_eq!(verified_receipts(&store).await, 100);
-    assert_retained_from(upgrade, &store, "echo", "t7").await;
+    #[tokio::test]
+    async fn migrates_format_1() {
+        let (place, (sqlite, expected)) = (format_1_on_postgres(), format_1());
+        let upgrade = at(Timestamp::now().unix_millis());
+        let (store, sqlite) = (place.open().await, sqlite.open().await);
+        let everything = ReceiptFilter::default;
+        let kept = receipts(&store, everything()).await;
+        assert_eq!(kept.len(), 6);
+        assert_eq!(kept, receipts(&sqlite, everything()).await);
+        for id in kept.iter().filter_map(|receipt| receipt.task_id.as_ref()) {
+            let task = store.task("demo", id).await.unwrap();
+            assert!(task.is_some());
+            assert_eq!(task, sqlite.task("demo", id).await.unwrap());
+        }
+        let sends = sqlite.recent_sends(at(0), 100).await.unwrap();
+        assert!(!sends.is_empty());
+        for (key, task, _) in sends {
+            let state = store.reserve_send(SendTicket { key, number: 1 }, Duration::MAX).await;
+            assert_eq!(state.unwrap(), SendState::Settled(SendOutcome::Task(task)));
+        }
+        assert_retained_from(upgrade, &store, "demo", expected["task"].as_str().unwrap()).await;
+    }
+
+    #[tokio::test]
+    async fn leaves_format_1_alone_while_a_gateway_uses_it() {
+        let place = format_1_on_postgres();
+        // A heartbeat that is dated ahead stands for one that keeps coming.
+        let seen = Timestamp::now().unix_millis() + 600_000;
+        place.sql(&format!("INSERT INTO gateways VALUES (7, 0, {seen}, 0)"));
+        let error = Store::open(place.options()).await.unwrap_err().to_string();
+        assert!(error.contains("stop all such gateways"), "{error}");
+        place.sql("SELECT 1 / (2 - version) FROM attache; DELETE FROM gateways");
+        place.open().await;
+    }
+
+    #[tokio::test]
+    async fn shares_a_database_with_the_next_format_but_no_later_one() {
+        let place = shared().place();
+        let running = place.open().await;
+        running.append(call(1)).await.unwrap();
+        // What a migration may do, and an entry that only the next release can read.
+        for table in ["tasks", "contexts", "inbox", "gateways", "blocks", "head", "recent_sends"] {
+            place.sql(&format!("ALTER TABLE {table} ADD COLUMN added BIGINT DEFAULT 0"));
+        }
+        place.sql(
+            "UPDATE attache SET version = 3; INSERT INTO inbox (gateway, format) VALUES (7, 3)",
+        );
+        let started = place.open().await;
+        for (number, store) in [(2, &running), (3, &started)] {
+            store.append(call(number)).await.unwrap();
+            assert_eq!(store.task("echo", "t1").await.unwrap(), Some(task(1)));
+            assert_eq!(verified_receipts(store).await, number as u64);
+        }
+        place.sql("SELECT 1 / COUNT(*) FROM inbox, attache WHERE format = 3 AND version = 3");
+
+        place.sql("UPDATE attache SET version = 4");
+        eventually("a running gateway notices", async || running.health().is_err()).await;
+        assert!(running.health().unwrap_err().to_string().contains("newer attache"));
+    }
 }

@@ -14,7 +14,7 @@ const ROUNDS: usize = 7;
 pub(crate) async fn run() -> Result {
     let binary = std::env::var_os("ATTACHE_BASELINE").map(PathBuf::from);
     let binary = binary.ok_or("set ATTACHE_BASELINE to the binary to compare with")?;
-    let (agent, data) = (Nginx::agent()?, [TempDir::new()?, TempDir::new()?]);
+    let (agent, data) = (Nginx::agent(None)?, [TempDir::new()?, TempDir::new()?]);
     let ours = Gateway::start(data[0].path(), &[]).await?;
     let theirs = Gateway::start_binary(&binary, data[1].path(), &[]).await?;
     ours.add("canned", &agent.url).await?;

@@ -1,9 +1,12 @@
 //! What the gateway costs, measured on Linux beside nginx: `cargo bench -p attache [-- SECTION...]`.
 //!
-//! It needs `nginx` and `wrk`. All traffic stays on loopback, and every loop has a count or a deadline.
+//! It needs `nginx`, `wrk`, `openssl` and PostgreSQL. All traffic stays on loopback, and every loop has a
+//! count or a deadline. `ATTACHE_BINARY` names a gateway to measure in place of the one that Cargo built.
 
 mod agent;
 mod baseline;
+mod cluster;
+mod database;
 mod memory;
 mod pairs;
 mod process;
@@ -13,7 +16,8 @@ mod stored;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-const SECTIONS: [&str; 7] = ["proxy", "pairs", "streams", "file", "artifact", "registry", "stored"];
+const SECTIONS: [&str; 9] =
+    ["proxy", "tls", "cluster", "pairs", "streams", "file", "artifact", "registry", "stored"];
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result {
@@ -26,7 +30,9 @@ async fn main() -> Result {
     for section in wanted {
         println!("\n## {section}");
         match section.as_str() {
-            "proxy" => proxy::run().await?,
+            "proxy" => proxy::plain().await?,
+            "tls" => proxy::with_tls().await?,
+            "cluster" => cluster::run().await?,
             "pairs" => pairs::run().await?,
             "streams" => memory::streams().await?,
             "file" => memory::file().await?,

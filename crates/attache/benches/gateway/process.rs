@@ -17,15 +17,29 @@ use crate::Result;
 
 pub(crate) const MB: f64 = 1e6;
 
+/// What a program prints, without the line break.
+pub(crate) fn output(program: &str, arguments: &[&str]) -> Result<String> {
+    let output = Command::new(program).args(arguments).output();
+    let output = output.map_err(|error| format!("{program} cannot be run: {error}"))?;
+    if !output.status.success() {
+        return Err(format!("{program}: {}", String::from_utf8_lossy(&output.stderr)).into());
+    }
+    Ok(String::from_utf8(output.stdout)?.trim().into())
+}
+
+/// The user and system time of a process and of its children that have ended, in microseconds.
+pub(crate) fn cpu(process: impl std::fmt::Display) -> Result<f64> {
+    let stat = fs::read_to_string(format!("/proc/{process}/stat"))?;
+    let ticks = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(4);
+    // Linux reports these in hundredths of a second on every architecture.
+    Ok(ticks.map(str::parse::<f64>).sum::<std::result::Result<f64, _>>()? * 1e4)
+}
+
 pub(crate) struct Process(pub(crate) Child);
 
 impl Process {
-    /// The user and system time of all threads, in microseconds.
     pub(crate) fn cpu(&self) -> Result<f64> {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.0.id()))?;
-        let ticks = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
-        // Linux reports these in hundredths of a second on every architecture.
-        Ok(ticks.map(str::parse::<f64>).sum::<std::result::Result<f64, _>>()? * 1e4)
+        cpu(self.0.id())
     }
 
     /// Resident bytes now, and at their peak.
@@ -64,7 +78,9 @@ pub(crate) struct Gateway {
 
 impl Gateway {
     pub(crate) async fn start(data: &Path, flags: &[&str]) -> Result<Self> {
-        Self::start_binary(Path::new(env!("CARGO_BIN_EXE_attache")), data, flags).await
+        let given = std::env::var_os("ATTACHE_BINARY");
+        let binary = given.unwrap_or_else(|| env!("CARGO_BIN_EXE_attache").into());
+        Self::start_binary(Path::new(&binary), data, flags).await
     }
 
     pub(crate) async fn start_binary(binary: &Path, data: &Path, flags: &[&str]) -> Result<Self> {
@@ -80,7 +96,7 @@ impl Gateway {
         let url =
             serde_json::from_str::<Value>(&line)?["url"].as_str().ok_or(line.as_str())?.to_owned();
         let token = fs::read_to_string(data.join("admin.token"))?.trim().to_owned();
-        let http = Http::new(Egress::default(), Tls::default());
+        let http = Http::new(Egress::default(), Tls::default().without_verification());
         let mut gateway =
             Self { process, url, key: String::new(), ready_after: Duration::ZERO, token, http };
         gateway.request("GET", "/readyz", &Value::Null).await?;

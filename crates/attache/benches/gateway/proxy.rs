@@ -7,12 +7,31 @@ use std::time::Duration;
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::process::{Gateway, Process};
+use crate::process::{Gateway, Process, output};
 use crate::{Result, median};
 
 pub(crate) const ROUNDS: usize = 3;
 /// Long enough that the store has indexed what it was given, which is counted too.
 const SETTLE: Duration = Duration::from_secs(3);
+
+/// A self-signed certificate for the loopback address, and its key.
+pub(crate) struct Certificate {
+    files: [String; 2],
+    _folder: TempDir,
+}
+
+impl Certificate {
+    fn new() -> Result<Self> {
+        let folder = TempDir::new()?;
+        let files =
+            ["own.pem", "own.key"].map(|name| folder.path().join(name).display().to_string());
+        let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost \
+            -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
+        let arguments = request.split_whitespace().chain(["-out", &files[0], "-keyout", &files[1]]);
+        output("openssl", &Vec::from_iter(arguments))?;
+        Ok(Self { files, _folder: folder })
+    }
+}
 
 pub(crate) struct Nginx {
     process: Process,
@@ -21,17 +40,29 @@ pub(crate) struct Nginx {
 }
 
 impl Nginx {
-    fn start(outside_server: &str, locations: impl Fn(&str) -> String) -> Result<Self> {
+    fn start(
+        tls: Option<&Certificate>,
+        outside_server: &str,
+        locations: impl Fn(&str) -> String,
+    ) -> Result<Self> {
         let folder = TempDir::new()?;
         let address = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-        let url = format!("http://{address}");
+        let (url, listen) = match tls.map(|tls| &tls.files) {
+            None => (format!("http://{address}"), address.to_string()),
+            Some([certificate, key]) => (
+                format!("https://{address}"),
+                format!(
+                    "{address} ssl; ssl_protocols TLSv1.3; ssl_certificate {certificate}; ssl_certificate_key {key}"
+                ),
+            ),
+        };
         let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|kind| format!("{kind}_temp_path .;"))
             .concat();
         let settings = format!(
             "daemon off; master_process off; pid pid; events {{}}
              http {{ {temporary} keepalive_requests 100000000; default_type application/json; {outside_server}
-                     server {{ listen {address}; {} }} }}",
+                     server {{ listen {listen}; {} }} }}",
             locations(&url)
         );
         fs::write(folder.path().join("nginx.conf"), settings)?;
@@ -44,10 +75,10 @@ impl Nginx {
     }
 
     /// Answers every POST with a completed task of 600 bytes, whose id is random.
-    pub(crate) fn agent() -> Result<Self> {
+    pub(crate) fn agent(tls: Option<&Certificate>) -> Result<Self> {
         let rpc_id = r#"access_log off; log_not_found off;
             map $request_body $rpc_id { '~"id":(\d+)' $1; default null; }"#;
-        Self::start(rpc_id, |url| {
+        Self::start(tls, rpc_id, |url| {
             let interface =
                 json!({"url": url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"});
             let card = json!({"name": "canned", "supportedInterfaces": [interface]});
@@ -71,19 +102,27 @@ impl Nginx {
         })
     }
 
-    fn proxy(agent: &Self) -> Result<Self> {
-        let address = agent.url.trim_start_matches("http://");
+    fn proxy(tls: Option<&Certificate>, agent: &Self) -> Result<Self> {
+        let (scheme, address) = agent.url.split_once("://").ok_or("no scheme")?;
         let upstream = format!(
             "access_log access.log; upstream agent {{ server {address}; keepalive 64; keepalive_requests 100000000; }}"
         );
-        Self::start(&upstream, |_| {
-            "location / { proxy_pass http://agent; proxy_http_version 1.1; proxy_set_header Connection ''; }".into()
+        Self::start(tls, &upstream, |_| {
+            format!(
+                "location / {{ proxy_pass {scheme}://agent; proxy_ssl_protocols TLSv1.3; proxy_http_version 1.1; proxy_set_header Connection ''; }}"
+            )
         })
     }
 }
 
 /// Returns the number of calls and their median latency in microseconds.
-fn wrk(url: &str, version: &str, key: &str, connections: u32, seconds: u32) -> Result<(f64, f64)> {
+pub(crate) fn wrk(
+    url: &str,
+    version: &str,
+    key: &str,
+    connections: u32,
+    seconds: u32,
+) -> Result<(f64, f64)> {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/gateway/send.lua");
     let run = attache_protocol::Timestamp::now().unix_millis().to_string();
     let mut command = Command::new("wrk");
@@ -121,7 +160,7 @@ fn cpu_per_call(process: &Process, url: &str, version: &str, key: &str) -> Resul
 }
 
 impl Gateway {
-    fn canned_url(&self) -> String {
+    pub(crate) fn canned_url(&self) -> String {
         format!("{}/agents/canned/", self.url)
     }
 
@@ -130,10 +169,26 @@ impl Gateway {
     }
 }
 
-pub(crate) async fn run() -> Result {
-    let (agent, data) = (Nginx::agent()?, TempDir::new()?);
-    let (nginx, gateway) = (Nginx::proxy(&agent)?, Gateway::start(data.path(), &[]).await?);
+pub(crate) async fn plain() -> Result {
+    let (agent, data) = (Nginx::agent(None)?, TempDir::new()?);
+    let gateway = Gateway::start(data.path(), &[]).await?;
     gateway.add("canned", &agent.url).await?;
+    compare(&gateway, &Nginx::proxy(None, &agent)?, &agent)
+}
+
+/// With TLS 1.3 on both sides of each proxy.
+pub(crate) async fn with_tls() -> Result {
+    let (tls, data) = (Certificate::new()?, TempDir::new()?);
+    let (agent, [certificate, key]) = (Nginx::agent(Some(&tls))?, &tls.files);
+    let gateway =
+        Gateway::start(data.path(), &["--tls-cert", certificate, "--tls-key", key]).await?;
+    let body =
+        json!({"name": "canned", "url": agent.url, "caCert": fs::read_to_string(certificate)?});
+    gateway.request("POST", "/api/v1/agents", &body).await?;
+    compare(&gateway, &Nginx::proxy(Some(&tls), &agent)?, &agent)
+}
+
+fn compare(gateway: &Gateway, nginx: &Nginx, agent: &Nginx) -> Result {
     let mut rounds = Vec::new();
     for _ in 0..ROUNDS {
         let latency = |url: &str| wrk(url, "1.0", &gateway.key, 1, 2).map(|(_, latency)| latency);

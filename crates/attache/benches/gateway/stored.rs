@@ -63,7 +63,7 @@ async fn fill(data: &Path, model: &Receipt) -> Result<Receipt> {
 }
 
 pub(crate) async fn run() -> Result {
-    let (agent, full_data, empty_data) = (Nginx::agent()?, TempDir::new()?, TempDir::new()?);
+    let (agent, full_data, empty_data) = (Nginx::agent(None)?, TempDir::new()?, TempDir::new()?);
     let first = Gateway::start(full_data.path(), &[]).await?;
     first.add("canned", &agent.url).await?;
     first.cpu_per_call("1.0")?;

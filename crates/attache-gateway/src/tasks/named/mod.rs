@@ -115,7 +115,7 @@ impl NamedTasks {
         let Some((task, _)) = self.read(key).await? else { return Ok(None) };
         let Stage::Waiting { receipt } = &task.stage else { return Ok(Some(task)) };
         // The store closes the open receipts of a gateway that has stopped or died.
-        if self.store.receipt(receipt).await.map_err(store_failed)?.is_some_and(|it| it.open) {
+        if self.store.is_open(receipt).await.map_err(store_failed)? {
             return Ok(Some(task));
         }
         let why = "The gateway stopped before the agent answered. The agent may have done the work, but its answer is lost.";
