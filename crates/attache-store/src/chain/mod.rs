@@ -149,7 +149,7 @@ impl Head {
         for (gateway, frame) in frames {
             let Some(receipt) = &frame.receipt else { continue };
             if receipt.open {
-                let stored = open.get(receipt.id).map_or(receipt.replaces, |(.., was)| *was);
+                let stored = open.get(receipt.id).map_or(receipt.replaces, |(_, _, _, was)| *was);
                 open.insert(receipt.id, (closed.len(), gateway, frame.json, stored));
                 continue;
             }
