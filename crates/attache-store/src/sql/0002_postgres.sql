@@ -37,7 +37,7 @@ CREATE FUNCTION attache_now() RETURNS BIGINT LANGUAGE sql
     AS 'SELECT CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT)';
 
 -- Each function below is one round trip and one transaction, so a gateway that freezes holds no
--- lock. Each may run twice for one request. `{function}` stands for the settings that they share.
+-- lock. Each may run twice for one request. `schema.rs` fills in the settings that they share.
 
 CREATE FUNCTION attache_heartbeat(_gateway BIGINT) RETURNS BIGINT {function} AS $$
 BEGIN
