@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use attache_protocol::{Error, ErrorKind};
+use attache_store::Store;
 use attache_transport::internal::Holder;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -59,8 +60,8 @@ impl Caller {
     }
 
     /// Counts a call against the caller's limits.
-    pub(crate) fn permit(&self) -> Result<Permit, Error> {
-        self.usage.permit(&self.rights)
+    pub(crate) async fn permit(&self, store: &Store) -> Result<Permit, Error> {
+        self.usage.permit(&self.name, &self.rights, store).await
     }
 }
 

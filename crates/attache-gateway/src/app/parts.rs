@@ -129,7 +129,7 @@ pub(super) async fn build(
         },
         capacity: Capacity::new(OpenLimits::of_this_process(settings.max_open_calls).calls),
         tasks,
-        idempotency: IdempotencyCache::new(settings.retry_window.0),
+        idempotency: IdempotencyCache::new(settings.retry_window.0, &store, &vault),
         receipts: Arc::new(receipts),
         cards: Arc::clone(&cards),
         egress,

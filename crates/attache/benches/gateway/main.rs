@@ -1,9 +1,12 @@
 //! What the gateway costs, measured on Linux beside nginx: `cargo bench -p attache [-- SECTION...]`.
 //!
-//! It needs `nginx` and `wrk`. All traffic stays on loopback, and every loop has a count or a deadline.
+//! It needs `nginx`, `wrk`, `openssl` and PostgreSQL. All traffic stays on loopback, and every loop has a
+//! count or a deadline. `ATTACHE_BINARY` names a gateway to measure in place of the one that Cargo built.
 
 mod agent;
 mod baseline;
+mod cluster;
+mod database;
 mod keys;
 mod memory;
 mod pairs;
@@ -14,8 +17,9 @@ mod stored;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-const SECTIONS: [&str; 8] =
-    ["proxy", "pairs", "streams", "file", "artifact", "registry", "keys", "stored"];
+const SECTIONS: [&str; 10] = [
+    "proxy", "tls", "cluster", "pairs", "streams", "file", "artifact", "registry", "keys", "stored",
+];
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result {
@@ -28,7 +32,9 @@ async fn main() -> Result {
     for section in wanted {
         println!("\n## {section}");
         match section.as_str() {
-            "proxy" => proxy::run().await?,
+            "proxy" => proxy::plain().await?,
+            "tls" => proxy::with_tls().await?,
+            "cluster" => cluster::run().await?,
             "pairs" => pairs::run().await?,
             "streams" => memory::streams().await?,
             "file" => memory::file().await?,

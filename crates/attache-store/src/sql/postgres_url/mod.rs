@@ -36,11 +36,10 @@ type Connection =
 type ConnectError = Box<dyn Error + Send + Sync>;
 
 pub(crate) struct Server {
-    /// The first way to connect. [`Server::connect`] tries the others too.
-    pub(super) config: Config,
-    /// One `Config` cannot give each host its own password, or try a host with and without TLS.
-    fallbacks: Vec<Config>,
-    pub(super) tls: MakeRustlsConnect,
+    /// The ways to connect, in order. One `Config` cannot give each host its own password, or try a
+    /// host with and without TLS.
+    configs: Vec<Config>,
+    tls: MakeRustlsConnect,
     /// Hosts and ports, for messages.
     pub(super) name: String,
     is_order_random: bool,
@@ -102,8 +101,7 @@ impl Server {
         let names: Vec<_> = targets.iter().map(|it| format!("{}:{}", it.host, it.port)).collect();
         let orders = [("disable", false), ("random", true)];
         Ok(Self {
-            config: configs.remove(0),
-            fallbacks: configs,
+            configs,
             tls: MakeRustlsConnect::new(tls),
             name: names.join(", "),
             is_order_random: given.choice("load_balance_hosts", &orders)?.unwrap_or(false),
@@ -114,11 +112,10 @@ impl Server {
 
     /// Connects to the first host that lets the gateway in.
     pub(super) async fn connect(&self) -> Result<(Client, Connection), ConnectError> {
-        let configs: Vec<_> = std::iter::once(&self.config).chain(&self.fallbacks).collect();
-        let mut hosts: Vec<_> = configs.chunk_by(|a, b| place(a) == place(b)).collect();
+        let mut hosts: Vec<_> = self.configs.chunk_by(|a, b| place(a) == place(b)).collect();
         if self.is_order_random {
             let order = RandomState::new();
-            hosts.sort_by_key(|attempts| order.hash_one(place(attempts[0])));
+            hosts.sort_by_key(|attempts| order.hash_one(place(&attempts[0])));
         }
         let (mut causes, limit) = (Vec::new(), self.host_timeout);
         for attempts in &hosts {
@@ -129,13 +126,13 @@ impl Server {
             };
             causes.push(match hosts.len() {
                 1 => cause,
-                _ => format!("{}: {cause}", place(attempts[0])),
+                _ => format!("{}: {cause}", place(&attempts[0])),
             });
         }
         Err(causes.join("; ").into())
     }
 
-    async fn connect_host(&self, attempts: &[&Config]) -> Result<(Client, Connection), String> {
+    async fn connect_host(&self, attempts: &[Config]) -> Result<(Client, Connection), String> {
         let mut causes = Vec::new();
         for config in attempts {
             let error = match config.connect(self.tls.clone()).await {
