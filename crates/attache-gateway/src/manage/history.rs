@@ -32,11 +32,11 @@ impl History {
         revision > self.revision || revision == self.revision && !self.values.contains(value)
     }
 
-    fn add(&mut self, revision: u64, value: &String) {
+    fn add(&mut self, revision: u64, value: &str) {
         if revision > self.revision {
             (self.revision, self.values) = (revision, Vec::new());
         }
-        self.values.push(value.clone());
+        self.values.push(value.to_owned());
         self.values.drain(..self.values.len().saturating_sub(MAX_VALUES));
     }
 }

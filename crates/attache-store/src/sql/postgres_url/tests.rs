@@ -15,7 +15,7 @@ fn attempts(url: &str, variables: &[(&str, &str)]) -> Vec<String> {
         let (user, database) = (it.get_user().unwrap(), it.get_dbname().unwrap());
         format!("{user}:{password}@{}/{database} {:?}", place(it), it.get_ssl_mode())
     };
-    std::iter::once(&server.config).chain(&server.fallbacks).map(show).collect()
+    server.configs.iter().map(show).collect()
 }
 
 #[test]
@@ -98,6 +98,6 @@ fn a_demand_that_cannot_be_met_is_refused_by_name() {
 #[test]
 fn what_attache_0_1_took_beyond_libpq_still_works() {
     let url = "postgres://a@db?&options=-c%20a=b&&keepalives_retries=4&connect_timeout=0";
-    let config = parse(url, &[]).unwrap().config;
+    let config = parse(url, &[]).unwrap().configs.remove(0);
     assert_eq!((config.get_options(), config.get_keepalives_retries()), (Some("-c a=b"), Some(4)));
 }
