@@ -28,8 +28,9 @@ struct History {
 }
 
 impl History {
-    fn is_news(&self, revision: u64, value: &String) -> bool {
-        revision > self.revision || revision == self.revision && !self.values.contains(value)
+    fn is_news(&self, revision: u64, value: &str) -> bool {
+        revision > self.revision
+            || revision == self.revision && self.values.iter().all(|it| it != value)
     }
 
     fn add(&mut self, revision: u64, value: &str) {
@@ -124,9 +125,9 @@ mod tests {
             (1, "b", true),
             (1, "a", false),
         ] {
-            assert_eq!(history.is_news(revision, &value.into()), is_news, "{revision} {value}");
+            assert_eq!(history.is_news(revision, value), is_news, "{revision} {value}");
             if is_news {
-                history.add(revision, &value.into());
+                history.add(revision, value);
             }
         }
     }
