@@ -79,7 +79,7 @@ mod postgres {
         let (store, sqlite) = (place.open().await, sqlite.open().await);
         let everything = ReceiptFilter::default;
         let kept = receipts(&store, everything()).await;
-        assert_eq!(kept.len(), 6);
+        assert_eq!(kept.len(), 7);
         assert_eq!(kept, receipts(&sqlite, everything()).await);
         for id in kept.iter().filter_map(|receipt| receipt.task_id.as_ref()) {
             let task = store.task("demo", id).await.unwrap();
