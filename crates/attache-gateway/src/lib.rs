@@ -41,6 +41,7 @@ mod problem;
 
 pub use access::{KeyInfo, OperatorInfo, Role};
 pub use app::Gateway;
+pub use ingress::TaskSummary;
 pub use manage::NewSecret;
 pub use registry::{
     Contract, Difference, Evidence, EvidenceKind, KEY_SCHEME, PendingChange, Provider, SearchQuery,

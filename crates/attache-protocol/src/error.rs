@@ -199,6 +199,8 @@ errors! {
     GatewayCredential              OWN "GATEWAY_CREDENTIAL"                 -32603 INTERNAL            502;
     /// A card cannot be used.
     InvalidCard                    OWN "INVALID_CARD"                       -32603 INTERNAL            502;
+    /// A chain of delegation has reached a gateway's limit on its depth or its calls.
+    DelegationLimit                OWN "DELEGATION_LIMIT"                   -32000 FAILED_PRECONDITION 400;
 }
 
 impl ErrorKind {

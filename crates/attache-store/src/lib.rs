@@ -5,9 +5,9 @@
 //! A database row for each call would cost more than the rest of the call. So a call's [`Entry`]
 //! goes to the `log` in memory, and the `engine` moves the log into the database in batches:
 //! receipts into the hash `chain`, tasks and contexts into the rows of `tasks`, and the ids of both
-//! into the `index`. What changes less often is written directly: `documents`, `push`, `counters`
-//! and `tasks::named`. On PostgreSQL a batch goes to the tables of `shared` instead, where gateways
-//! need not take turns, and its receipts join the chain afterwards.
+//! into the `index`. What changes less often is written directly: `documents`, `push`, `counters`,
+//! `delegations` and `tasks::named`. On PostgreSQL a batch goes to the tables of `shared` instead, where
+//! gateways need not take turns, and its receipts join the chain afterwards.
 //!
 //! `lifecycle` opens and closes the store, `maintenance` is its periodic work, `retention` prunes
 //! it, and `transfer` copies it. `sql` hides the differences between the two databases, and runs
@@ -15,6 +15,7 @@
 
 mod chain;
 mod counters;
+mod delegations;
 mod documents;
 mod engine;
 mod error;
@@ -37,6 +38,7 @@ mod transfer;
 
 pub use chain::verify::{Verified, VerifyError, verify_export};
 pub use counters::{Counter, Counts, Step, Subject};
+pub use delegations::{Delegation, DueCancel};
 pub use error::StoreError;
 pub use outbox::{Enqueued, OutboxBounds, OutboxEvent};
 pub use receipt::*;

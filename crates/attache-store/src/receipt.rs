@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-use attache_protocol::{Dialect, Timestamp};
+use attache_protocol::{Dialect, Operation, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -14,9 +14,22 @@ use serde::{Deserialize, Serialize};
 pub struct Receipt {
     /// A version 7 UUID, made when the call arrived.
     pub id: String,
+    /// The first call of the chain, in a call that has a parent.
+    // The index expects it directly after `id`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub root: Option<String>,
+    /// The call that this one was made to serve.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<String>,
+    /// 1 for a child of the first call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub depth: Option<u32>,
     pub time: Timestamp,
     /// `None` when the caller's credential was refused.
     pub caller: Option<String>,
+    /// Whom the caller acted for, where it is an agent that serves an open call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_behalf_of: Option<String>,
     pub agent: String,
     pub card_hash: Option<String>,
     /// `None` when the request was too broken to name one.
@@ -53,6 +66,14 @@ pub struct Receipt {
     /// The call has not ended.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub open: bool,
+}
+
+impl Receipt {
+    /// Whether the call sent a message.
+    pub fn is_send(&self) -> bool {
+        let sends = [Operation::SendMessage, Operation::SendStreamingMessage];
+        sends.iter().any(|send| self.operation.as_deref() == Some(send.name()))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -113,6 +134,8 @@ pub struct ReceiptFilter {
     pub agent: Option<String>,
     pub caller: Option<String>,
     pub task: Option<String>,
+    /// The id of a chain's first call. That call matches, and all those beneath it.
+    pub root: Option<String>,
     /// An error's name, or `any`.
     pub error: Option<String>,
     pub since: Option<Timestamp>,

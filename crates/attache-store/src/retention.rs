@@ -15,7 +15,7 @@ const RECEIPTS_PER_SLICE: i64 = 16_384;
 
 impl Store {
     /// Removes what the gateway last stored before `before`: receipts, task records, retry keys,
-    /// and the push configurations and named tasks that are no longer in use. Returns how many
+    /// delegations, and the push configurations and named tasks that are no longer in use. Returns how many
     /// receipts went.
     pub async fn prune(&self, before: Timestamp) -> Result<u64> {
         self.update_chain().await?;
@@ -35,6 +35,7 @@ impl Store {
             self.prune_task_rows(millis).await?;
         }
         self.write(move |db| push::prune(db, millis)).await?;
+        self.forget_delegations(before).await?;
         // After the task records, so that a named task goes in the same pass as its record.
         named::prune(self, millis).await?;
         Ok(receipts)

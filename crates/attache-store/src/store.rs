@@ -13,7 +13,7 @@ use crate::error::{Result, StoreError};
 use crate::log::frame::Frame;
 use crate::shared::inbox;
 use crate::sql::{Access, Db, Pool};
-use crate::{Entry, Page, Receipt, ReceiptFilter, chain, lifecycle};
+use crate::{Entry, Page, Receipt, ReceiptFilter, TaskKey, chain, lifecycle};
 
 /// Where the store is and how it writes.
 ///
@@ -90,6 +90,43 @@ impl Store {
         let id = id.to_owned();
         self.update_chain().await?;
         self.read(move |db| chain::search::by_id(db, &id)).await
+    }
+
+    /// Like `receipt`, for a call to wait on: it does not need PostgreSQL's write lock.
+    pub async fn latest_receipt(&self, id: &str) -> Result<Option<Receipt>> {
+        let id = id.to_owned();
+        self.flush().await?;
+        self.read(move |db| match inbox::receipts_about(db, &id)?.into_iter().rfind(|it| it.id == id) {
+            None => chain::search::by_id(db, &id),
+            found => Ok(found),
+        })
+        .await
+    }
+
+    /// The ids of the receipts of a task's messages. It does not need PostgreSQL's write lock.
+    pub async fn sends_of_task(&self, key: &TaskKey) -> Result<Vec<String>> {
+        let TaskKey { agent, task } = key.clone();
+        self.flush().await?;
+        self.read(move |db| {
+            let is_send = |receipt: &Receipt| {
+                (&receipt.agent, receipt.task_id.as_ref()) == (&agent, Some(&task))
+                    && receipt.is_send()
+            };
+            let (agent, task) = (Some(agent.clone()), task.clone());
+            let mut receipts = inbox::receipts_about(db, &task)?;
+            let mut filter =
+                ReceiptFilter { agent, task: Some(task), limit: Some(1000), ..Default::default() };
+            loop {
+                let page = chain::search::list(db, &filter)?;
+                receipts.extend(page.items);
+                receipts.retain(is_send);
+                filter.cursor = page.next;
+                if filter.cursor.is_none() {
+                    return Ok(receipts.into_iter().map(|receipt| receipt.id).collect());
+                }
+            }
+        })
+        .await
     }
 
     /// Whether a gateway is still at the call with this receipt. Unlike `receipt`, this never waits

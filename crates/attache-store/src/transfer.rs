@@ -13,7 +13,7 @@ use crate::sql::{Access, Cell, Db, Param, params};
 
 /// The tables that are copied many rows at a time. `gateways` is not copied. The index, tasks and
 /// sends are converted, because each database keeps them in its own way.
-const TABLES: [&str; 11] = [
+const TABLES: [&str; 13] = [
     "documents",
     "cards",
     "changes",
@@ -25,6 +25,8 @@ const TABLES: [&str; 11] = [
     "notifications",
     "backlogs",
     "tallies",
+    "delegations",
+    "chain_calls",
 ];
 const ROWS_PER_INSERT: i64 = 64;
 

@@ -15,7 +15,8 @@ pub(crate) struct OAuthFlags {
     /// The client's secret, @FILE or env:NAME
     #[arg(long, value_name = "SECRET", help_heading = "OAuth")]
     pub(crate) client_secret: Option<String>,
-    /// client-credentials, device-code or authorization-code [default: the first of these that fits]
+    /// client-credentials, device-code or authorization-code [default: the first of these that fits];
+    /// for an agent of a gateway also token-exchange or on-behalf-of, which trade each caller's token
     #[arg(long, help_heading = "OAuth")]
     pub(crate) flow: Option<Grant>,
     /// A scope to ask for (repeatable) [default: those that the card requires]

@@ -155,3 +155,8 @@ pub(crate) fn word(value: &impl Serialize) -> String {
         other => other.to_string(),
     }
 }
+
+/// A task's state as people write it, such as `input-required`.
+pub(crate) fn state_word(state: &str) -> String {
+    state.trim_start_matches("TASK_STATE_").to_lowercase().replace('_', "-")
+}

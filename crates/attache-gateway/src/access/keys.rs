@@ -85,6 +85,10 @@ impl<T> Secrets<T> {
         self.by_hash.get(hash)
     }
 
+    pub(super) fn named(&self, name: &str) -> Option<&T> {
+        self.by_hash.get(self.hashes.get(name)?)
+    }
+
     pub(super) fn unreadable(&self) -> usize {
         self.unreadable.len()
     }

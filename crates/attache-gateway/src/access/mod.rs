@@ -15,7 +15,7 @@ mod visibility;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use attache_protocol::{Error, ErrorKind};
+use attache_protocol::{Error, ErrorKind, Timestamp};
 use attache_store::{Kind, Store};
 use http::HeaderMap;
 use parking_lot::RwLock;
@@ -35,7 +35,7 @@ pub(crate) use visibility::{is_offered, unmet_requirement};
 
 use crate::problem::{Problem, invalid, store_failed};
 use crate::settings::{Disclosure, Rights, Site};
-use crate::vault::fingerprint;
+use crate::vault::{fingerprint, new_secret};
 
 pub(crate) struct Access {
     store: Store,
@@ -138,9 +138,27 @@ impl Access {
 
     /// The caller as whom an operator tries an agent. Its tasks are its own, like any caller's.
     pub(crate) fn console_caller(&self, operator: &Operator) -> Identity {
-        let name = format!("console:{}", operator.name);
-        let caller = Arc::new(Caller::new(&name, Rights::default(), &self.usages));
-        Identity { caller, disclosure: Disclosure::Public }
+        self.owner(&format!("console:{}", operator.name), Disclosure::Public)
+    }
+
+    /// A task's owner, for a call that the gateway makes in its name. Its key may be gone by now.
+    pub(crate) fn owner(&self, name: &str, disclosure: Disclosure) -> Identity {
+        let caller = Arc::new(Caller::new(name, Rights::default(), &self.usages));
+        Identity { caller, disclosure }
+    }
+
+    pub(crate) fn disclosure_of(&self, caller: &str) -> Disclosure {
+        let known = self.known.read();
+        known.callers.named(caller).map(|caller| caller.rights.disclose).unwrap_or_default()
+    }
+
+    /// Makes a key that is in no store, and so works only at this gateway and until it stops.
+    pub(crate) fn temporary_key(&self, name: &str, rights: Rights) -> Result<String, Error> {
+        let (key, name) = (new_secret(KEY_PREFIX)?, format!("temporary:{name}"));
+        let info = KeyInfo { name: name.clone(), created: Timestamp::now(), rights };
+        let document = serde_json::json!(StoredSecret::new(&key, info)).to_string();
+        self.install(Kind::Key, &name, Some(&document));
+        Ok(key)
     }
 
     /// The operator whose token has this hash.
@@ -157,7 +175,7 @@ impl Access {
     /// Whether this caller had a key and has none now. It asks the store, because the snapshot can
     /// lag behind a revocation at another gateway.
     pub(crate) async fn is_revoked(&self, caller: &str) -> Result<bool, Error> {
-        // Only callers by JWT or through the console have a colon in their name.
+        // The name of a stored key has no colon, and those of all other callers have one.
         if caller == ANONYMOUS || caller.contains(':') {
             return Ok(false);
         }

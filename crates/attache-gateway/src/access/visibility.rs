@@ -24,4 +24,5 @@ pub(crate) fn is_offered(policy: &Policy, entry: &Entry, identity: &Identity) ->
     identity.caller.may_use(&entry.name)
         && unmet_requirement(policy, entry, identity).is_none()
         && !entry.state.runs_elsewhere
+        && !entry.record.disabled
 }

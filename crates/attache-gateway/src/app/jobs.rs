@@ -28,6 +28,7 @@ pub(super) fn start(
     supervise!("store repair counts", monitor, crate::monitor::Monitor::keep_storing_repairs);
     supervise!("check agents", conformance, crate::monitor::Conformance::keep_agents_checked);
     supervise!("push notifications", notifier, Notifier::keep_watching);
+    supervise!("cancel subtasks", calls, crate::call::keep_canceling);
     supervise!("store traffic", telemetry, crate::telemetry::Telemetry::keep_storing_traffic);
     supervise!(
         "forget old sends",

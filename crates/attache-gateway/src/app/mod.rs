@@ -20,7 +20,7 @@ use crate::access::Issuer;
 use crate::ingress::{Router, Serves, Services};
 use crate::manage::apply_settings;
 use crate::problem::{internal, invalid};
-use crate::settings::{OpenLimits, Settings, Site, read_text};
+use crate::settings::{OpenLimits, Rights, Settings, Site, read_text};
 use crate::tasks::Notifier;
 
 /// A gateway whose ports are bound and whose agents are loaded.
@@ -32,6 +32,8 @@ pub struct Gateway {
     admin_listener: Option<Listener>,
     /// Where callers reach it.
     pub url: Url,
+    /// Where callers on this machine reach it.
+    pub local_url: Url,
     /// Where the admin API is reached from this machine.
     pub admin_url: Url,
     pub allows_anonymous: bool,
@@ -70,6 +72,7 @@ impl Gateway {
             listener,
             admin_listener: admin.map(|admin| admin.0),
             url,
+            local_url: Site::local_url(&settings, address)?,
             admin_url,
             allows_anonymous,
         })
@@ -81,6 +84,11 @@ impl Gateway {
             (self.admin_url.clone(), self.services.console_sessions.new_sign_in_code()?);
         link.set_fragment(Some(&format!("code={code}")));
         Ok(link)
+    }
+
+    /// A key for an agent that runs in this process. It is in no store, and ends with the gateway.
+    pub fn temporary_key(&self, name: &str, rights: Rights) -> Result<String, Error> {
+        self.services.access.temporary_key(name, rights)
     }
 
     /// Serves until `shutdown` completes, and then lets open calls end.

@@ -10,9 +10,9 @@ use attache_transport::internal::Http;
 use tokio_util::sync::CancellationToken;
 
 use crate::access::{Access, ConsoleSessions, Issuer, OPERATOR_PREFIX};
-use crate::backend::Backends;
+use crate::backend::{Backends, IdentitySigner};
 use crate::background::Background;
-use crate::call::{AgentResolver, Calls, Capacity, Receipts};
+use crate::call::{AgentResolver, Calls, Capacity, Chains, Receipts, Tokens};
 use crate::ingress::Services;
 use crate::manage::{AgentManager, KeyManager};
 use crate::monitor::{Conformance, Monitor};
@@ -41,8 +41,8 @@ pub(super) async fn build(
             .await
             .map_err(internal)?,
     };
-    let vault =
-        Vault::new(&secret(&settings.secret_key, settings.data.join("secret.key"), "").await?)?;
+    let secret_key = secret(&settings.secret_key, settings.data.join("secret.key"), "").await?;
+    let vault = Vault::new(&secret_key)?;
     let admin_token =
         secret(&settings.admin_token, settings.data.join("admin.token"), OPERATOR_PREFIX).await?;
     let signer = Arc::new(signing_key(&store, &vault).await?);
@@ -51,6 +51,10 @@ pub(super) async fn build(
     let (site, background, egress) = (Arc::new(site), Background::default(), http.egress().clone());
     let telemetry = Arc::new(Telemetry::new(settings, store.clone())?);
     let registry = Arc::new(Registry::new(settings, store.clone(), vault.clone(), egress.clone()));
+    let identities = Arc::new(IdentitySigner {
+        key: Arc::clone(&signer),
+        issuer: site.url.as_str().trim_end_matches('/').into(),
+    });
     let cards = Arc::new(Cards {
         registry: Arc::clone(&registry),
         site: Arc::clone(&site),
@@ -64,6 +68,7 @@ pub(super) async fn build(
         store: store.clone(),
         vault: vault.clone(),
         background: background.clone(),
+        identities,
         limits,
     };
     let monitor = Arc::new(Monitor::new(settings, Arc::clone(&registry), backends.clone()));
@@ -128,6 +133,13 @@ pub(super) async fn build(
             store: store.clone(),
         },
         capacity: Capacity::new(OpenLimits::of_this_process(settings.max_open_calls).calls),
+        chains: Chains {
+            tokens: Tokens::new(&secret_key)?,
+            store: store.clone(),
+            vault: vault.clone(),
+            registry: Arc::clone(&registry),
+            access: Arc::clone(&access),
+        },
         tasks,
         idempotency: IdempotencyCache::new(settings.retry_window.0, &store, &vault),
         receipts: Arc::new(receipts),

@@ -95,11 +95,9 @@ impl A2aAgent {
         options.timeout = options.timeout.min(PROBE_TIMEOUT);
         let (only, http) = (std::slice::from_ref(interface), self.connection.http.clone());
         let client = Client::assemble(Arc::clone(card), only, http, &options)?;
-        let required = card.extensions().iter().filter(|extension| extension.required);
-        let call =
-            required.fold(Call::default(), |call, extension| call.with_extension(&extension.uri));
+        let call = entry.with_required_extensions(Call::default());
         let request = Request::GetTask(GetTaskRequest::default().with_id(id));
-        Ok(self.send(&client, Target { entry, caller: "", level, call: &call }, request).await?)
+        Ok(self.send(&client, Target { entry, caller: "", level, call: &call, principal: None }, request).await?)
     }
 }
 
@@ -114,7 +112,14 @@ impl Backend for A2aAgent {
         target.call.notes().owner =
             Some(Owner(BuildHasherDefault::<DefaultHasher>::default().hash_one(target.caller)));
         let client = &self.clients[usize::from(target.level == Disclosure::Extended)];
-        let reply = self.send(client, target, request).await;
+        let reply = if self.connection.makes_tokens_for_callers() {
+            let call = Box::pin(self.connection.with_callers_tokens(target)).await?;
+            let target = Target { call: &call, ..target };
+            let reply = Box::pin(self.send(client, target, request)).await;
+            reply.map_err(|it| it.map(|error| self.connection.without_callers_tokens(target, error)))
+        } else {
+            self.send(client, target, request).await
+        };
         reply.map_err(|failure| {
             failure.map(|error| self.connection.sanitize_error(target.entry, error))
         })

@@ -3,11 +3,15 @@
 use std::sync::Arc;
 
 use attache_protocol::{Error, ErrorKind};
-use attache_transport::internal::Http;
+use attache_transport::Call;
+use attache_transport::internal::{Failure, Http};
+use http::HeaderName;
 
-use super::Backends;
+use super::{Backends, Target};
+use super::exchange::TokenExchange;
+use super::principal::{IDENTITY_HEADER, IdentitySigner};
 use super::logins::Login;
-use super::secrets::without_secrets;
+use super::secrets::{hide, without_secrets};
 use super::tokens::TokenCache;
 use crate::registry::Entry;
 use crate::settings::{AgentSpec, Disclosure, Secret};
@@ -16,6 +20,9 @@ pub(crate) struct Connection {
     pub(crate) http: Http,
     /// For public and for extended callers, where the credential is an OAuth token.
     tokens: [Option<Arc<TokenCache>>; 2],
+    exchange: Option<TokenExchange>,
+    /// Set if the peer is told who is asking.
+    identities: Option<Arc<IdentitySigner>>,
 }
 
 impl Connection {
@@ -31,7 +38,42 @@ impl Connection {
             Some(_) => cache(Disclosure::Extended),
             None => public.clone(),
         };
-        Self { tokens: [public, extended], http }
+        Self {
+            tokens: [public, extended],
+            exchange: spec.exchange().map(|client| TokenExchange::new(client.clone(), http.clone())),
+            identities: spec.identity.then(|| Arc::clone(&backends.identities)),
+            http,
+        }
+    }
+
+    /// Whether calls need [`Connection::with_callers_tokens`].
+    pub(super) fn makes_tokens_for_callers(&self) -> bool {
+        self.exchange.is_some() || self.identities.is_some()
+    }
+
+    /// The target's call, with the caller's identity and the token that was traded for its own.
+    pub(super) async fn with_callers_tokens(&self, target: Target<'_>) -> Result<Call, Failure> {
+        let mut call = target.call.clone();
+        if let Some(exchange) = &self.exchange {
+            let token = exchange.token(target).await.map_err(Failure::NotSent)?;
+            call = call.with_header("authorization", &format!("Bearer {token}")).map_err(Failure::NotSent)?;
+        }
+        if let Some(identities) = &self.identities {
+            let jwt = identities.sign(target).map_err(Failure::NotSent)?;
+            // Not marked as sensitive, since that would make it one of the caller's own credentials.
+            call.outgoing().0.extend(jwt.parse().map(|jwt| (HeaderName::from_static(IDENTITY_HEADER), jwt)));
+        }
+        Ok(call)
+    }
+
+    /// Takes those tokens out of the peer's error, and forgets a traded one that it has refused.
+    pub(super) fn without_callers_tokens(&self, target: Target<'_>, error: Error) -> Error {
+        if let Some(exchange) = self.exchange.as_ref().filter(|_| error.kind() == ErrorKind::Unauthenticated) {
+            exchange.forget(target);
+        }
+        let sent = |name| target.call.to_send().0.get(name)?.to_str().ok();
+        let traded = self.exchange.as_ref().and_then(|_| sent("authorization")?.strip_prefix("Bearer "));
+        hide(error, &Vec::from_iter(traded.into_iter().chain(sent(IDENTITY_HEADER))))
     }
 
     pub(crate) fn tokens(&self, level: Disclosure) -> Option<&Arc<TokenCache>> {
@@ -54,7 +96,7 @@ impl Connection {
             );
             return Error::new(ErrorKind::GatewayCredential, message);
         }
-        if spec.forwards()
+        if spec.judges_callers()
             || !matches!(error.kind(), ErrorKind::Unauthenticated | ErrorKind::PermissionDenied)
         {
             return self.hide_secrets(spec, error);

@@ -5,8 +5,10 @@
 
 mod a2a;
 mod connection;
+mod exchange;
 mod logins;
 mod mcp;
+mod principal;
 mod probe;
 mod secrets;
 mod tokens;
@@ -21,8 +23,9 @@ use attache_transport::{Call, Egress, Limits};
 pub(crate) use a2a::A2aAgent;
 pub(crate) use connection::Connection;
 pub(crate) use logins::forget_login;
-pub(crate) use mcp::{McpServer, ProgressSender, ToolRequest, implementation, leg};
-pub(crate) use secrets::{Forwarded, forwarded};
+pub(crate) use mcp::{DELEGATION_META, McpServer, ProgressSender, ToolRequest, implementation, leg};
+pub(crate) use principal::{Acting, IdentitySigner, Principal};
+pub(crate) use secrets::{Forwarded, forwarded, with_forwarded};
 
 use crate::background::Background;
 use crate::registry::{Entry, Evidence};
@@ -54,6 +57,7 @@ pub(crate) struct Target<'a> {
     pub(crate) level: Disclosure,
     /// The headers to send. It also collects what becomes known during the call.
     pub(crate) call: &'a Call,
+    pub(crate) principal: Option<&'a Principal>,
 }
 
 /// Makes the backend of an entry on first use, and keeps it with the entry.
@@ -62,6 +66,7 @@ pub(crate) struct Backends {
     pub(crate) store: Store,
     pub(crate) vault: Vault,
     pub(crate) background: Background,
+    pub(crate) identities: Arc<IdentitySigner>,
     pub(crate) limits: Limits,
 }
 

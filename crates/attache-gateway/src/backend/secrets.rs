@@ -18,6 +18,12 @@ pub(crate) fn forwarded(call: &Call) -> Forwarded {
     (secret.collect(), query.to_vec())
 }
 
+pub(crate) fn with_forwarded(call: Call, (headers, query): &Forwarded) -> Result<Call, Error> {
+    let mut call = headers.iter().try_fold(call, |call, (name, value)| call.with_header(name, value))?;
+    call.outgoing().1.clone_from(query);
+    Ok(call)
+}
+
 /// Hides each stored secret that the peer gets to see, in every form in which it is sent.
 pub(super) fn without_secrets(error: Error, spec: &AgentSpec) -> Error {
     let mut secrets: Vec<_> = spec.program.iter().flat_map(|it| it.env.values().cloned()).collect();

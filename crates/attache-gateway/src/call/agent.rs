@@ -56,7 +56,7 @@ impl AgentCall<'_> {
         let task = about.as_deref().unwrap_or(&self.state.progress.task_id);
         self.state.upstream_task_id = self.session.upstream_task_id(task);
         if let Some(task) = about.filter(|_| outcome.is_ok()) {
-            if self.session.entry().spec.forwards() {
+            if self.session.entry().spec.judges_callers() {
                 Box::pin(self.session.share_credential(&task)).await?;
             }
             if changes_task {

@@ -15,6 +15,9 @@ pub(super) fn check(
     call: &Call,
     kind: &mut CallKind,
 ) -> Result<(), Error> {
+    if kind.has_backend() {
+        entry.check_enabled(kind.request())?;
+    }
     match kind {
         CallKind::Agent { request, .. } => {
             check_request(policy, entry, identity, call, request.as_mut().map_err(|it| it.clone())?)

@@ -1,11 +1,14 @@
 //! The stage that chooses which of a caller's headers go to the agent.
 
+use std::sync::Arc;
+
 use attache_protocol::{AgentCard, Error, ErrorKind, Scheme};
 use attache_transport::Call;
 use http::HeaderName;
 use http::header::{AUTHORIZATION, COOKIE};
 
-use crate::access::{Issuer, KEY_HEADER, bearer, holds_gateway_secret};
+use crate::access::{Identity, Issuer, KEY_HEADER, bearer, holds_gateway_secret};
+use crate::backend::{Acting, Principal};
 use crate::registry::Entry;
 
 pub(super) fn forward(
@@ -18,6 +21,30 @@ pub(super) fn forward(
     issuer.map_or(Ok(()), |issuer| refuse_own_token(issuer, call, forwards))?;
     call.forget_received();
     Ok(())
+}
+
+/// Whom the caller acts for, and the token to trade if the agent's flow does that.
+pub(super) fn principal(
+    call: &Call,
+    entry: &Entry,
+    identity: &Identity,
+    on_behalf_of: Option<&String>,
+) -> Option<Arc<Principal>> {
+    let acting = on_behalf_of.and_then(|name| {
+        Some(Acting { agent: identity.caller.rights.for_agent.clone()?, on_behalf_of: name.clone() })
+    });
+    let (token, is_callers_own) = entry.spec.exchange().and_then(|_| token_to_trade(call)).unzip();
+    let is_callers_own = is_callers_own.unwrap_or_default();
+    (acting.is_some() || token.is_some()).then(|| Arc::new(Principal { acting, token, is_callers_own }))
+}
+
+/// A bearer token, or else the JWT that named the caller. It also says whether it is that JWT.
+fn token_to_trade(call: &Call) -> Option<(String, bool)> {
+    let bearer = bearer(call.received().0);
+    let shown = call.header(KEY_HEADER).map(str::trim).or(bearer).or(call.header("x-api-key"));
+    let is_token = |token: &&str| !token.is_empty() && !holds_gateway_secret(token.as_bytes());
+    let token = bearer.filter(is_token).or(shown.filter(is_token))?;
+    Some((token.trim().into(), shown == Some(token)))
 }
 
 /// Passes on trace context and the protocol's own service parameters; and, given the agent's card,
@@ -74,7 +101,7 @@ fn copy_headers(call: &mut Call, card: Option<&AgentCard>) -> Result<(), Error> 
     }
     let outgoing = call.outgoing();
     outgoing.0.extend(headers);
-    *outgoing.1 = parameters;
+    outgoing.1.extend(parameters);
     Ok(())
 }
 
@@ -145,6 +172,24 @@ mod tests {
                 Vec::from_iter(expected),
                 "{name}"
             );
+        }
+    }
+
+    #[test]
+    fn a_users_token_is_traded_and_a_key_of_the_gateway_is_not() {
+        let key = format!("atk_{}", "0".repeat(48));
+        let bearer_key = format!("Bearer {key}");
+        for (received, expected) in [
+            (&[("authorization", "Bearer j.w.t")][..], Some(("j.w.t", true))),
+            (&[("attache-key", "j.w.t")], Some(("j.w.t", true))),
+            (&[("attache-key", &key), ("authorization", "Bearer user")], Some(("user", false))),
+            (&[("attache-key", &key), ("authorization", "Basic dTpw")], None),
+            (&[("authorization", &bearer_key)], None),
+            (&[], None),
+        ] {
+            let pairs = received.iter().map(|(name, it)| (name.parse().unwrap(), it.parse().unwrap()));
+            let found = token_to_trade(&Call::from_headers(pairs.collect()));
+            assert_eq!(found, expected.map(|(token, is_own)| (token.to_owned(), is_own)));
         }
     }
 

@@ -10,6 +10,7 @@ use attache_transport::internal::{Reply, Share};
 use futures_util::future::BoxFuture;
 use rmcp::model::CallToolResult;
 
+use super::cancel::OwnCall;
 use super::no_such_tool;
 use crate::access::Identity;
 use crate::backend::ToolRequest;
@@ -24,10 +25,16 @@ pub(crate) struct InboundCall {
     pub(crate) view: CardView,
     pub(crate) identity: Result<Identity, Error>,
     pub(crate) call: Call,
-    pub(crate) inbound: Leg,
+    pub(crate) origin: Origin,
     /// What the request holds of the memory budget for bodies.
     pub(crate) body: Option<Arc<Share>>,
     pub(crate) kind: CallKind,
+}
+
+pub(crate) enum Origin {
+    /// With the protocol that the caller spoke.
+    Caller(Leg),
+    Gateway(Box<OwnCall>),
 }
 
 /// What is asked, and so which backend answers.
@@ -83,6 +90,15 @@ impl CallKind {
             Self::Tool(_) => true,
             Self::Builtin { needs_contract, .. } => *needs_contract,
         }
+    }
+
+    pub(super) fn request(&self) -> Option<&Request> {
+        if let Self::Agent { request, .. } = self { request.as_ref().ok() } else { None }
+    }
+
+    /// Whether it is a send or a tool call, which may lead to calls of the peer's own.
+    pub(super) fn starts_work(&self) -> bool {
+        matches!(self, Self::Tool(_)) || self.request().is_some_and(|it| it.send().is_some())
     }
 
     pub(super) fn has_backend(&self) -> bool {

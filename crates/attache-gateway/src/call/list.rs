@@ -77,7 +77,7 @@ impl Lister<'_> {
         self.read_all(records.clone(), &request, &mut read).await?;
         let is_shown =
             |read: &Read, record: &TaskRecord| read.get(&record.id).is_some_and(Option::is_some);
-        if self.session.entry().spec.forwards() {
+        if self.session.entry().spec.judges_callers() {
             // Callers that share a name may hold different tokens, so only what the agent shows is counted.
             let counted = self.records(&query).await?.0;
             self.read_all(counted.clone(), &request, &mut read).await?;
@@ -127,7 +127,7 @@ impl Lister<'_> {
         record: TaskRecord,
         request: &ListTasksRequest,
     ) -> Result<(String, Option<Task>), Error> {
-        let (id, forwards) = (record.id.clone(), self.session.entry().spec.forwards());
+        let (id, forwards) = (record.id.clone(), self.session.entry().spec.judges_callers());
         let task = match self.checked_task(&record, request.history_length).await {
             Ok(mut task) => {
                 task.limit_history(request.history_length);

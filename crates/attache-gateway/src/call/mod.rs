@@ -1,8 +1,8 @@
 //! The life of a call. Whatever it came in by, and whatever it goes to, it passes these stages.
 //!
 //! ```text
-//! request   limit ▶ find contract ▶ authorize ▶ credentials ▶ (ownership ▶ links ▶ deduplicate) ▶ backend
-//! response  store receipt ◀ check links ◀ (record task ◀ verify) ◀ repair ◀──────────────────── backend
+//! request   limit ▶ find contract ▶ authorize ▶ credentials ▶ chain ▶ (ownership ▶ links ▶ deduplicate) ▶ backend
+//! response  store receipt ◀ check links ◀ (record task ◀ verify) ◀ repair ◀──────────────────────────── backend
 //! ```
 //!
 //! The stages in brackets are about tasks and messages, which a tool call does not have.
@@ -11,7 +11,9 @@
 
 mod agent;
 mod authorize;
+mod cancel;
 mod capacity;
+mod chain;
 mod contract;
 mod credentials;
 mod deduplicate;
@@ -35,14 +37,19 @@ use attache_protocol::Error;
 use attache_transport::Egress;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use cancel::cancel_for_operator;
 pub(crate) use capacity::Capacity;
+pub(crate) use chain::cascade::keep_canceling;
+pub(crate) use chain::{Chains, Tokens};
 pub(crate) use contract::{AgentResolver, no_such_agent, no_such_tool};
+use chain::Child;
 use detached::Detached;
-pub(crate) use inbound::{CallKind, CallResult, InboundCall};
+pub(crate) use inbound::{CallKind, CallResult, InboundCall, Origin};
 pub(crate) use receipt::Receipts;
 use receipt::Recorder;
 use state::{CallState, Outcome};
 
+use crate::backend::Target;
 use crate::problem::store_failed;
 use crate::registry::Cards;
 use crate::tasks::{IdempotencyCache, Session, Tasks};
@@ -53,6 +60,7 @@ const OPEN_RECEIPT_AFTER: Duration = Duration::from_secs(1);
 pub(crate) struct Calls {
     pub(crate) agents: AgentResolver,
     pub(crate) capacity: Capacity,
+    pub(crate) chains: Chains,
     pub(crate) tasks: Arc<Tasks>,
     pub(crate) idempotency: IdempotencyCache,
     pub(crate) receipts: Arc<Receipts>,
@@ -81,10 +89,12 @@ impl Calls {
         self: Arc<Self>,
         mut inbound: Box<InboundCall>,
     ) -> Result<CallResult, Error> {
-        let recorder = Recorder::begin(&self.receipts, &mut inbound);
+        // The token comes first, because the receipt and the span both name the parent.
+        let link = inbound.identity.as_ref().ok().and_then(|_| self.chains.link(&inbound.call));
+        let recorder = Recorder::begin(&self.receipts, &mut inbound, link.as_deref());
         let mut state = CallState::default();
         let outcome = {
-            let mut stages = pin!(self.stages(inbound, &recorder, &mut state));
+            let mut stages = pin!(self.stages(inbound, link, &recorder, &mut state));
             match tokio::time::timeout(OPEN_RECEIPT_AFTER, &mut stages).await {
                 Ok(outcome) => outcome,
                 Err(_) => tokio::join!(stages, recorder.open()).0,
@@ -96,6 +106,11 @@ impl Calls {
                 Box::pin(stream::relay(subscriber, recorder, state, drain_expired)).await
             }
             Ok(Outcome::Whole(answer)) => {
+                let (receipt, task) = (&recorder.receipt, &state.progress);
+                if !task.task_id.is_empty() && chain::has_canceled(receipt, &task.state, state.entry.task.is_some()) {
+                    let beneath = chain::cascade::cancel_beneath(&self, receipt, &task.task_id).await;
+                    state.add_detail(beneath);
+                }
                 recorder.close_answered(state, &answer).await.map(|()| answer)
             }
             Err(error) => {
@@ -108,10 +123,11 @@ impl Calls {
     async fn stages(
         &self,
         inbound: Box<InboundCall>,
+        link: Option<Box<chain::Link>>,
         recorder: &Recorder,
         state: &mut CallState,
     ) -> Result<Outcome, Error> {
-        let InboundCall { agent, view, identity, mut call, mut kind, body, .. } = *inbound;
+        let InboundCall { agent, view, identity, mut call, mut kind, body, origin } = *inbound;
         let Tasks { store, access, responses, .. } = &*self.tasks;
         // The request counts against the memory for bodies until this call has freed it.
         state.body = body;
@@ -122,6 +138,12 @@ impl Calls {
         let callers_share = self.capacity.admit_caller(identity.caller.holder)?;
         // A call that could leave no receipt must not reach the agent.
         store.health().map_err(store_failed)?;
+        // An agent that sends back its token may act for whoever it is serving.
+        if (link.is_some() || identity.caller.rights.require_delegation)
+            && let Some(name) = Box::pin(self.chains.on_behalf_of(link.as_deref(), &identity)).await?
+        {
+            recorder.on_behalf_of.get_or_init(|| name);
+        }
 
         // Find the contract. An agent that the caller may not use looks absent, whatever was asked.
         if !kind.needs_contract(&agent) {
@@ -134,18 +156,31 @@ impl Calls {
         authorize::check(&self.agents.registry.policy(), &entry, &identity, &call, &mut kind)?;
         // Choose which of the caller's headers go on. The gateway's own keys never do.
         let last_event_id = call.header("last-event-id").map(str::to_owned);
-        let mut agents_share = None;
+        let (mut agents_share, mut principal) = (None, None);
         if kind.has_backend() {
+            principal = match origin {
+                Origin::Gateway(own) => own.principal,
+                Origin::Caller(_) => {
+                    credentials::principal(&call, &entry, &identity, recorder.on_behalf_of.get())
+                }
+            };
             credentials::forward(&mut call, &entry, access.issuer.as_deref())?;
             // An agent that hangs must leave room for calls to the others.
             agents_share = Some(self.capacity.admit_to_agent(&entry.name)?);
+            // Keep the chain within its limits, and give the agent the token for its own calls.
+            if let Some(link) = link {
+                let child = Child::of(&kind, &link, &entry, &identity, &call, principal.as_deref());
+                Box::pin(self.chains.admit(&link, &recorder.receipt, &identity, child)).await?;
+            }
+            self.chains.give_token(recorder, kind.starts_work(), &mut call);
         }
 
         let (mut request, answer_within) = match kind {
             CallKind::Agent { request, answer_within, .. } => (request?, answer_within),
             CallKind::Tool(request) => {
-                return Box::pin(tool::call(&self.tasks, entry, &identity, &call, request, state))
-                    .await;
+                let (caller, level) = (&identity.caller.name, identity.disclosure);
+                let target = Target { entry: &entry, caller, level, call: &call, principal: principal.as_deref() };
+                return Box::pin(tool::call(&self.tasks, &entry, target, request, state)).await;
             }
             builtin => return Box::pin(tool::without_backend(builtin, Some(entry))).await,
         };
@@ -159,6 +194,7 @@ impl Calls {
         let session =
             Session::new(&self.tasks, entry, &identity.caller.name, identity.disclosure, call)?
                 .made_with(&identity.caller)
+                .made_for(principal)
                 .holding([Some(callers_share), agents_share]);
         let push = webhook::take(&session, &mut request);
         // A message that is sent again must not start a second task. Its context is claimed at the

@@ -1,6 +1,6 @@
 //! The last stage: it makes a call's receipt, and stores it before the answer leaves.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use attache_protocol::{Error, ErrorKind, Operation, Response, TaskState, codec};
@@ -9,11 +9,13 @@ use attache_transport::Call;
 use attache_transport::internal::{Progress, Reply};
 use futures_util::{FutureExt, TryFutureExt};
 
-use super::{CallKind, CallResult, CallState, InboundCall};
+use super::chain::{Link, Position};
+use super::state::joined;
+use super::{CallKind, CallResult, CallState, InboundCall, OPEN_RECEIPT_AFTER, Origin};
 use crate::background::Background;
 use crate::problem::store_failed;
 use crate::registry::Registry;
-use crate::telemetry::{Observation, Telemetry, compat_mode, new_receipt};
+use crate::telemetry::{Observation, SpanIds, Telemetry, compat_mode, new_receipt};
 
 /// Where receipts go.
 pub(crate) struct Receipts {
@@ -26,6 +28,9 @@ pub(crate) struct Receipts {
 pub(super) struct Recorder {
     pub(super) receipts: Arc<Receipts>,
     pub(super) receipt: Receipt,
+    /// The stages find these two while the recorder is shared with the timer of the open receipt.
+    pub(super) on_behalf_of: OnceLock<String>,
+    task_id: OnceLock<String>,
     started: Instant,
     call: Call,
     /// `None` for the continuation of a call, which is not another open call.
@@ -33,19 +38,33 @@ pub(super) struct Recorder {
 }
 
 impl Recorder {
-    pub(super) fn begin(receipts: &Arc<Receipts>, inbound: &mut InboundCall) -> Self {
+    pub(super) fn begin(receipts: &Arc<Receipts>, inbound: &mut InboundCall, link: Option<&Link>) -> Self {
         let caller = inbound.identity.as_ref().ok().map(|identity| &*identity.caller.name);
         let mut receipt = Receipt {
             card_hash: receipts.registry.card_hash(&inbound.agent),
-            inbound: Some(inbound.inbound.clone()),
             extensions: inbound.call.extensions().iter().map(|uri| format!("{uri:.256}")).collect(),
             trace_id: inbound.call.header("traceparent").and_then(trace_id).map(Into::into),
             ..new_receipt(&inbound.agent, caller)
         };
         describe(&inbound.kind, &mut receipt);
+        let mut position = link.map(|link| link.position.clone());
+        match &inbound.origin {
+            Origin::Caller(leg) => receipt.inbound = Some(leg.clone()),
+            Origin::Gateway(own) => {
+                let operator = own.operator.as_ref().map(|name| format!("operator:{name}"));
+                receipt.caller = operator.or(receipt.caller);
+                (position, receipt.detail) = (own.position.clone(), Some(own.reason.clone()));
+            }
+        }
+        if let Some(Position { parent, root, depth }) = position {
+            (receipt.parent, receipt.root, receipt.depth) = (Some(parent), Some(root), Some(depth));
+        }
+        let parent_span = link.and_then(|link| link.parent_span);
         inbound.call.notes().receipt = Some(receipt.id.clone());
         Self {
-            observation: Some(receipts.telemetry.begin(&mut receipt, &mut inbound.call)),
+            observation: Some(receipts.telemetry.begin(&mut receipt, &mut inbound.call, parent_span)),
+            on_behalf_of: OnceLock::new(),
+            task_id: OnceLock::new(),
             receipts: Arc::clone(receipts),
             receipt,
             started: Instant::now(),
@@ -59,10 +78,22 @@ impl Recorder {
         Self {
             receipts: Arc::clone(&self.receipts),
             receipt: Receipt { id, time, ..self.receipt.clone() },
+            on_behalf_of: self.on_behalf_of.clone(),
+            task_id: OnceLock::new(),
             started: Instant::now(),
             call: self.call.notes_only(),
             observation: None,
         }
+    }
+
+    pub(super) fn span_ids(&self) -> Option<SpanIds> {
+        self.observation.as_ref()?.span_ids()
+    }
+
+    /// Puts the task in the open receipt of a call that goes on, where a cancellation looks for it.
+    pub(super) async fn note_task(&self, id: &str) -> Result<(), Error> {
+        self.task_id.get_or_init(|| id.into());
+        if self.started.elapsed() < OPEN_RECEIPT_AFTER { Ok(()) } else { self.open().await }
     }
 
     pub(super) fn note_losses(&self, response: &Response) {
@@ -87,6 +118,8 @@ impl Recorder {
 
     fn complete(&self, mut receipt: Receipt) -> Receipt {
         let notes = self.call.notes();
+        receipt.on_behalf_of = self.on_behalf_of.get().cloned();
+        receipt.task_id = receipt.task_id.or_else(|| self.task_id.get().cloned());
         receipt.upstream = notes.upstream.map(Into::into).or(receipt.upstream);
         receipt.compat_mode = compat_mode([&receipt.inbound, &receipt.upstream]);
         receipt.losses = notes.losses.as_slice().to_vec();
@@ -135,7 +168,7 @@ impl Recorder {
         receipt.repairs = findings.repairs.names();
         receipt.violations = findings.violations.into_iter().map(String::from).collect();
         (receipt.upstream, receipt.upstream_task_id) = (state.upstream, state.upstream_task_id);
-        receipt.detail = state.detail;
+        let reason = std::mem::replace(&mut receipt.detail, state.detail);
         if let Some(error) = error {
             let dialect = self.call.dialect();
             dialect.inspect(|dialect| {
@@ -148,6 +181,7 @@ impl Recorder {
                 inbound: dialect.map(|dialect| codec::error_code(dialect.binding, error)),
             });
         }
+        receipt.detail = joined(reason, receipt.detail);
         let receipt = entry.receipt.insert(self.complete(receipt));
         let is_known =
             receipt.card_hash.is_some() || self.receipts.registry.get(&receipt.agent).is_some();
@@ -211,7 +245,7 @@ fn gateway_message(error: &Error) -> Option<String> {
     use ErrorKind::*;
     let is_plain = matches!(
         error.kind(),
-        Unavailable | Timeout | Unauthenticated | PermissionDenied | RateLimited | TooLarge
+        Unavailable | Timeout | Unauthenticated | PermissionDenied | RateLimited | TooLarge | DelegationLimit
     );
     (error.kind() == GatewayCredential || is_plain && error.received_as().is_none())
         .then(|| error.message().into())

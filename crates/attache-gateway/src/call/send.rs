@@ -230,6 +230,7 @@ async fn repeat(
 /// Stores the task's owner ahead of the receipt and sets its webhook, since the call may go on long.
 async fn commit(call: &mut AgentCall<'_>, task: &str) -> Result<(), Error> {
     call.session.store(std::mem::take(&mut call.state.entry)).await?;
+    call.recorder.note_task(task).await?;
     if let Some((reservation, first)) = call.state.first.take() {
         reservation.settle(first);
     }

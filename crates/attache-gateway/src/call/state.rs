@@ -39,3 +39,13 @@ pub(super) struct CallState {
     /// How much history the task snapshots of a stream keep.
     pub(super) history: Option<i32>,
 }
+
+impl CallState {
+    pub(super) fn add_detail(&mut self, more: Option<String>) {
+        self.detail = joined(self.detail.take(), more);
+    }
+}
+
+pub(super) fn joined(first: Option<String>, second: Option<String>) -> Option<String> {
+    first.into_iter().chain(second).reduce(|first, second| format!("{first}; {second}"))
+}

@@ -3,11 +3,9 @@
 use std::sync::Arc;
 
 use attache_protocol::{Error, Task};
-use attache_transport::Call;
 use attache_transport::internal::Failure;
 
 use super::{CallKind, CallResult, CallState, Outcome, no_such_tool};
-use crate::access::Identity;
 use crate::backend::{Backend, Target, ToolRequest, leg};
 use crate::problem::internal;
 use crate::registry::Entry;
@@ -16,24 +14,21 @@ use crate::tasks::Tasks;
 
 pub(super) async fn call(
     tasks: &Tasks,
-    entry: Arc<Entry>,
-    identity: &Identity,
-    call: &Call,
+    entry: &Arc<Entry>,
+    target: Target<'_>,
     request: Box<ToolRequest>,
     state: &mut CallState,
 ) -> Result<Outcome, Error> {
     let tool = request.params.name.to_string();
-    let server = tasks.backends.server(&entry).ok_or_else(|| no_such_tool(&tool))?;
-    let target =
-        Target { entry: &entry, caller: &identity.caller.name, level: identity.disclosure, call };
+    let server = tasks.backends.server(entry).ok_or_else(|| no_such_tool(&tool))?;
     let answer = server.call(target, *request).await;
     if !matches!(answer, Err(Failure::NotSent(_))) {
         state.upstream = server.revision_for(target).as_ref().map(leg);
     }
-    let (mut result, repairs) = (answer?, std::mem::take(&mut call.notes().repairs));
+    let (mut result, repairs) = (answer?, std::mem::take(&mut target.call.notes().repairs));
     let mut path = ResponsePath::new(
         Arc::clone(&tasks.responses),
-        Arc::clone(&entry),
+        Arc::clone(entry),
         target.caller,
         None,
         &[],

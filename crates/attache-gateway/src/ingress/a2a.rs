@@ -12,7 +12,7 @@ use hyper::body::Incoming;
 
 use super::{Services, card, error_response, upload};
 use crate::access::{KEY_HEADER, KEY_PREFIX, bearer};
-use crate::call::{CallKind, CallResult, InboundCall};
+use crate::call::{CallKind, CallResult, InboundCall, Origin};
 use crate::settings::authority;
 
 /// Under an agent's path, this is the same agent with a card that has no gRPC interface.
@@ -104,12 +104,12 @@ pub(super) async fn answer(
     {
         return responder.respond(&call, Err(rate_limited));
     }
-    let (notes, inbound, operation) =
-        (call.notes_only(), responder.dialect().into(), responder.operation());
+    let (notes, origin, operation) =
+        (call.notes_only(), Origin::Caller(responder.dialect().into()), responder.operation());
     let (kind, body) =
         (CallKind::Agent { operation, request, answer_within: None }, Some(Arc::new(share)));
     let answer =
-        services.calls.run(InboundCall { agent, view, identity, call, inbound, body, kind });
+        services.calls.run(InboundCall { agent, view, identity, call, origin, body, kind });
     let reply = responder.within_deadline(answer).await.and_then(CallResult::of_agent);
     responder.respond(&notes, reply)
 }

@@ -26,6 +26,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use a2a::Addressee;
+pub use admin::TaskSummary;
 use mcp::Endpoint;
 
 use crate::access::{Access, ConsoleSessions};

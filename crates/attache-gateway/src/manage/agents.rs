@@ -1,4 +1,4 @@
-//! What an operator does to agents: add, update, approve and remove.
+//! What an operator does to agents: add, update, approve, disable and remove.
 
 use std::sync::Arc;
 
@@ -241,6 +241,23 @@ impl AgentManager {
         let entry = entry.await?;
         record_change(&self.store, by, "agent.approve", name, Some(seen.version.hash)).await?;
         Ok(entry)
+    }
+
+    /// Needs nothing of the agent, which may be down or misbehaving.
+    pub(crate) async fn set_disabled(
+        &self,
+        by: &str,
+        name: &str,
+        disabled: bool,
+    ) -> Result<Arc<Entry>, Problem> {
+        let change = |now: Option<Record>| {
+            let mut record = now.ok_or_else(|| Problem::not_found("agent", name))?;
+            record.disabled = disabled;
+            Ok(record)
+        };
+        let entry = self.registry.put(name, change).await?;
+        let action = if disabled { "agent.disable" } else { "agent.enable" };
+        record_change(&self.store, by, action, name, None).await.map(|()| entry)
     }
 
     /// Its receipts, card versions and task owners stay.

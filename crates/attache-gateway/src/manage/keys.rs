@@ -49,7 +49,13 @@ impl KeyManager {
                 "`anonymous` is the caller without a key; choose another name",
             ));
         }
-        rights.agents.iter().flatten().try_for_each(|agent| check_name(agent))?;
+        let mut agents = rights.agents.iter().flatten().chain(&rights.for_agent);
+        agents.try_for_each(|agent| check_name(agent))?;
+        if rights.require_delegation && rights.for_agent.is_none() {
+            return Err(Problem::invalid(
+                "--require-delegation needs --for-agent, since only an agent's key can act for someone",
+            ));
+        }
         let detail = serde_json::to_string(&rights).ok();
         let info = KeyInfo { name: name.into(), created: Timestamp::now(), rights };
         self.issue(by, Kind::Key, name, info, None, detail).await

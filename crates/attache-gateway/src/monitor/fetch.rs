@@ -81,7 +81,7 @@ impl CardSource {
 
     async fn list_tools(&self, server: &McpServer) -> Result<FetchedCard, Error> {
         let listing = server.list().await.map_err(|error| match error.kind() {
-        ErrorKind::Unauthenticated if !self.spec.has_credential() || self.spec.forwards() => {
+        ErrorKind::Unauthenticated if !self.spec.has_credential() || self.spec.judges_callers() => {
             let message = "the server lists its tools only for a credential; give the gateway one, such as --bearer";
             error.restated(ErrorKind::Unauthenticated, message)
         }

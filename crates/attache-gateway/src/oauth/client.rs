@@ -18,8 +18,9 @@ use crate::problem::{internal, invalid};
 
 /// For a server that does not say how long its tokens last.
 const ASSUMED_SECONDS: i64 = 300;
-const SECRET_FIELDS: [&str; 6] =
-    ["client_secret", "refresh_token", "code", "code_verifier", "device_code", "token"];
+const SECRET_FIELDS: [&str; 8] = [
+    "client_secret", "refresh_token", "code", "code_verifier", "device_code", "token", "subject_token", "assertion",
+];
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -96,6 +97,32 @@ impl OAuthClient {
         let mut tokens = self.post(http, &self.server.refresh, &form).await?.tokens()?;
         tokens.refresh.get_or_insert_with(|| refresh.into());
         Ok(tokens)
+    }
+
+    /// Trades a caller's token. The error is `Unauthenticated` only if that token is at fault.
+    pub(crate) async fn trade(&self, http: &Http, token: &str) -> Result<Tokens, Error> {
+        let form = self.asking(&match self.grant() {
+            Grant::OnBehalfOf => [
+                ("grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer"),
+                ("assertion", token),
+                ("requested_token_use", "on_behalf_of"),
+            ],
+            _ => [
+                ("grant_type", "urn:ietf:params:oauth:grant-type:token-exchange"),
+                ("subject_token", token),
+                ("subject_token_type", "urn:ietf:params:oauth:token-type:access_token"),
+            ],
+        });
+        let answer = self.post(http, &self.server.token, &form).await?;
+        let of_the_client = [
+            "invalid_client", "unauthorized_client", "unsupported_grant_type", "invalid_scope", "invalid_target",
+        ];
+        match answer.tokens() {
+            Err(error) if of_the_client.iter().any(|code| answer.json["error"] == *code) => {
+                Err(Error::new(ErrorKind::GatewayCredential, error.message()))
+            }
+            tokens => tokens,
+        }
     }
 
     /// RFC 7009. `false` where the server offers no way to.

@@ -41,6 +41,9 @@ pub async fn log_in(
             (Grant::AuthorizationCode, Some(start)) => {
                 by_browser(client, http, start, redirect_port, tell).await
             }
+            (Grant::TokenExchange | Grant::OnBehalfOf, _) => Err(invalid(
+                "this flow trades a caller's token and is no way to log in; it is for `attache agent add`",
+            )),
             (_, None) => Err(invalid(
                 "no address is known at which this flow begins; choose another --flow, or name the server with --issuer",
             )),

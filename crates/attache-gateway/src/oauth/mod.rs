@@ -35,6 +35,19 @@ pub enum Grant {
     ClientCredentials,
     DeviceCode,
     AuthorizationCode,
+    TokenExchange,
+    OnBehalfOf,
+}
+
+impl Grant {
+    /// Whether it trades a caller's token: by RFC 8693, or by Microsoft Entra's own grant.
+    pub(crate) fn trades(self) -> bool {
+        matches!(self, Self::TokenExchange | Self::OnBehalfOf)
+    }
+
+    pub(crate) fn needs_person(self) -> bool {
+        matches!(self, Self::DeviceCode | Self::AuthorizationCode)
+    }
 }
 
 impl FromStr for Grant {
@@ -45,11 +58,13 @@ impl FromStr for Grant {
             "client-credentials" => return Ok(Self::ClientCredentials),
             "device-code" => return Ok(Self::DeviceCode),
             "authorization-code" => return Ok(Self::AuthorizationCode),
+            "token-exchange" => return Ok(Self::TokenExchange),
+            "on-behalf-of" => return Ok(Self::OnBehalfOf),
             "implicit" => IMPLICIT,
             "password" => PASSWORD,
             _ => "there is no such flow",
         };
-        Err(format!("{problem}; use client-credentials, device-code or authorization-code"))
+        Err(format!("{problem}; use client-credentials, device-code, authorization-code, token-exchange or on-behalf-of"))
     }
 }
 
@@ -81,6 +96,15 @@ impl Registration {
         }
         if self.flow == Some(Grant::ClientCredentials) && self.client_secret.is_none() {
             return Err(invalid("the client-credentials flow needs --client-secret"));
+        }
+        // An agent writes its own card, and must not choose where callers' tokens are sent.
+        if self.flow.is_some_and(Grant::trades) && self.issuer.is_none() && self.token_url.is_none() {
+            return Err(invalid("a flow that trades callers' tokens needs --issuer or --token-url"));
+        }
+        if self.flow == Some(Grant::OnBehalfOf) && (self.client_secret.is_none() || self.scopes.is_empty()) {
+            return Err(invalid(
+                "the on-behalf-of flow needs --client-secret, and a --scope such as api://AGENT/.default",
+            ));
         }
         let urls = [("--issuer", &self.issuer), ("--token-url", &self.token_url)];
         urls.into_iter()

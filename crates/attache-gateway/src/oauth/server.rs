@@ -112,7 +112,7 @@ impl Offer {
             invalid("the OAuth server names no token endpoint; give it with --token-url")
         })?;
         let mut scopes = self.scopes;
-        if grant != Grant::ClientCredentials {
+        if grant.needs_person() {
             // Without `offline_access`, many servers give no refresh token.
             let is_supported = |scope| found.scopes_supported.iter().any(|known| known == scope);
             let wants_identity = self.is_openid || scopes.is_empty() && is_supported("openid");
@@ -128,7 +128,7 @@ impl Offer {
         Ok(Server {
             secret_in_form: takes("client_secret_post") && !takes("client_secret_basic"),
             start: self.start.or(match grant {
-                Grant::ClientCredentials => None,
+                Grant::ClientCredentials | Grant::TokenExchange | Grant::OnBehalfOf => None,
                 Grant::DeviceCode => found.device_authorization_endpoint,
                 Grant::AuthorizationCode => found.authorization_endpoint,
             }),

@@ -56,6 +56,12 @@ pub struct Contract {
     /// It comes from `--agent` or the settings file, which win again at the next start. On
     /// PostgreSQL they do so only once they have changed.
     pub declared: bool,
+    /// It takes no calls but cancellations.
+    #[serde(default)]
+    pub disabled: bool,
+    /// It is told who is asking, in `Attache-Identity`.
+    #[serde(default)]
+    pub identity: bool,
     pub warnings: Vec<String>,
 }
 
@@ -248,6 +254,8 @@ pub(crate) fn contract(entry: &Entry, site: &Site) -> Contract {
         repairs: repair_counts(entry).into_iter().map(|(name, it)| (name, it.count)).collect(),
         pending_change: pending_change(entry),
         declared: entry.record.declared,
+        disabled: entry.record.disabled,
+        identity: entry.spec.identity,
         warnings: warnings(entry),
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use attache_protocol::{AgentCard, Error, Version};
-use attache_transport::ClientOptions;
+use attache_protocol::{AgentCard, Error, ErrorKind, Request, Version};
+use attache_transport::{Call, ClientOptions};
 use rmcp::model::Tool;
 
 use super::cache::Cache;
@@ -85,6 +85,27 @@ impl Entry {
             Some(toolset) => Ok(&toolset.card),
             None => self.routing().map(|routing| &routing.card),
         }
+    }
+
+    /// Whether the calls that follow this entry must end when it is replaced by such a one.
+    pub(super) fn is_retired_by(&self, spec: &AgentSpec, record: &Record) -> bool {
+        self.spec.address() != spec.address() || record.disabled && !self.record.disabled
+    }
+
+    /// A disabled agent can still be told to cancel a task.
+    pub(crate) fn check_enabled(&self, request: Option<&Request>) -> Result<(), Error> {
+        if !self.record.disabled || matches!(request, Some(Request::CancelTask(_))) {
+            return Ok(());
+        }
+        let message = format!("an operator has disabled {0}; `attache agent enable {0}` ends that", self.name);
+        Err(Error::new(ErrorKind::Unavailable, message))
+    }
+
+    /// The agent would refuse a call that does not ask for the extensions which it requires.
+    pub(crate) fn with_required_extensions(&self, call: Call) -> Call {
+        let offered = self.card().map_or(&[][..], |card| card.extensions());
+        let required = offered.iter().filter(|extension| extension.required);
+        required.fold(call, |call, extension| call.with_extension(&extension.uri))
     }
 
     pub(crate) fn has_card(&self) -> bool {

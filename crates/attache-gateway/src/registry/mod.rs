@@ -290,8 +290,8 @@ impl Registry {
     fn make_entry(&self, name: &str, mut record: Record) -> Result<Arc<Entry>, Error> {
         let old = self.get(name);
         let has_same_settings = |old: &&Arc<Entry>| {
-            (&old.record.sealed_spec, &old.record.private_hosts)
-                == (&record.sealed_spec, &record.private_hosts)
+            (&old.record.sealed_spec, &old.record.private_hosts, old.record.disabled)
+                == (&record.sealed_spec, &record.private_hosts, record.disabled)
         };
         let (spec, state) = match old.as_ref().filter(has_same_settings) {
             Some(old) => (Arc::clone(&old.spec), Arc::clone(&old.state)),
@@ -299,7 +299,7 @@ impl Registry {
                 let stored = self.stored_settings(name, &record)?;
                 let body = stored.body()?;
                 let spec = AgentSpec::new(&body)?;
-                let unmoved = old.filter(|old| old.spec.address() == spec.address());
+                let unmoved = old.filter(|old| !old.is_retired_by(&spec, &record));
                 let mut state = AgentState::new(
                     self.egress_for(&record.private_hosts),
                     unmoved.map(|old| old.state.retired.clone()).unwrap_or_default(),
@@ -328,7 +328,7 @@ impl Registry {
         snapshot.unreadable.remove(name);
         if let Some(old) = snapshot.by_name.remove(name) {
             old.spec.host.iter().for_each(|host| drop(snapshot.by_host.remove(host)));
-            if entry.as_ref().is_none_or(|new| new.spec.address() != old.spec.address()) {
+            if entry.as_ref().is_none_or(|new| old.is_retired_by(&new.spec, &new.record)) {
                 old.state.retired.cancel();
             }
         }

@@ -34,6 +34,9 @@ pub(crate) struct Record {
     /// format 1, may be for the former one.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) has_moved: bool,
+    /// An operator has stopped its calls. This is no setting, so that a restart does not undo it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) disabled: bool,
     pub(crate) pinned_keys: KeySet,
     /// The card in use. `None` while a declared agent has yet to be reached.
     pub(crate) current: Option<FetchedCard>,
@@ -203,7 +206,8 @@ impl Record {
 
     /// A new record for the same agent at another address. Once approved, it stays under review.
     pub(crate) fn started_afresh(&self) -> Self {
-        Self { ever_approved: self.ever_approved, declared: self.declared, ..Self::default() }
+        let Self { ever_approved, declared, disabled, .. } = *self;
+        Self { ever_approved, declared, disabled, ..Self::default() }
     }
 
     /// This record, which was made from `base`, with what has been noted in `now` since. `None` if
@@ -213,7 +217,7 @@ impl Record {
         if decided(base) != decided(&now) || !base.has_same_cards(&now) {
             return None;
         }
-        let mut record = self.clone();
+        let mut record = Self { disabled: now.disabled, ..self.clone() };
         // What was noted is about the card in use then, and does not count for another.
         if record.card_hash().is_some() && record.card_hash() == base.card_hash() {
             record.evidence.retain(|old| now.evidence.contains(old));

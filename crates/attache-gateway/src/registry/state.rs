@@ -15,7 +15,7 @@ use super::record::RepairCounts;
 pub(crate) struct AgentState {
     /// The gateway's egress policy, with the private hosts that the operator typed for this agent.
     pub(crate) egress: Egress,
-    /// Cancelled when the agent is removed or given another address, which ends all that follows it.
+    /// Cancelled when the agent is removed, disabled or given another address, which ends all that follows it.
     pub(crate) retired: CancellationToken,
     /// It is a stdio server that only another gateway on the same database declares.
     pub(crate) runs_elsewhere: bool,

@@ -56,6 +56,8 @@ struct Rule {
     disclose: Option<Disclosure>,
     rate: Option<NonZeroU32>,
     concurrency: Option<NonZeroU32>,
+    for_agent: Option<String>,
+    require_delegation: Option<bool>,
 }
 
 impl Oidc {
@@ -110,6 +112,8 @@ impl Oidc {
                 disclose: rule.disclose.unwrap_or(usual.disclose),
                 rate: rule.rate.or(usual.rate),
                 concurrency: rule.concurrency.or(usual.concurrency),
+                for_agent: rule.for_agent.clone().or_else(|| usual.for_agent.clone()),
+                require_delegation: rule.require_delegation.unwrap_or(usual.require_delegation),
             },
             None => usual.clone(),
         };

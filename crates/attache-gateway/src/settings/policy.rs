@@ -1,8 +1,11 @@
-//! The gateway's policy: which bindings, versions and tiers it allows to anyone.
+//! The gateway's policy: which bindings, versions and tiers it allows, and how large a chain.
+
+use std::num::NonZeroU32;
 
 use attache_protocol::{Binding, Dialect, Error, ErrorKind, Version};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::Tier;
@@ -19,6 +22,22 @@ pub struct Policy {
     pub versions: Vec<Version>,
     #[serde(alias = "require-signature")]
     pub require_signature: bool,
+    /// How far beneath a chain's first call another may be.
+    #[serde(alias = "max-hops", deserialize_with = "hops")]
+    #[schemars(range(max = MAX_HOPS))]
+    pub max_hops: u32,
+    /// The sends and tool calls of one chain, its first included. Any number, if unset.
+    #[serde(alias = "max-calls", deserialize_with = "super::rights::limit")]
+    pub max_calls: Option<NonZeroU32>,
+}
+
+/// A deeper tree would be more than JSON readers take.
+const MAX_HOPS: u32 = 1000;
+
+fn hops<'de, D: Deserializer<'de>>(from: D) -> Result<u32, D::Error> {
+    let number = f64::deserialize(from)?;
+    let whole = Some(number as u32).filter(|whole| f64::from(*whole) == number && *whole <= MAX_HOPS);
+    whole.ok_or_else(|| D::Error::custom(format!("expected a whole number from 0 to {MAX_HOPS}")))
 }
 
 impl Default for Policy {
@@ -28,6 +47,8 @@ impl Default for Policy {
             bindings: vec![Binding::JsonRpc, Binding::HttpJson, Binding::Grpc],
             versions: vec![Version::V1_0, Version::V0_3],
             require_signature: false,
+            max_hops: 16,
+            max_calls: None,
         }
     }
 }

@@ -38,10 +38,17 @@ pub struct Rights {
     /// Calls and streams open at one time.
     #[serde(deserialize_with = "limit")]
     pub concurrency: Option<NonZeroU32>,
+    /// The agent whose key this is. With a delegation token, it acts for whoever that agent serves.
+    #[serde(alias = "for-agent", skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = super::NAME_PATTERN), length(max = 64))]
+    pub for_agent: Option<String>,
+    /// Refuse a call that acts for nobody.
+    #[serde(alias = "require-delegation", skip_serializing_if = "std::ops::Not::not")]
+    pub require_delegation: bool,
 }
 
 /// To JSON Schema, and to some writers of JSON, `60.0` is an integer.
-fn limit<'de, D: Deserializer<'de>>(from: D) -> Result<Option<NonZeroU32>, D::Error> {
+pub(super) fn limit<'de, D: Deserializer<'de>>(from: D) -> Result<Option<NonZeroU32>, D::Error> {
     let whole = |number: f64| {
         let exact = NonZeroU32::new(number as u32).filter(|whole| f64::from(whole.get()) == number);
         exact.ok_or_else(|| D::Error::custom("expected a whole number from 1 to 4294967295"))

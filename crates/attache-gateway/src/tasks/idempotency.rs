@@ -250,6 +250,8 @@ fn key(session: &Session, send: &SendMessageRequest) -> Key {
         &send.metadata,
     );
     let _ = serde_json::to_writer(io::BufWriter::with_capacity(1024, &mut hasher), &content);
+    // Added last, so that the keys of other sends are those that earlier releases stored.
+    session.user().inspect(|user| hasher.0.update(user.as_bytes()));
     hasher.0.finish().as_ref().first_chunk().copied().unwrap_or_default()
 }
 

@@ -1,9 +1,7 @@
 //! Ids that a caller and its agent know differently: message ids, and the ids that the gateway gave.
 
 use attache_protocol::*;
-use attache_transport::Call;
 
-use crate::backend::forwarded;
 use crate::vault::fingerprint;
 
 const SCOPE_PREFIX: &str = "attache-";
@@ -15,12 +13,11 @@ const MAX_ID_BYTES: usize = 1024;
 ///
 /// The agent sees one client. If it recognises repeats, it would give the second caller the first
 /// one's answer. A UUID cannot collide by chance, and some agents need one, so it stays as it is.
-pub(super) fn scope_message_id(id: &mut String, caller: &str, call: &Call) {
+pub(super) fn scope_message_id(id: &mut String, sender: &impl serde::Serialize) {
     if uuid::Uuid::try_parse(id).is_ok() {
         return;
     }
-    // Callers that share a name may differ in the credential that they forward.
-    let who = serde_json::to_vec(&(caller, forwarded(call))).unwrap_or_default();
+    let who = serde_json::to_vec(sender).unwrap_or_default();
     if id.len() + SCOPE_BYTES > MAX_ID_BYTES {
         *id = hex::encode(fingerprint(&*id));
     }
@@ -136,7 +133,7 @@ mod tests {
 
     fn scoped(id: &str, caller: &str) -> String {
         let mut id = id.to_owned();
-        scope_message_id(&mut id, caller, &Call::default());
+        scope_message_id(&mut id, &caller);
         id
     }
 

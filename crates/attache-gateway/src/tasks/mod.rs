@@ -4,6 +4,7 @@
 //! All of it reaches an agent through a [`Session`], which is one caller's way to one agent.
 
 mod feeds;
+mod find;
 mod idempotency;
 mod ids;
 mod named;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 use attache_store::Store;
 
 pub(crate) use feeds::{Feeds, Subscriber, estimated_size};
+pub(crate) use find::find_by_message;
 pub(crate) use idempotency::{FirstSend, IdempotencyCache, Reservation};
 pub(crate) use ids::Aliases;
 pub(crate) use named::{NamedTask, NamedTasks, Stage};

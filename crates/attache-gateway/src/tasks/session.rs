@@ -17,7 +17,7 @@ use tokio::sync::Notify;
 use super::named::route;
 use super::{Aliases, Tasks, ids};
 use crate::access::Caller;
-use crate::backend::{A2aAgent, Backend, Forwarded, Target, forwarded};
+use crate::backend::{A2aAgent, Backend, Forwarded, Principal, Target, forwarded};
 use crate::problem::store_failed;
 use crate::registry::Entry;
 use crate::response::{Findings, ResponsePath};
@@ -35,6 +35,8 @@ struct Inner {
     level: Disclosure,
     /// Replaced when a caller presents a newer credential for a task that is being followed.
     call: Mutex<Arc<Call>>,
+    /// Replaced like `call`.
+    principal: Mutex<Option<Arc<Principal>>>,
     /// Set once the session has met an id that the gateway gave.
     aliases: OnceLock<Arc<Mutex<Aliases>>>,
     /// The key that made the call, where there was one.
@@ -59,6 +61,7 @@ impl Session {
             caller: caller.into(),
             level,
             call: Mutex::new(Arc::new(call)),
+            principal: Mutex::default(),
             aliases: OnceLock::new(),
             key: OnceLock::new(),
             claims: OnceLock::new(),
@@ -75,6 +78,7 @@ impl Session {
             caller: self.0.caller.clone(),
             level: self.0.level,
             call: Mutex::new(Arc::new(self.call().again())),
+            principal: Mutex::new(self.principal()),
             aliases: self.0.aliases.clone(),
             key: self.0.key.clone(),
             claims: self.0.claims.clone(),
@@ -85,6 +89,25 @@ impl Session {
     pub(crate) fn made_with(self, key: &Arc<Caller>) -> Self {
         self.0.key.get_or_init(|| Arc::clone(key));
         self
+    }
+
+    pub(crate) fn made_for(self, principal: Option<Arc<Principal>>) -> Self {
+        *self.0.principal.lock() = principal;
+        self
+    }
+
+    pub(super) fn principal(&self) -> Option<Arc<Principal>> {
+        self.0.principal.lock().clone()
+    }
+
+    /// The user that a caller acts for, as text for a hash. It is `None` for most calls.
+    pub(super) fn user(&self) -> Option<String> {
+        serde_json::to_string(&self.principal()?.user()?).ok()
+    }
+
+    /// Who sends a message. Callers that share a name may differ in their credential or their user.
+    pub(super) fn sender(&self) -> impl serde::Serialize {
+        (self.caller(), self.forwarded(), self.user())
     }
 
     pub(crate) fn holding(self, claims: [Option<Claim>; 2]) -> Self {
@@ -164,8 +187,10 @@ impl Session {
             let bare = self.call().extensions().iter().fold(Call::default(), Call::with_extension);
             *self.0.call.lock() = Arc::new(bare);
         }
-        let call = self.call();
-        let target = Target { entry, caller: self.caller(), level: self.level(), call: &call };
+        entry.check_enabled(Some(&request)).map_err(Failure::NotSent)?;
+        let (call, principal) = (self.call(), self.principal());
+        let (caller, level, principal) = (self.caller(), self.level(), principal.as_deref());
+        let target = Target { entry, caller, level, call: &call, principal };
         let (reply, aliases) = (agent.call(target, request).await?, self.0.aliases.get().cloned());
         Ok(match reply {
             Reply::One(mut response) => {
@@ -196,7 +221,7 @@ impl Session {
     /// from its own memory. This asks for a task that does not exist.
     pub(crate) async fn confirm_access(&self) -> Result<(), Error> {
         use ErrorKind::{PermissionDenied, Timeout, Unauthenticated, Unavailable};
-        if !self.entry().spec.forwards() {
+        if !self.entry().spec.judges_callers() {
             return Ok(());
         }
         let get = GetTaskRequest::default().with_id(uuid::Uuid::new_v4().to_string());
@@ -216,7 +241,7 @@ impl Session {
 
     /// [`Session::confirm_access`] for one task, which the agent must show to the caller.
     pub(crate) async fn confirm_task_access(&self, id: &str) -> Result<(), Error> {
-        if self.entry().spec.forwards() {
+        if self.entry().spec.judges_callers() {
             get_task(self, id, Some(1)).await.map(drop)
         } else {
             Ok(())
@@ -273,10 +298,11 @@ impl Session {
         let key = self.key(task);
         // A follower at the agent's former address must not get a token that is meant for the new one.
         let is_stale = |it: &&Self| {
-            !it.entry().state.retired.is_cancelled() && it.forwarded() != self.forwarded()
+            !it.entry().state.retired.is_cancelled() && (it.forwarded(), it.principal()) != (self.forwarded(), self.principal())
         };
         for follower in self.tasks().feeds.sessions(&key).iter().filter(is_stale) {
             *follower.0.call.lock() = Arc::new(self.call().again());
+            *follower.0.principal.lock() = self.principal();
         }
         if self.fills_gaps() { super::push::renew_credential(self, &key).await } else { Ok(()) }
     }
@@ -291,7 +317,7 @@ impl TaskSource for Session {
             return Ok(Reply::One(Response::Task(task)));
         }
         if let Some(message) = request.send_mut().and_then(|send| send.message.as_mut()) {
-            ids::scope_message_id(&mut message.message_id, self.caller(), &self.call());
+            ids::scope_message_id(&mut message.message_id, &self.sender());
         }
         self.ask_agent(request).await
     }
@@ -325,6 +351,6 @@ pub(crate) fn wrong_answer() -> Error {
 /// Why a task is no longer followed.
 pub(super) fn retired(entry: &Entry) -> Error {
     let message =
-        format!("an operator has removed the agent {}, or given it another address", entry.name);
+        format!("an operator has removed or disabled the agent {}, or given it another address", entry.name);
     Error::new(ErrorKind::AgentNotFound, message)
 }

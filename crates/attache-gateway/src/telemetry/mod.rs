@@ -13,6 +13,7 @@ use attache_transport::Call;
 use prometheus_client::metrics::gauge::Gauge;
 
 pub(crate) use metrics::{MEDIA_TYPE as METRICS_MEDIA_TYPE, Status};
+pub(crate) use spans::SpanIds;
 pub(crate) use traffic::{Period, Traffic};
 
 use crate::problem::Problem;
@@ -29,6 +30,12 @@ pub(crate) struct Telemetry {
 pub(crate) struct Observation {
     open_calls: Gauge,
     span: Option<Box<spans::Span>>,
+}
+
+impl Observation {
+    pub(crate) fn span_ids(&self) -> Option<SpanIds> {
+        self.span.as_deref().map(spans::ids)
+    }
 }
 
 impl Drop for Observation {
@@ -48,11 +55,11 @@ impl Telemetry {
     }
 
     /// Where spans are exported, the agent is given the gateway's span as its parent.
-    pub(crate) fn begin(&self, receipt: &mut Receipt, call: &mut Call) -> Observation {
+    pub(crate) fn begin(&self, receipt: &mut Receipt, call: &mut Call, parent: Option<SpanIds>) -> Observation {
         self.metrics.open_calls.inc();
         Observation {
             open_calls: self.metrics.open_calls.clone(),
-            span: self.spans.as_ref().map(|spans| Box::new(spans.begin(receipt, call))),
+            span: self.spans.as_ref().map(|spans| Box::new(spans.begin(receipt, call, parent))),
         }
     }
 

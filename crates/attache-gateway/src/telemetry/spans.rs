@@ -3,14 +3,17 @@
 use attache_store::{Leg, Receipt};
 use attache_transport::Call;
 use opentelemetry::propagation::TextMapPropagator;
-use opentelemetry::trace::{Span as _, SpanKind, Status, TraceContextExt, Tracer, TracerProvider};
-use opentelemetry::{Context, KeyValue};
+use opentelemetry::trace::{Span as _, SpanContext, SpanKind, Status, TraceContextExt, Tracer, TracerProvider};
+use opentelemetry::{Context, KeyValue, SpanId, TraceFlags, TraceId};
 use opentelemetry_http::{HeaderExtractor, HeaderInjector};
 use opentelemetry_otlp::SpanExporter;
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 pub(super) use opentelemetry_sdk::trace::Span;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
+
+/// The ids of a trace and of a span in it, and the trace's flags.
+pub(crate) type SpanIds = ([u8; 16], [u8; 8], u8);
 
 pub(super) struct Spans {
     provider: SdkTracerProvider,
@@ -32,9 +35,18 @@ impl Spans {
         Self { tracer: provider.tracer("attache"), provider, propagator: Default::default() }
     }
 
-    pub(super) fn begin(&self, receipt: &mut Receipt, call: &mut Call) -> Span {
+    /// `chain` is the span of the call's parent in its chain.
+    pub(super) fn begin(&self, receipt: &mut Receipt, call: &mut Call, chain: Option<SpanIds>) -> Span {
         let received = HeaderExtractor(call.received().0);
-        let parent = self.propagator.extract_with_context(&Context::new(), &received);
+        let mut parent = self.propagator.extract_with_context(&Context::new(), &received);
+        // An agent that carries the trace on has a span of its own between the two calls.
+        if let Some((trace, span, flags)) = chain
+            && parent.span().span_context().trace_id().to_bytes() != trace
+        {
+            let (trace, span) = (TraceId::from_bytes(trace), SpanId::from_bytes(span));
+            let above = SpanContext::new(trace, span, TraceFlags::new(flags), true, Default::default());
+            parent = Context::new().with_remote_span_context(above);
+        }
         let name = receipt.operation.clone().unwrap_or("call".into());
         let span = self.tracer.span_builder(name).with_kind(SpanKind::Server);
         let span = span.start_with_context(&self.tracer, &parent);
@@ -52,6 +64,11 @@ impl Spans {
     }
 }
 
+pub(super) fn ids(span: &Span) -> SpanIds {
+    let span = span.span_context();
+    (span.trace_id().to_bytes(), span.span_id().to_bytes(), span.trace_flags().to_u8())
+}
+
 pub(super) fn end(mut span: Span, receipt: &Receipt) {
     if !span.is_recording() {
         return;
@@ -62,6 +79,8 @@ pub(super) fn end(mut span: Span, receipt: &Receipt) {
         ("attache.receipt", Some(receipt.id.clone())),
         ("attache.agent", Some(receipt.agent.clone())),
         ("attache.caller", receipt.caller.clone()),
+        ("attache.on_behalf_of", receipt.on_behalf_of.clone()),
+        ("attache.root", receipt.root.clone()),
         ("attache.inbound", dialect(&receipt.inbound)),
         ("attache.upstream", dialect(&receipt.upstream)),
         ("a2a.task.id", receipt.task_id.clone()),

@@ -143,19 +143,30 @@ impl SigningKey {
             header["jku"] = jku.into();
         }
         let protected = encode(header.to_string());
-        let input = format!("{protected}.{}", encode(payload)).into_bytes();
+        let signature = self.signature(format!("{protected}.{}", encode(payload)).as_bytes())?;
+        Ok(AgentCardSignature::default().with_protected(protected).with_signature(signature))
+    }
+
+    /// Makes a JWT of these claims.
+    #[doc(hidden)]
+    pub fn sign_jwt(&self, claims: &Value) -> Result<String, Error> {
+        let header = json!({"alg": self.pair.alg(), "typ": "JWT", "kid": self.kid});
+        let signed = format!("{}.{}", encode(header.to_string()), encode(claims.to_string()));
+        Ok(format!("{signed}.{}", self.signature(signed.as_bytes())?))
+    }
+
+    fn signature(&self, input: &[u8]) -> Result<String, Error> {
         let random = SystemRandom::new();
         let signature = match &*self.pair {
-            Pair::Es256(pair) | Pair::Es384(pair) => pair.sign(&random, &input).map(encode),
-            Pair::EdDsa(pair) => Ok(encode(pair.sign(&input))),
+            Pair::Es256(pair) | Pair::Es384(pair) => pair.sign(&random, input).map(encode),
+            Pair::EdDsa(pair) => Ok(encode(pair.sign(input))),
             Pair::Rs256(pair) => {
                 let mut signature = vec![0; pair.public().modulus_len()];
-                pair.sign(&RSA_PKCS1_SHA256, &random, &input, &mut signature)
+                pair.sign(&RSA_PKCS1_SHA256, &random, input, &mut signature)
                     .map(|()| encode(signature))
             }
         };
-        let signature = signature.map_err(no_randomness)?;
-        Ok(AgentCardSignature::default().with_protected(protected).with_signature(signature))
+        signature.map_err(no_randomness)
     }
 }
 

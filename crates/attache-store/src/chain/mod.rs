@@ -43,6 +43,7 @@ fn read_hash(head: &Row, column: &str) -> Result<Hash> {
 enum Label<'a> {
     Id(&'a str),
     Task(&'a str),
+    Root(&'a str),
     Error(&'a str),
     Agent(&'a str),
     Caller(&'a str),
@@ -56,12 +57,19 @@ impl Label<'_> {
         match self {
             Self::Id(id) => hash("#i", id),
             Self::Task(id) => hash("#t", id),
+            Self::Root(id) => hash("#r", id),
             Self::Error(name) => hash("#e", name),
             Self::Agent(name) => hash("#a", name),
             Self::Caller(name) => hash("#c", name),
             Self::Both { agent, caller } => hash(agent, caller),
         }
     }
+}
+
+/// A receipt's `root`, which a frame's summary lacks. It is found without parsing the JSON.
+fn root_in<'a>(json: &'a [u8], id: &str) -> Option<&'a str> {
+    let rest = json.get(r#"{"id":""#.len() + id.len()..)?.strip_prefix(br#"","root":""#)?;
+    str::from_utf8(rest.split(|byte| *byte == b'"').next()?).ok()
 }
 
 /// The row of `head`: the newest end of the chain, and the last number given to a task row.
@@ -104,6 +112,7 @@ impl Head {
                 lines.push(b'\n');
                 add_posting(Label::Id(receipt.id));
                 receipt.task.into_iter().for_each(|id| add_posting(Label::Task(id)));
+                root_in(json, receipt.id).into_iter().for_each(|id| add_posting(Label::Root(id)));
                 if let Some(name) = receipt.error {
                     add_posting(Label::Error(name));
                     add_posting(Label::Error(ANY_ERROR));

@@ -53,11 +53,12 @@ impl Search<'_> {
             return Ok(None);
         }
         let receipt: Receipt = serde_json::from_str(line)?;
-        let ReceiptFilter { agent, caller, task, error, since, until, .. } = self.filter;
+        let ReceiptFilter { agent, caller, task, root, error, since, until, .. } = self.filter;
         let failure = receipt.error.as_ref();
         let matches = agent.as_ref().is_none_or(|agent| *agent == receipt.agent)
             && (caller.is_none() || *caller == receipt.caller)
             && (task.is_none() || *task == receipt.task_id)
+            && root.as_ref().is_none_or(|root| root == receipt.root.as_ref().unwrap_or(&receipt.id))
             && error.as_ref().is_none_or(|name| {
                 failure.is_some_and(|failure| name == ANY_ERROR || *name == failure.name)
             })
@@ -92,7 +93,18 @@ impl Search<'_> {
         Ok(range.map(|(first, last)| (first, last.min(self.from.block))))
     }
 
+    /// The newest matches in the hash chain, newest first.
     fn closed(&self, db: &mut Db) -> Result<Found> {
+        let Some(root) = &self.filter.root else { return self.closed_under(db, self.label()) };
+        // A chain's first call does not name a root, so it is listed only under its own id.
+        let mut found = self.closed_under(db, Some(Label::Root(root)))?;
+        found.extend(self.closed_under(db, Some(Label::Id(root)))?);
+        found.sort_by(|(a, _), (b, _)| b.cmp(a));
+        found.dedup_by(|(a, _), (b, _)| a == b);
+        Ok(found)
+    }
+
+    fn closed_under(&self, db: &mut Db, label: Option<Label<'_>>) -> Result<Found> {
         let Some((first, last)) = self.range(db)? else { return Ok(Vec::new()) };
         let mut found = Vec::new();
         let mut visit = |db: &mut Db, number: i64| {
@@ -110,7 +122,7 @@ impl Search<'_> {
             }
             Ok(None)
         };
-        if let Some(label) = self.label() {
+        if let Some(label) = label {
             index::search(db, Space::Receipts, label.hash(), last + 1, visit)?;
         } else {
             (first..=last).rev().find_map(|number| visit(db, number).transpose()).transpose()?;
@@ -148,7 +160,7 @@ pub(crate) fn list(db: &mut Db, filter: &ReceiptFilter) -> Result<Page<Receipt>>
         None => Place { seq: i64::MAX, open_id: String::new(), block: i64::MAX },
     };
     let limit = filter.limit.unwrap_or(50).clamp(1, 1000);
-    let texts = [&filter.agent, &filter.caller, &filter.task].into_iter().flatten();
+    let texts = [&filter.agent, &filter.caller, &filter.task, &filter.root].into_iter().flatten();
     let mut needles = texts.map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
     needles.extend(filter.error.as_ref().map(|_| r#""error":{"#.to_owned()));
     let search = Search { filter, needles, from, wanted: limit + 1 };

@@ -5,6 +5,7 @@
 
 use super::sends::{SendOutcome, SendTicket};
 use super::tasks::{Changes, push_row};
+use crate::Receipt;
 use crate::chain::Head;
 use crate::error::Result;
 use crate::log::Segment;
@@ -97,4 +98,23 @@ pub(crate) fn may_be_open(db: &mut Db, id: &str) -> Result<bool> {
     let sql = "SELECT 1::BIGINT AS open WHERE EXISTS (SELECT FROM open_receipts WHERE id = ?1)
         OR EXISTS (SELECT FROM inbox WHERE position(?1 IN frames) > 0)";
     Ok(db.first(sql, params![id])?.is_some())
+}
+
+/// The receipts in the inbox that have this id, or this as their task's, oldest first.
+pub(crate) fn receipts_about(db: &mut Db, id: &str) -> Result<Vec<Receipt>> {
+    if !db.is_shared() {
+        return Ok(Vec::new());
+    }
+    let is_about = |frame: &Frame<'_>| {
+        frame.receipt.as_ref().is_some_and(|receipt| receipt.id == id || receipt.task == Some(id))
+    };
+    let sql = "SELECT frames FROM inbox WHERE format <= ?2 AND position(?1 IN frames) > 0
+        ORDER BY number";
+    let mut found = Vec::new();
+    for row in db.query(sql, params![id, schema::FORMAT])? {
+        for frame in Frame::all(row.bytes("frames")?).filter(is_about) {
+            found.push(serde_json::from_slice(frame.json)?);
+        }
+    }
+    Ok(found)
 }

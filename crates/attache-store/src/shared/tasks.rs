@@ -128,19 +128,38 @@ pub(crate) fn list(db: &mut Db, query: &TaskQuery) -> Result<(Vec<TaskRecord>, u
     let holder = digest(&query.agent, &query.caller);
     let since = query.since.map_or(i64::MIN, |since| since.unix_millis());
     let context = query.context_id.as_ref().map(|id| digest(&query.agent, id)).unwrap_or_default();
-    let states: Vec<_> = query.states.iter().map(|state| Vec::from(state.as_str())).collect();
+    let states = state_names(query);
     let matches = params![&holder, since, &context, Param::Blobs(&states)];
     let total = db.one(&format!("SELECT COUNT(*) AS total {MATCHES}"), matches)?.int("total")?;
 
-    let (until, id) =
-        query.after.as_ref().map_or((i64::MAX, ""), |(at, id)| (at.unix_millis(), id));
+    let (until, id, limit) = page_bounds(query);
     let sql = format!(
         "SELECT {RECORD} {MATCHES} AND updated <= ?5 AND (updated, id) < (?5, ?6)
         ORDER BY updated DESC, id DESC LIMIT ?7"
     );
-    let limit = i64::try_from(query.limit).unwrap_or(i64::MAX);
     let page = db.query(&sql, &[&matches[..], params![until, id, limit]].concat())?;
     Ok((page.iter().map(record).collect::<Result<_>>()?, total as usize))
+}
+
+pub(crate) fn of_any_caller(db: &mut Db, query: &TaskQuery) -> Result<Vec<TaskRecord>> {
+    let sql = format!(
+        "SELECT {RECORD} FROM tasks WHERE gone = 0 AND agent = ?1 AND state = ANY (?2)
+        AND updated <= ?3 AND (updated, id) < (?3, ?4) ORDER BY updated DESC, id DESC LIMIT ?5"
+    );
+    let (states, (until, id, limit)) = (state_names(query), page_bounds(query));
+    let page = db.query(&sql, params![&query.agent, Param::Blobs(&states), until, id, limit])?;
+    page.iter().map(record).collect()
+}
+
+fn state_names(query: &TaskQuery) -> Vec<Vec<u8>> {
+    query.states.iter().map(|state| Vec::from(state.as_str())).collect()
+}
+
+/// The time and the id that the page's tasks come before, and how many it has.
+fn page_bounds(query: &TaskQuery) -> (i64, &str, i64) {
+    let (until, id) =
+        query.after.as_ref().map_or((i64::MAX, ""), |(at, id)| (at.unix_millis(), id));
+    (until, id, i64::try_from(query.limit).unwrap_or(i64::MAX))
 }
 
 /// Removes some of the tasks last stored before `before`, and returns whether there were any.

@@ -10,3 +10,6 @@ CREATE INDEX holdings_by_stored ON holdings (stored, number) WHERE tasks > 0;
 -- `sealed` can be large, so it comes last: SQLite then reads the other columns without it.
 CREATE TABLE named_tasks (task BLOB PRIMARY KEY, stored INTEGER, agent BLOB, id BLOB, sealed BLOB);
 CREATE INDEX named_tasks_by_stored ON named_tasks (stored, task);
+
+-- For an operator's list of an agent's tasks, whoever their callers are.
+CREATE INDEX holdings_by_state ON holdings (state, newest, number, oldest) WHERE listed > 0;

@@ -17,6 +17,11 @@ CREATE TABLE tasks (
 CREATE INDEX tasks_by_holder ON tasks (holder, updated) WHERE gone = 0;
 CREATE INDEX tasks_by_context ON tasks (context);
 CREATE INDEX tasks_by_stored ON tasks (stored);
+-- Most tasks are first stored when they have ended, and those cost this index nothing.
+CREATE INDEX tasks_open ON tasks (agent, updated) WHERE gone = 0 AND state IN (
+    'TASK_STATE_UNSPECIFIED', 'TASK_STATE_SUBMITTED', 'TASK_STATE_WORKING', 'TASK_STATE_INPUT_REQUIRED',
+    'TASK_STATE_AUTH_REQUIRED'
+);
 
 -- An agent can give a context several owners, but of callers who claim a new one only the first wins.
 CREATE TABLE contexts (context BYTEA, holder BYTEA, is_claim BOOLEAN, PRIMARY KEY (context, holder));

@@ -1,4 +1,4 @@
-//! Lists one caller's tasks at one agent on SQLite, latest first by the agent's timestamps.
+//! Lists the tasks at one agent on SQLite, latest first by the agent's timestamps.
 //!
 //! Each task row has the range of its timestamps and its count in columns, so a page and its total
 //! need the bodies of only a few rows.
@@ -8,11 +8,12 @@ use crate::error::Result;
 
 use crate::index::{self, Space};
 use crate::log::frame::Task;
-use crate::sql::{Db, Row, params};
+use crate::sql::{Db, Param, Row, params};
 use crate::{TaskQuery, TaskRecord};
 
 struct Listing<'a> {
     query: &'a TaskQuery,
+    of_any_caller: bool,
     since: i64,
     page: Vec<TaskRecord>,
 }
@@ -20,7 +21,8 @@ struct Listing<'a> {
 impl Listing<'_> {
     fn matches(&self, task: &Task<'_>) -> bool {
         let TaskQuery { agent, caller, context_id, states, .. } = self.query;
-        (!task.gone && task.updated >= self.since && task.agent == agent && task.caller == caller)
+        (!task.gone && task.updated >= self.since && task.agent == agent)
+            && (self.of_any_caller || task.caller == caller)
             && context_id.as_ref().is_none_or(|context| task.context == context)
             && (states.is_empty() || states.iter().any(|state| state.as_str() == task.state))
     }
@@ -45,15 +47,17 @@ impl Listing<'_> {
     }
 
     /// Reads rows from the newest down, until no older one can have a task for the page.
-    /// `holder` is the digest of the agent and the caller.
-    fn fill(&mut self, db: &mut Db, holder: &[u8]) -> Result<()> {
+    /// The rows are those that have `key` in `column`.
+    fn fill(&mut self, db: &mut Db, column: &str, key: Param<'_>) -> Result<()> {
         let until = self.query.after.as_ref().map_or(i64::MAX, |(time, _)| time.unix_millis());
         let mut below = (i64::MAX, i64::MAX);
-        let sql = "SELECT newest, number, state FROM holdings
-            WHERE listed > 0 AND holder = ?1 AND (newest, number) < (?2, ?3) AND newest >= ?4
-            AND oldest <= ?5 ORDER BY newest DESC, number DESC LIMIT 256";
+        let sql = format!(
+            "SELECT newest, number, state FROM holdings
+            WHERE listed > 0 AND {column} = ?1 AND (newest, number) < (?2, ?3) AND newest >= ?4
+            AND oldest <= ?5 ORDER BY newest DESC, number DESC LIMIT 256"
+        );
         loop {
-            let rows = db.query(sql, params![holder, below.0, below.1, self.since, until])?;
+            let rows = db.query(&sql, params![key, below.0, below.1, self.since, until])?;
             if rows.is_empty() {
                 return Ok(());
             }
@@ -96,7 +100,7 @@ impl Listing<'_> {
 
 pub(crate) fn list(db: &mut Db, query: &TaskQuery) -> Result<(Vec<TaskRecord>, usize)> {
     let since = query.since.map_or(i64::MIN, |since| since.unix_millis());
-    let mut listing = Listing { query, since, page: Vec::new() };
+    let mut listing = Listing { query, of_any_caller: false, since, page: Vec::new() };
     let mut total = 0;
     if let Some(context) = &query.context_id {
         let key = index::hash(&query.agent, context);
@@ -106,8 +110,16 @@ pub(crate) fn list(db: &mut Db, query: &TaskQuery) -> Result<(Vec<TaskRecord>, u
         })?;
     } else {
         let holder = index::digest(&query.agent, &query.caller);
-        listing.fill(db, &holder)?;
+        listing.fill(db, "holder", Param::Bytes(&holder))?;
         total = listing.count(db, &holder)?;
     }
     Ok((listing.page, total))
+}
+
+pub(crate) fn of_any_caller(db: &mut Db, query: &TaskQuery) -> Result<Vec<TaskRecord>> {
+    let mut listing = Listing { query, of_any_caller: true, since: i64::MIN, page: Vec::new() };
+    for state in &query.states {
+        listing.fill(db, "state", rows::state_code(state.as_str()).into())?;
+    }
+    Ok(listing.page)
 }

@@ -43,6 +43,15 @@ impl Store {
         self.read(move |db| list(db, &query)).await
     }
 
+    /// A page of the agent's tasks in `query.states`. Its caller, context and `since` are not used.
+    pub async fn tasks_of_any_caller(&self, query: &TaskQuery) -> Result<Vec<TaskRecord>> {
+        let query = TaskQuery { context_id: None, ..query.clone() };
+        self.flush().await?;
+        let list =
+            if self.is_shared() { shared::tasks::of_any_caller } else { list::of_any_caller };
+        self.read(move |db| list(db, &query)).await
+    }
+
     async fn stored_task(&self, agent: &str, id: &str) -> Result<Option<TaskRecord>> {
         if let Some(shared) = &self.engine.shared {
             return shared::tasks::look_up(&self.engine, shared, agent, id).await;

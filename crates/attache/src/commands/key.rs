@@ -45,6 +45,12 @@ enum Command {
         /// The most calls and streams open at one time
         #[arg(long, value_name = "N")]
         concurrency: Option<NonZeroU32>,
+        /// The key is this agent's own, and may act for whoever the agent is serving
+        #[arg(long, value_name = "AGENT")]
+        for_agent: Option<String>,
+        /// Refuse the key unless it acts for someone
+        #[arg(long, requires = "for_agent")]
+        require_delegation: bool,
     },
     /// List the callers and their rights
     #[command(after_help = "Example:\n  attache key list")]
@@ -67,22 +73,25 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
     let admin = args.connection.open()?;
     runtime::block_on(async {
         match args.command {
-            Command::Create { name, agent, min_tier, disclose, rate, concurrency } => {
+            Command::Create { name, agent, min_tier, disclose, rate, concurrency, for_agent, require_delegation } => {
                 let rights = Rights {
                     agents: Some(agent).filter(|agents| !agents.is_empty()),
                     min_tier,
                     disclose,
                     rate,
                     concurrency,
+                    for_agent,
+                    require_delegation,
                 };
                 show_secret(
                     &admin.post(&["keys"], &json!({"name": name, "rights": rights})).await?,
                     out,
                 );
                 // It may be added later, so this is no error.
-                for agent in rights.agents.iter().flatten() {
+                let allowed = rights.agents.iter().flatten().map(|agent| (agent, "--agent"));
+                for (agent, flag) in allowed.chain(rights.for_agent.iter().map(|it| (it, "--for-agent"))) {
                     if let Err(unknown) = admin.get::<Value>(&["agents", agent], &()).await {
-                        out.note(format_args!("Warning: {}; check --agent", unknown.message));
+                        out.note(format_args!("Warning: {}; check {flag}", unknown.message));
                     }
                 }
             }
@@ -98,11 +107,12 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
                         word(&rights.disclose),
                         word(&rights.rate),
                         word(&rights.concurrency),
+                        word(&rights.for_agent) + if rights.require_delegation { " (required)" } else { "" },
                         created.to_string(),
                     ]
                 });
                 let headings =
-                    ["NAME", "AGENTS", "MIN TIER", "DISCLOSE", "RATE", "CONCURRENCY", "CREATED"];
+                    ["NAME", "AGENTS", "MIN TIER", "DISCLOSE", "RATE", "CONCURRENCY", "FOR AGENT", "CREATED"];
                 out.result(&keys, || {
                     out.table(
                         headings,

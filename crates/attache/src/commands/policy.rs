@@ -1,5 +1,7 @@
 //! `attache policy`: the rules that hold for all callers.
 
+use std::num::NonZeroU32;
+
 use attache_gateway::{Policy, Tier};
 use attache_protocol::{Binding, Version};
 use http::Method;
@@ -40,19 +42,35 @@ enum Command {
         /// Call only agents whose card is signed by a pinned key
         #[arg(long, value_name = "true|false", num_args = 0..=1, default_missing_value = "true")]
         require_signature: Option<bool>,
+        /// How far beneath the first call of a chain another may be, up to 1000
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=1000))]
+        max_hops: Option<u32>,
+        /// The most sends and tool calls in one chain, its first included
+        #[arg(long, value_name = "N|none", value_parser = call_limit)]
+        max_calls: Option<CallLimit>,
     },
+}
+
+#[derive(Clone)]
+struct CallLimit(Option<NonZeroU32>);
+
+fn call_limit(text: &str) -> Result<CallLimit, &'static str> {
+    let most = (text != "none").then(|| text.parse()).transpose();
+    most.map(CallLimit).map_err(|_| "give a number from 1 up, or `none` for no limit")
 }
 
 pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
     let admin = args.connection.open()?;
     runtime::block_on(async {
         let mut policy: Policy = admin.get(&["policy"], &()).await?;
-        if let Command::Set { min_tier, transport, a2a_version, require_signature } = args.command {
+        if let Command::Set { min_tier, transport, a2a_version, require_signature, max_hops, max_calls } = args.command {
             let wanted = Policy {
                 min_tier: min_tier.unwrap_or(policy.min_tier),
                 bindings: if transport.is_empty() { policy.bindings } else { transport },
                 versions: if a2a_version.is_empty() { policy.versions } else { a2a_version },
                 require_signature: require_signature.unwrap_or(policy.require_signature),
+                max_hops: max_hops.unwrap_or(policy.max_hops),
+                max_calls: max_calls.map_or(policy.max_calls, |limit| limit.0),
             };
             policy = admin.call(Method::PUT, &["policy"], &(), &wanted).await?;
         }
@@ -61,6 +79,8 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
             out.field("Bindings", policy.bindings.iter().map(word).collect::<Vec<_>>().join(", "));
             out.field("Versions", policy.versions.iter().map(word).collect::<Vec<_>>().join(", "));
             out.field("Signature required", policy.require_signature);
+            out.field("Most hops in a chain", policy.max_hops);
+            out.field("Most calls in a chain", policy.max_calls.map_or("no limit".into(), |most| most.to_string()));
         });
         Ok(())
     })

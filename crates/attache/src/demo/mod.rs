@@ -2,6 +2,7 @@
 //!
 //! It has one tenant and knows no callers: anyone who reaches it sees every task.
 
+pub(crate) mod planner;
 mod push;
 mod script;
 mod tasks;

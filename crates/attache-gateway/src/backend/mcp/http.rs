@@ -11,7 +11,7 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response};
 use http_body_util::{BodyExt, Full};
-use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
+use rmcp::model::{ClientJsonRpcMessage, ClientRequest, ServerJsonRpcMessage};
 use rmcp::transport::common::client_side_sse::FixedInterval;
 use rmcp::transport::streamable_http_client::{
     StreamableHttpClient, StreamableHttpClientTransport, StreamableHttpClientTransportConfig,
@@ -20,7 +20,7 @@ use rmcp::transport::streamable_http_client::{
 use sse_stream::Sse;
 use url::Url;
 
-use super::{TextRepairs, not_mcp};
+use super::{META_KEYS, TextRepairs, not_mcp};
 use crate::backend::tokens::TokenCache;
 use crate::problem::{internal, invalid};
 
@@ -111,6 +111,17 @@ impl GuardedClient {
     }
 }
 
+/// A server's HTTP middleware looks for these in headers, and never sees `_meta`.
+fn headers_from_meta(message: &ClientJsonRpcMessage) -> Headers {
+    let ClientJsonRpcMessage::Request(sent) = message else { return Headers::new() };
+    let ClientRequest::CallToolRequest(call) = &sent.request else { return Headers::new() };
+    let header = |(name, key)| {
+        let value = call.params.meta.as_ref()?.get(key)?.as_str()?.parse().ok()?;
+        Some((HeaderName::from_static(name), value))
+    };
+    META_KEYS.into_iter().filter_map(header).collect()
+}
+
 fn header(response: &Response<AnswerBody>, name: HeaderName) -> Option<&str> {
     response.headers().get(name)?.to_str().ok()
 }
@@ -145,8 +156,9 @@ impl StreamableHttpClient for GuardedClient {
         message: ClientJsonRpcMessage,
         session: Option<Arc<str>>,
         _: Option<String>,
-        headers: Headers,
+        mut headers: Headers,
     ) -> Result<StreamableHttpPostResponse, Failure> {
+        headers.extend(headers_from_meta(&message));
         let body = serde_json::to_vec(&message).map_err(internal).map_err(Failure::Client)?;
         let sent = self.send(Method::POST, session.as_deref(), headers, body.into());
         let mut response = sent.await.map_err(Failure::Client)?;

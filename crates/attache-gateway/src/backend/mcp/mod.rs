@@ -27,13 +27,24 @@ use self::pool::SessionPool;
 pub(crate) use self::progress::ProgressSender;
 use self::session::Session;
 use self::text::TextRepairs;
-use super::{Backend, Connection, Target, forwarded, probe};
+use super::principal::IDENTITY_HEADER;
+use super::{Backend, Connection, Principal, Target, forwarded, probe};
 use crate::background::Background;
 use crate::problem::invalid;
 use crate::registry::{Entry, Evidence, EvidenceKind, Listing};
 use crate::settings::{AgentSpec, Disclosure, Policy};
 use crate::vault::fingerprint;
 
+pub(crate) const DELEGATION_META: &str = "attache/delegation";
+/// The headers that differ from call to call, each with its key in `_meta`. They travel there
+/// because a session's headers are fixed, and a stdio server has none.
+const META_KEYS: [(&str, &str); 5] = [
+    ("traceparent", "traceparent"),
+    ("tracestate", "tracestate"),
+    ("baggage", "baggage"),
+    ("attache-delegation", DELEGATION_META),
+    (IDENTITY_HEADER, "attache/identity"),
+];
 const MAX_SESSIONS: usize = 1024;
 const MAX_PROCESSES: usize = 32;
 const HTTP_TIMEOUT: Duration = Duration::from_secs(15);
@@ -159,9 +170,9 @@ impl McpServer {
     }
 
     /// A server reports most failures as results, and may repeat its credential in them.
-    fn hide_secrets_in(&self, result: &mut CallToolResult) {
+    fn hide_secrets_in(&self, target: Target<'_>, result: &mut CallToolResult) {
         let hidden = |text: &str| {
-            let error = Error::new(ErrorKind::Other, text);
+            let error = self.connection.without_callers_tokens(target, Error::new(ErrorKind::Other, text));
             self.connection.hide_secrets(&self.spec, error).message().to_owned()
         };
         for block in &mut result.content {
@@ -186,8 +197,13 @@ impl Backend for McpServer {
         request: ToolRequest,
     ) -> Result<CallToolResult, Failure> {
         let ToolRequest { mut params, mut left, progress } = request;
-        let sanitize_error = |error| self.connection.sanitize_error(target.entry, error);
-        params.meta = Some(trace_context(target.call));
+        let call = self.connection.with_callers_tokens(target).await?;
+        let target = Target { call: &call, ..target };
+        let sanitize_error = |error| {
+            let error = self.connection.without_callers_tokens(target, error);
+            self.connection.sanitize_error(target.entry, error)
+        };
+        params.meta = Some(meta_of(target.call));
         let session = tokio::select! {
             biased;
             // A tool must not run for a caller that left during the handshake.
@@ -208,7 +224,7 @@ impl Backend for McpServer {
             target.call.notes().repairs.add(Repair::InvalidText);
         }
         if result.is_error == Some(true) {
-            self.hide_secrets_in(&mut result);
+            self.hide_secrets_in(target, &mut result);
         }
         Ok(result)
     }
@@ -225,17 +241,16 @@ impl Backend for McpServer {
 }
 
 fn session_key(target: Target<'_>) -> [u8; 32] {
-    fingerprint(
-        serde_json::json!([target.caller, target.level, forwarded(target.call).0]).to_string(),
-    )
+    let user = target.principal.and_then(Principal::user);
+    let who = serde_json::json!([target.caller, target.level, forwarded(target.call).0, user]);
+    fingerprint(who.to_string())
 }
 
-/// MCP carries trace context in `_meta`.
-fn trace_context(call: &Call) -> RequestMetaObject {
+fn meta_of(call: &Call) -> RequestMetaObject {
     let mut meta = RequestMetaObject::new();
-    for (name, value) in call.to_send().0 {
-        if matches!(name.as_str(), "traceparent" | "tracestate" | "baggage") {
-            meta.insert(name.to_string(), value.to_str().unwrap_or_default().into());
+    for (header, key) in META_KEYS {
+        if let Some(value) = call.to_send().0.get(header) {
+            meta.insert(key.into(), value.to_str().unwrap_or_default().into());
         }
     }
     meta

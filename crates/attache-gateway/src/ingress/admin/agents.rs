@@ -27,6 +27,8 @@ pub(super) fn routes(api: Api) -> Api {
             "Approve the card, adopting a pending change",
             approve,
         )
+        .route("POST /agents/{name}/disable", "Refuse all calls but cancellations", set_disabled::<true>)
+        .route("POST /agents/{name}/enable", "Take calls again", set_disabled::<false>)
         .route("GET /agents/{name}/diff", "Show the pending change", diff)
         .route(
             "GET /agents/{name}/manifest",
@@ -98,6 +100,11 @@ async fn update(
 
 async fn remove(services: Shared, by: By, Name(name): Name) -> Result<Done, Problem> {
     services.agents.remove(&by.name, &name).await.map(|()| Done)
+}
+
+async fn set_disabled<const IS_DISABLED: bool>(services: Shared, by: By, Name(name): Name) -> Answer<Contract> {
+    let entry = services.agents.set_disabled(&by.name, &name, IS_DISABLED).await?;
+    Ok(Json(contract(&entry, &services.site)))
 }
 
 async fn refresh(services: Shared, Name(name): Name) -> Answer<Contract> {

@@ -19,7 +19,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Api, By, Input, Name, Shared};
-use crate::call::{self, CallKind, InboundCall};
+use crate::call::{self, CallKind, InboundCall, Origin};
 use crate::problem::Problem;
 
 const OPERATION: Operation = Operation::SendStreamingMessage;
@@ -70,11 +70,7 @@ async fn send(
         let value = format!("Bearer {token}").parse();
         headers.insert(AUTHORIZATION, value.map_err(|_| Problem::invalid("bearer is no token"))?);
     }
-    let call = Call::from_headers(headers).received_in(dialect);
-    // The agent would refuse a call that does not ask for the extensions which it requires.
-    let offered = entry.routing().map_or(&[][..], |routing| routing.card.extensions());
-    let required = offered.iter().filter(|extension| extension.required);
-    let call = required.fold(call, |call, extension| call.with_extension(&extension.uri));
+    let call = entry.with_required_extensions(Call::from_headers(headers).received_in(dialect));
 
     let message = Message::user(uuid::Uuid::new_v4().to_string(), [Part::text(draft.text)])
         .with_task_id(draft.task_id.unwrap_or_default())
@@ -90,7 +86,7 @@ async fn send(
         view: Default::default(),
         identity: Ok(services.access.console_caller(&by)),
         call,
-        inbound: dialect.into(),
+        origin: Origin::Caller(dialect.into()),
         body: None,
         kind: CallKind::Agent { operation: Some(OPERATION), request, answer_within: None },
     });

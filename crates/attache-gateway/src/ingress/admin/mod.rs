@@ -9,6 +9,7 @@ mod openapi;
 mod operations;
 mod paging;
 mod receipts;
+mod tasks;
 
 use std::sync::Arc;
 
@@ -26,6 +27,7 @@ use tower_service::Service;
 use input::{Input, Name, Query};
 use openapi::Api;
 use paging::Paging;
+pub use tasks::TaskSummary;
 
 use super::{Services, error_response, problem_response, unread_body_response};
 use crate::access::{Operator, Role, bearer};
@@ -49,6 +51,7 @@ pub(super) fn router(services: &Arc<Services>) -> Router {
         agents::routes,
         conformance::routes,
         messages::routes,
+        tasks::routes,
         access::routes,
         receipts::routes,
         operations::routes,

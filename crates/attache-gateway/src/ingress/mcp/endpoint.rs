@@ -16,7 +16,7 @@ use serde_json::json;
 
 use super::Endpoint;
 use super::request::McpCaller;
-use crate::call::{CallKind, InboundCall};
+use crate::call::{CallKind, InboundCall, Origin};
 use crate::ingress::{
     Services, error_response, json_response, problem_response, unread_body_response, upload,
 };
@@ -108,11 +108,11 @@ async fn refuse(services: &Arc<Services>, error: Error, address: IpAddr) -> Resp
     if let Err(flood) = services.access.failed_logins.count(address_group(address)) {
         return error_response(flood);
     }
-    let (call, inbound) = (Call::default(), Leg { binding: "MCP".into(), version: "".into() });
+    let (call, origin) = (Call::default(), Origin::Caller(Leg { binding: "MCP".into(), version: "".into() }));
     let (identity, kind) = (Err(error.clone()), CallKind::refused(None, error.clone()));
     let (agent, view) = Default::default();
     let arrival =
-        InboundCall { agent, view, identity, call: call.clone(), inbound, body: None, kind };
+        InboundCall { agent, view, identity, call: call.clone(), origin, body: None, kind };
     let _ = services.calls.run(arrival).await;
     let mut response = error_response(error);
     if let Some(id) = call.receipt().and_then(|id| id.parse().ok()) {

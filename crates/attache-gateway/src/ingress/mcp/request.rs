@@ -14,12 +14,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::report;
 use crate::access::{Identity, KEY_HEADER};
-use crate::backend::{ProgressSender, leg};
-use crate::call::{CallKind, CallResult, InboundCall};
+use crate::backend::{DELEGATION_META, ProgressSender, leg};
+use crate::call::{CallKind, CallResult, InboundCall, Origin};
 use crate::ingress::Services;
 use crate::settings::CardView;
 
 const FORWARD_TO: &str = "attache-forward-to";
+const DELEGATION: &str = "attache-delegation";
 const TRACE_CONTEXT: [&str; 3] = ["traceparent", "tracestate", "baggage"];
 
 /// Who sent a request, and how it came in.
@@ -56,6 +57,9 @@ impl McpRequest {
             {
                 headers.insert(name, value);
             }
+        }
+        if let Some(token) = context.meta.get(DELEGATION_META).and_then(|it| it.as_str()?.parse().ok()) {
+            headers.insert(DELEGATION, token);
         }
         Ok(Self {
             services: Arc::clone(services),
@@ -121,7 +125,7 @@ impl McpRequest {
         if forwards && !self.forwards_to(agent) {
             let is_harmless = |name: &str| {
                 TRACE_CONTEXT.contains(&name)
-                    || [KEY_HEADER, "a2a-extensions", "x-a2a-extensions"].contains(&name)
+                    || [KEY_HEADER, DELEGATION, "a2a-extensions", "x-a2a-extensions"].contains(&name)
             };
             let kept = headers.iter().filter(|(name, _)| is_harmless(name.as_str()));
             return kept.map(|(name, value)| (name.clone(), value.clone())).collect();
@@ -182,7 +186,7 @@ impl McpRequest {
             view: self.caller.view.clone(),
             identity: Ok(self.identity().clone()),
             call: call.clone(),
-            inbound: leg(&self.revision),
+            origin: Origin::Caller(leg(&self.revision)),
             body: Some(Arc::clone(&self.caller.body)),
             kind,
         };

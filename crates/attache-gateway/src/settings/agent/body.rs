@@ -52,6 +52,8 @@ pub struct AgentBody {
     pub basic: Option<String>,
     #[serde(alias = "forward-auth")]
     pub forward_auth: bool,
+    /// Tell the agent who is asking, in `Attache-Identity`.
+    pub identity: bool,
     #[serde(alias = "extended-bearer")]
     pub extended_bearer: Option<String>,
     #[serde(alias = "extended-api-key")]
@@ -211,7 +213,7 @@ impl AgentBody {
     /// Whether a person has to log in before the gateway can get tokens for this level.
     pub fn needs_login(&self, level: Disclosure) -> bool {
         let is_interactive = |client: Registration| match client.flow {
-            Some(flow) => flow != Grant::ClientCredentials,
+            Some(flow) => flow.needs_person(),
             None => client.client_secret.is_none(),
         };
         self.first_refresh_token(level).is_none()

@@ -10,7 +10,7 @@ use attache_transport::internal::Reference;
 use attache_transport::{Call, ClientOptions, Credential, Limits, Tls};
 
 use super::{AgentBody, AgentKind};
-use crate::oauth::{Offer, Registration};
+use crate::oauth::{Grant, Offer, Registration};
 use crate::problem::invalid;
 use crate::settings::{DataSchema, Disclosure};
 
@@ -28,6 +28,7 @@ pub(crate) struct AgentSpec {
     pub(crate) jwks: Option<String>,
     pub(crate) keys: Option<String>,
     auth: Auth,
+    pub(crate) identity: bool,
     pub(crate) tls: Tls,
     has_client_cert: bool,
     pub(crate) public_card: bool,
@@ -42,6 +43,8 @@ pub(crate) struct AgentSpec {
 enum Auth {
     /// With each caller's own credential.
     Forward,
+    /// With a token that is traded for each caller's own.
+    Exchange(Box<Registration>),
     /// With its own, if any. Extended callers use `public` unless there is one for them.
     Own { public: Option<Secret>, extended: Option<Secret> },
 }
@@ -69,9 +72,16 @@ impl AgentSpec {
         body.check()?;
         body.keys.as_ref().map(|keys| KeySet::read(keys.as_bytes())).transpose()?;
         let own = (secret(body, Disclosure::Public)?, secret(body, Disclosure::Extended)?);
+        let trades = body.flow.is_some_and(Grant::trades);
         let auth = match own {
             (None, None) if body.forward_auth => Auth::Forward,
             _ if body.forward_auth => return Err(several_credentials()),
+            (Some(Secret::OAuth { client, refresh_token: None }), None) if trades => Auth::Exchange(client),
+            _ if trades => {
+                return Err(invalid(
+                    "a flow that trades callers' tokens takes --client-id, and neither a refresh token nor a credential for extended callers",
+                ));
+            }
             (public, extended) => Auth::Own { public, extended },
         };
         Ok(Self {
@@ -87,6 +97,7 @@ impl AgentSpec {
             jwks: body.jwks.clone(),
             keys: body.keys.clone(),
             auth,
+            identity: body.identity,
             tls: body.tls()?,
             has_client_cert: body.client_cert.is_some(),
             public_card: body.public_card,
@@ -103,10 +114,20 @@ impl AgentSpec {
         matches!(self.auth, Auth::Forward)
     }
 
+    /// The client that trades callers' tokens, if the agent has such a flow.
+    pub(crate) fn exchange(&self) -> Option<&Registration> {
+        if let Auth::Exchange(client) = &self.auth { Some(client) } else { None }
+    }
+
+    /// Whether the agent gets a token of each caller's, and so decides what that caller may read.
+    pub(crate) fn judges_callers(&self) -> bool {
+        !matches!(self.auth, Auth::Own { .. })
+    }
+
     /// The secret that is set for exactly this level.
     pub(crate) fn secret(&self, level: Disclosure) -> Option<&Secret> {
         match (&self.auth, level) {
-            (Auth::Forward, _) => None,
+            (Auth::Forward | Auth::Exchange(_), _) => None,
             (Auth::Own { public, .. }, Disclosure::Public) => public.as_ref(),
             (Auth::Own { extended, .. }, Disclosure::Extended) => extended.as_ref(),
         }
@@ -147,6 +168,9 @@ impl AgentSpec {
     pub(crate) fn configured(&self) -> Option<&'static str> {
         match self.secret(Disclosure::Public) {
             _ if self.forwards() => Some("forward"),
+            _ if let Some(client) = self.exchange() => {
+                Some(if client.flow == Some(Grant::OnBehalfOf) { "on-behalf-of" } else { "token-exchange" })
+            }
             Some(Secret::Fixed(Credential::Bearer(_))) => Some("bearer"),
             Some(Secret::Fixed(Credential::ApiKey(_))) => Some("apiKey"),
             Some(Secret::Fixed(_)) => Some("basic"),
@@ -198,7 +222,7 @@ impl AgentSpec {
     pub(crate) fn typed_hosts(&self) -> Vec<String> {
         let host = |reference: &str| typed_url(reference)?.host_str().map(str::to_owned);
         let own = host(&self.url).or(Some("localhost".into())).filter(|_| !self.imported);
-        let servers = self.oauth_clients().take(1).flat_map(|it| [&it.issuer, &it.token_url]);
+        let servers = self.oauth_clients().chain(self.exchange()).take(1).flat_map(|it| [&it.issuer, &it.token_url]);
         let others = [&self.endpoint, &self.jwks].into_iter().chain(servers).flatten();
         own.into_iter().chain(others.filter_map(|url| host(url))).collect()
     }

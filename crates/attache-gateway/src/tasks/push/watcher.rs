@@ -104,8 +104,8 @@ impl Watcher<'_> {
                 report(self.notifier, self.key, &record.caller, &error, &why).await?;
             }
             let latest = self.webhooks.watch(self.key).await?.map_or(record, |(it, _)| it);
-            let (headers, query) = Default::default();
-            let ended = WatchRecord { headers, query, ended: true, ..latest.clone() };
+            let (headers, query, principal) = Default::default();
+            let ended = WatchRecord { headers, query, principal, ended: true, ..latest.clone() };
             self.webhooks.put_watch(self.key, &ended).await?;
             // The write above may have replaced the record of a config that was added meanwhile.
             // A config is stored before its record, so such a one shows here.
@@ -125,7 +125,7 @@ impl Watcher<'_> {
         let (mut backoff, mut unusable) = (RETRIES, 0);
         while let Some((record, sealed)) = self.webhooks.watch(self.key).await? {
             match self.relay(&record, queued, finished_for).await {
-                Err(error) if !is_gone(&error) => *cause = error,
+                Err(error) if !is_gone(&error) || self.is_disabled() => *cause = error,
                 outcome => return outcome,
             }
             unusable = if is_unusable(cause) { unusable + 1 } else { 0 };
@@ -165,6 +165,11 @@ impl Watcher<'_> {
         Ok(true)
     }
 
+    /// Following goes on once the agent is enabled again.
+    fn is_disabled(self) -> bool {
+        self.notifier.registry.get(&self.key.agent).is_some_and(|entry| entry.record.disabled)
+    }
+
     async fn sealed_record(self) -> Result<Option<String>, Error> {
         Ok(self.webhooks.watch(self.key).await?.map(|(_, sealed)| sealed))
     }
@@ -196,7 +201,7 @@ impl Watcher<'_> {
         })?;
         let call = record.call(entry.spec.forwards())?;
         let session =
-            Session::new(&self.notifier.tasks, entry, &record.caller, record.level, call)?;
+            Session::new(&self.notifier.tasks, entry, &record.caller, record.level, call)?.made_for(record.principal.clone().map(Arc::new));
         let mut subscriber =
             Subscriber::join(&session, &self.key.task, None).await?.until_terminal();
         let mut queue = Queue::new(self.notifier, self.key, &record.caller);

@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
+use crate::backend::{Principal, with_forwarded};
 use crate::problem::store_failed;
 use crate::registry::Registry;
 use crate::settings::Disclosure;
@@ -30,6 +31,8 @@ pub(super) struct WatchRecord {
     /// The caller's latest credentials, under `--forward-auth`. Emptied when the task ends.
     pub(super) headers: Vec<(String, String)>,
     pub(super) query: Vec<(String, String)>,
+    #[serde(default)]
+    pub(super) principal: Option<Principal>,
     /// The agent's address, which is the only one that those credentials may go to.
     #[serde(default)]
     pub(super) address: Option<String>,
@@ -46,6 +49,7 @@ impl WatchRecord {
             extensions: session.call().extensions().to_vec(),
             headers,
             query,
+            principal: session.principal().as_deref().cloned(),
             address: Some(session.entry().spec.address()),
             ended: false,
         }
@@ -57,12 +61,7 @@ impl WatchRecord {
         if !forwards {
             return Ok(call);
         }
-        let mut call = self
-            .headers
-            .iter()
-            .try_fold(call, |call, (name, value)| call.with_header(name, value))?;
-        call.outgoing().1.clone_from(&self.query);
-        Ok(call)
+        with_forwarded(call, &(self.headers.clone(), self.query.clone()))
     }
 }
 

@@ -58,6 +58,9 @@ pub(crate) struct Flags {
     /// Pass each caller's own credential on to the agent
     #[arg(long, help_heading = "Credentials")]
     forward_auth: bool,
+    /// Tell the agent who is asking, with a JWT in Attache-Identity
+    #[arg(long, help_heading = "Credentials")]
+    identity: bool,
     /// The token to use for extended callers
     #[arg(long, value_name = "TOKEN", help_heading = "Credentials")]
     extended_bearer: Option<String>,
@@ -116,6 +119,7 @@ impl Flags {
             api_key: self.api_key,
             basic: self.basic,
             forward_auth: self.forward_auth,
+            identity: self.identity,
             extended_bearer: self.extended_bearer,
             extended_api_key: self.extended_api_key,
             extended_basic: self.extended_basic,

@@ -5,6 +5,7 @@ mod flags;
 mod import;
 mod login;
 mod show;
+mod tasks;
 
 use attache_gateway::{AgentKind, Contract, Disclosure, PendingChange, SearchQuery, Tier};
 use attache_protocol::card::SignatureStatus;
@@ -114,6 +115,20 @@ enum Command {
     /// List every version of the card; with -o json, their text too
     #[command(after_help = "Example:\n  attache agent versions billing")]
     Versions {
+        /// The agent's name
+        name: String,
+    },
+    Tasks(tasks::List),
+    Cancel(tasks::Cancel),
+    /// Refuse the agent's calls and end its streams at once; its contract stays
+    #[command(after_help = "Example:\n  attache agent disable billing")]
+    Disable {
+        /// The agent's name
+        name: String,
+    },
+    /// Take calls to a disabled agent again
+    #[command(after_help = "Example:\n  attache agent enable billing")]
+    Enable {
         /// The agent's name
         name: String,
     },
@@ -273,6 +288,17 @@ async fn execute(command: Command, admin: &Admin, out: Output) -> Result<(), Fai
             out.result(&versions, || {
                 out.table(["FIRST SEEN", "HASH"], rows, "The card has not been read yet.")
             });
+        }
+        Command::Tasks(args) => tasks::list(args, admin, out).await?,
+        Command::Cancel(args) => tasks::cancel(args, admin, out).await?,
+        Command::Disable { name } => {
+            let contract: Contract = admin.post(&["agents", &name, "disable"], &()).await?;
+            out.result(&contract, || out.field("Disabled", &name));
+            out.note(format_args!("Its tasks go on; `attache agent tasks {name}` lists them."));
+        }
+        Command::Enable { name } => {
+            let contract: Contract = admin.post(&["agents", &name, "enable"], &()).await?;
+            out.result(&contract, || out.field("Enabled", &name));
         }
         Command::Remove { name } => {
             admin.delete(&["agents", &name]).await?;

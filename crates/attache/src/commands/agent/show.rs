@@ -13,6 +13,9 @@ pub(super) fn contract(contract: &Contract, out: Output) {
 
 fn fields(contract: &Contract, out: Output) {
     out.field(if contract.kind == AgentKind::Mcp { "MCP server" } else { "Agent" }, &contract.name);
+    if contract.disabled {
+        out.field("Disabled", format_args!("until `attache agent enable {}`", contract.name));
+    }
     out.field("URL", &contract.gateway_url);
     contract.host.iter().for_each(|host| out.field("Host", host));
     out.field("Title", &contract.title);
@@ -22,6 +25,9 @@ fn fields(contract: &Contract, out: Output) {
         server_fields(contract, out)
     } else {
         agent_fields(contract, out)
+    }
+    if contract.identity {
+        out.field("Identity", "sent in Attache-Identity");
     }
     for skill in &contract.skills {
         let mark = if contract.extended_skills.contains(&skill.id) { " (extended)" } else { "" };
@@ -120,6 +126,7 @@ pub(super) fn table(contracts: &[Contract], when_empty: &str, out: Output) {
         [
             contract.name.clone(),
             word(&contract.tier)
+                + if contract.disabled { " (disabled)" } else { "" }
                 + if contract.pending_change.is_some() { " (change pending)" } else { "" },
             match (&contract.selected, &contract.mcp) {
                 (Some(interface), _) => interface.dialect().to_string(),

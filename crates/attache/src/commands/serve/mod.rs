@@ -6,14 +6,16 @@ mod log;
 use std::io::IsTerminal;
 use std::path::Path;
 
-use attache_gateway::{AgentBody, Gateway, Settings};
+use attache_gateway::{AgentBody, Gateway, Rights, Settings};
 use attache_protocol::{Binding, Dialect, Version};
+use attache_transport::Server;
 use serde_json::json;
 use tokio::net::TcpListener;
 
 pub(crate) use flags::Args;
 
 use crate::admin::default_data;
+use crate::demo::planner::{self, Planner};
 use crate::failure::Failure;
 use crate::output::Output;
 use crate::{demo, runtime};
@@ -24,6 +26,7 @@ const DEMO_AGENTS: [(&str, Dialect, bool); 3] = [
     ("legacy", Dialect::new(Binding::Grpc, Version::V0_3), true),
     ("basic", Dialect::new(Binding::HttpJson, Version::V1_0), false),
 ];
+const PLANNER: &str = "planner";
 
 pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
     let with_demo = args.demo;
@@ -35,11 +38,21 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
     }
     runtime::block_on_workers(settings.workers.map(Into::into), async {
         let stop = runtime::stop_signal()?;
+        let planner = Planner::default();
         if with_demo {
-            start_demo_agents(&mut settings).await?;
+            start_demo_agents(&mut settings, planner.clone()).await?;
         }
         let data = settings.data.clone();
         let started = Gateway::start(settings).await?;
+        if with_demo {
+            let rights = Rights {
+                agents: Some(DEMO_AGENTS.map(|(name, ..)| name.into()).into()),
+                for_agent: Some(PLANNER.into()),
+                require_delegation: true,
+                ..Rights::default()
+            };
+            planner.use_gateway(started.local_url.clone(), started.temporary_key(PLANNER, rights)?);
+        }
         announce(&started, &data, with_demo, out);
         tokio::spawn(keep_returning_memory());
         // On a worker, so that accepting a connection wakes no other thread.
@@ -55,10 +68,9 @@ async fn keep_returning_memory() {
     }
 }
 
-async fn start_demo_agents(settings: &mut Settings) -> Result<(), Failure> {
+async fn start_demo_agents(settings: &mut Settings, planner: Planner) -> Result<(), Failure> {
     for (name, dialect, streaming) in DEMO_AGENTS {
-        let listener = TcpListener::bind("127.0.0.1:0").await?;
-        let url = format!("http://{}", listener.local_addr()?);
+        let (listener, url) = listen().await?;
         let options = demo::Options {
             dialects: vec![dialect],
             streaming,
@@ -69,7 +81,17 @@ async fn start_demo_agents(settings: &mut Settings) -> Result<(), Failure> {
         let spec = AgentBody { url, bearer: Some("test-token".into()), ..AgentBody::default() };
         settings.agents.entry(name.into()).or_insert(spec);
     }
+    let (listener, url) = listen().await?;
+    let server = Server::new(Planner::card(), planner).dialects([planner::DIALECT]);
+    tokio::spawn(server.serve(listener, std::future::pending()));
+    settings.agents.entry(PLANNER.into()).or_insert(AgentBody { url, ..AgentBody::default() });
     Ok(())
+}
+
+async fn listen() -> Result<(TcpListener, String), Failure> {
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let url = format!("http://{}", listener.local_addr()?);
+    Ok((listener, url))
 }
 
 fn announce(started: &Gateway, data: &Path, with_demo: bool, out: Output) {
@@ -105,11 +127,14 @@ fn announce(started: &Gateway, data: &Path, with_demo: bool, out: Output) {
     }
     let key = if anonymous { "" } else { " --bearer KEY" };
     out.line(format_args!(
-        "\nDemo agents: modern (JSON-RPC 1.0), legacy (gRPC 0.3) and basic (HTTP+JSON 1.0, cannot stream).\n\
+        "\nDemo agents: modern (JSON-RPC 1.0), legacy (gRPC 0.3), basic (HTTP+JSON 1.0, cannot stream),\n\
+         and planner, which delegates to modern and legacy.\n\
          Paste these into another terminal:\n\n  \
          {attache} send -a {url}/agents/legacy{key} 'echo hello'\n  \
          {attache} send -a {url}/agents/basic{key} --transport GRPC --stream 'stream 5'\n  \
          {attache} send -a {url}/agents/modern{key} --a2a-version 0.3 ask\n  \
+         {attache} send -a {url}/agents/planner{key} 'a trip'\n  \
+         {attache} receipts tree --agent planner{folder}\n  \
          {attache} receipts list{folder}\n  \
          {attache} agent show legacy{folder}\n"
     ));

@@ -1,4 +1,6 @@
-//! `attache receipts`: lists, exports and verifies receipts.
+//! `attache receipts`: lists, draws, exports and verifies receipts.
+
+mod tree;
 
 use std::fs::File;
 use std::io::BufReader;
@@ -13,7 +15,7 @@ use serde_json::json;
 use crate::admin::{Admin, Connection};
 use crate::failure::Failure;
 use crate::input::{read_file, unreadable};
-use crate::output::{Output, word};
+use crate::output::{Output, state_word, word};
 use crate::runtime;
 
 /// Read the record of each call
@@ -42,6 +44,9 @@ enum Command {
         /// Only calls about this task
         #[arg(long, visible_alias = "task-id", value_name = "ID")]
         task: Option<String>,
+        /// Only the chain that began with this receipt
+        #[arg(long, value_name = "ID")]
+        root: Option<String>,
         /// Only calls that failed, or that failed with this error
         #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "any", value_parser = error_names(), hide_possible_values = true)]
         error: Option<String>,
@@ -62,6 +67,16 @@ enum Command {
     Show {
         /// The receipt's whole id
         id: String,
+    },
+    /// Draw the whole chain of delegation that a call is in
+    #[command(after_help = "Example:\n  attache receipts tree 019b5651-7c6e-7d52-a0c1-3f6f2f6f7b10")]
+    Tree {
+        /// The id of any receipt of the chain
+        #[arg(required_unless_present = "agent")]
+        id: Option<String>,
+        /// Take the latest message to this agent, in place of an id
+        #[arg(long, value_name = "NAME", conflicts_with = "id")]
+        agent: Option<String>,
     },
     /// Write every receipt as JSON Lines, with the signed checkpoints between them
     #[command(after_help = "Example:\n  attache receipts export > receipts.jsonl")]
@@ -98,11 +113,12 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
     let admin = || args.connection.open();
     runtime::block_on(async {
         match args.command {
-            Command::List { agent, caller, task, error, since, until, limit } => {
+            Command::List { agent, caller, task, root, error, since, until, limit } => {
                 let filter = ReceiptFilter {
                     agent,
                     caller,
                     task,
+                    root,
                     error,
                     since,
                     until,
@@ -128,6 +144,14 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
                 let receipt: Receipt = admin()?.get(&["receipts", &id], &()).await?;
                 out.result(&receipt, || show(&receipt, out));
             }
+            Command::Tree { id, agent } => {
+                let admin = admin()?;
+                let receipt = match id {
+                    Some(id) => admin.get(&["receipts", &id], &()).await?,
+                    None => tree::latest_send(&agent.unwrap_or_default(), &admin).await?,
+                };
+                tree::run(receipt, &admin, out).await?;
+            }
             Command::Export => export(&admin()?, out).await?,
             Command::Verify { file, jwks } => verify(&file, &jwks, out)?,
         }
@@ -143,9 +167,7 @@ fn outcome(receipt: &Receipt) -> String {
     match (&receipt.error, &receipt.state) {
         (Some(error), _) => error.name.clone(),
         _ if receipt.open => "open".into(),
-        (None, Some(state)) => {
-            state.trim_start_matches("TASK_STATE_").to_lowercase().replace('_', "-")
-        }
+        (None, Some(state)) => state_word(state),
         (None, None) => "ok".into(),
     }
 }
@@ -184,6 +206,10 @@ fn show(receipt: &Receipt, out: Output) {
         out.field("Error code", format_args!("{from} from the agent, {to} to the caller"));
     }
     let single = [
+        ("On behalf of", &receipt.on_behalf_of),
+        ("Parent", &receipt.parent),
+        ("Root", &receipt.root),
+        ("Depth", &receipt.depth.map(|depth| depth.to_string())),
         ("Tool", &receipt.tool),
         ("Detail", &receipt.detail),
         ("Task", &receipt.task_id),
