@@ -243,7 +243,9 @@ def test_commands_use_the_proxies_that_the_variables_name(attache, demo_url, tmp
         assert run_with(both, *get).returncode == 0
         assert f"CONNECT {site.removeprefix('https://')} " in log.read_text()
 
-        assert "allows CONNECT to port" in run_with(both, *send, "--transport", "GRPC").stderr
+        write_card(tmp_path, "GRPC", demo_url.removeprefix("http://"))
+        by_grpc = (attache.binary, "send", "-a", tmp_path / "card.json", "echo")
+        assert "allows CONNECT to port" in run_with(both, *by_grpc).stderr
         assert "user and password" in run_with({"ALL_PROXY": proxy}, *send).stderr
         assert "ALL_PROXY is not" in run_with({"ALL_PROXY": f"socks5://{proxy}"}, *send).stderr
 
