@@ -38,7 +38,7 @@ def test_metrics_count_calls_by_labels_that_no_caller_chooses(attache):
         }
         values = {(one.name, *one.labels.values()): one.value for one in found}
         assert values["attache_call_duration_seconds_count", "legacy", "SendMessage"] == 3
-        assert (values["attache_agents", "probed"], values["attache_open_calls",]) == (3, 0)
+        assert (values["attache_agents", "probed"], values["attache_open_calls",]) == (4, 0)
 
         key = gateway.json("key", "create", "ci")["key"]
         assert [request(gateway.url, "/metrics", one).status for one in ("", key)] == [401, 401]
@@ -105,6 +105,22 @@ def test_spans_of_two_gateways_join_the_callers_trace(attache, demo_url, receive
     assert (first["name"], first["attache.upstream"]) == ("SendMessage", "GRPC 1.0")
     assert first["attache.receipt"] == sent.headers["Attache-Receipt"]
     assert "private" not in json.dumps(spans)
+
+
+def test_the_spans_of_a_chain_nest_though_its_agent_passes_no_trace_on(attache, receiver):
+    with attache.gateway("--demo", OTEL_EXPORTER_OTLP_ENDPOINT=receiver[0]) as gateway:
+        attache.json("send", "-a", f"{gateway.url}/agents/planner", "a trip")
+        gateway.process.terminate()
+        gateway.process.wait(60)
+
+    spans = {one["attache.agent"]: one for one in spans_at(receiver[0])}
+    first = spans.pop("planner")
+    assert {
+        name: (one["traceid"], one["parentspanid"], one["attache.root"])
+        for name, one in spans.items()
+    } == dict.fromkeys(
+        ["modern", "legacy"], (first["traceid"], first["spanid"], first["attache.receipt"])
+    )
 
 
 def test_calls_go_on_without_the_receiver_and_the_log_says_so_in_json(attache, demo_url, tmp_path):

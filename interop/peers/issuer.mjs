@@ -4,8 +4,8 @@ import { createServer } from 'node:http';
 import { json } from 'node:stream/consumers';
 import { parseArgs } from 'node:util';
 
-import { SignJWT, exportJWK, generateKeyPair } from 'jose';
-import Provider from 'oidc-provider';
+import { SignJWT, exportJWK, generateKeyPair, jwtVerify } from 'jose';
+import Provider, { errors } from 'oidc-provider';
 
 const { values: args } = parseArgs({
   options: { port: { type: 'string' }, 'token-seconds': { type: 'string', default: '600' } },
@@ -13,6 +13,8 @@ const { values: args } = parseArgs({
 const issuer = `http://127.0.0.1:${args.port}`;
 const GATEWAY = 'https://gateway.test';
 const AGENT = 'https://agent.test';
+const EXCHANGE = 'urn:ietf:params:oauth:grant-type:token-exchange';
+const JWT_BEARER = 'urn:ietf:params:oauth:grant-type:jwt-bearer';
 const counts = {};
 const count = (name) => (counts[name] = (counts[name] ?? 0) + 1);
 
@@ -31,17 +33,41 @@ const person = (id) => ({
   redirect_uris: ['http://127.0.0.1/callback'],
 });
 
+const trader = { ...program('trader'), grant_types: [EXCHANGE, JWT_BEARER] };
+
+/** oidc-provider checks the client and the request, and leaves the decision of a trade to us. */
+function addTrades(provider, publicKey) {
+  const trade = (subjectOf, Refusal) => async (context, next) => {
+    const { client, params } = context.oidc;
+    const { payload } = await jwtVerify(subjectOf(params), publicKey, { audience: GATEWAY }).catch(() => {
+      throw new Refusal('the token is not valid');
+    });
+    const token = new provider.AccessToken({ client, accountId: payload.sub, scope: params.scope });
+    token.resourceServer = new provider.ResourceServer(params.audience ?? AGENT, {
+      scope: 'tasks',
+      accessTokenTTL: Number(args['token-seconds']),
+      accessTokenFormat: 'jwt',
+    });
+    context.body = { access_token: await token.save(), token_type: 'Bearer', expires_in: token.expiration };
+    await next();
+  };
+  const exchanged = (it) => it.subject_token_type === 'urn:ietf:params:oauth:token-type:access_token' && it.subject_token;
+  const asserted = (it) => it.requested_token_use === 'on_behalf_of' && it.assertion;
+  provider.registerGrantType(EXCHANGE, trade(exchanged, errors.InvalidRequest), ['subject_token', 'subject_token_type', 'audience', 'scope']);
+  provider.registerGrantType(JWT_BEARER, trade(asserted, errors.InvalidGrant), ['assertion', 'requested_token_use', 'scope']);
+}
+
 let key;
 let serve;
 
 /** Starts again with a new signing key, and without the former one. */
 async function rotate() {
-  const { privateKey } = await generateKeyPair('RS256', { extractable: true });
+  const { privateKey, publicKey } = await generateKeyPair('RS256', { extractable: true });
   key = { ...(await exportJWK(privateKey)), kid: randomUUID(), alg: 'RS256' };
   const provider = new Provider(issuer, {
     jwks: { keys: [key] },
     cookies: { keys: [randomUUID()] },
-    clients: [program('program'), program('agent'), program('gateway-program'), person('person'), person('gateway-person')],
+    clients: [trader, program('program'), program('agent'), program('gateway-program'), person('person'), person('gateway-person')],
     rotateRefreshToken: true,
     issueRefreshToken: () => true,
     expiresWithSession: () => false,
@@ -62,6 +88,7 @@ async function rotate() {
       },
     },
   });
+  addTrades(provider, publicKey);
   provider.on('grant.success', (context) => count(context.oidc.params.grant_type));
   provider.on('grant.error', () => count('refused'));
   serve = provider.callback();

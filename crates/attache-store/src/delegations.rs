@@ -126,7 +126,8 @@ impl Store {
             AND cancel_due > 0 AND cancel_due <= ?1 RETURNING {DUE}"
         );
         self.write_rows(move |db| {
-            let rows = db.query(&sql, params![after(Duration::ZERO), after(lease), ROWS_AT_ONCE])?;
+            let rows =
+                db.query(&sql, params![after(Duration::ZERO), after(lease), ROWS_AT_ONCE])?;
             rows.iter().map(due_cancel).collect()
         })
         .await

@@ -96,9 +96,11 @@ impl Store {
     pub async fn latest_receipt(&self, id: &str) -> Result<Option<Receipt>> {
         let id = id.to_owned();
         self.flush().await?;
-        self.read(move |db| match inbox::receipts_about(db, &id)?.into_iter().rfind(|it| it.id == id) {
-            None => chain::search::by_id(db, &id),
-            found => Ok(found),
+        self.read(move |db| {
+            match inbox::receipts_about(db, &id)?.into_iter().rfind(|it| it.id == id) {
+                None => chain::search::by_id(db, &id),
+                found => Ok(found),
+            }
         })
         .await
     }

@@ -97,7 +97,13 @@ impl A2aAgent {
         let client = Client::assemble(Arc::clone(card), only, http, &options)?;
         let call = entry.with_required_extensions(Call::default());
         let request = Request::GetTask(GetTaskRequest::default().with_id(id));
-        Ok(self.send(&client, Target { entry, caller: "", level, call: &call, principal: None }, request).await?)
+        Ok(self
+            .send(
+                &client,
+                Target { entry, caller: "", level, call: &call, principal: None },
+                request,
+            )
+            .await?)
     }
 }
 
@@ -116,7 +122,8 @@ impl Backend for A2aAgent {
             let call = Box::pin(self.connection.with_callers_tokens(target)).await?;
             let target = Target { call: &call, ..target };
             let reply = Box::pin(self.send(client, target, request)).await;
-            reply.map_err(|it| it.map(|error| self.connection.without_callers_tokens(target, error)))
+            reply
+                .map_err(|it| it.map(|error| self.connection.without_callers_tokens(target, error)))
         } else {
             self.send(client, target, request).await
         };

@@ -7,12 +7,12 @@ use attache_transport::Call;
 use attache_transport::internal::{Failure, Http};
 use http::HeaderName;
 
-use super::{Backends, Target};
 use super::exchange::TokenExchange;
-use super::principal::{IDENTITY_HEADER, IdentitySigner};
 use super::logins::Login;
+use super::principal::{IDENTITY_HEADER, IdentitySigner};
 use super::secrets::{hide, without_secrets};
 use super::tokens::TokenCache;
+use super::{Backends, Target};
 use crate::registry::Entry;
 use crate::settings::{AgentSpec, Disclosure, Secret};
 
@@ -40,7 +40,9 @@ impl Connection {
         };
         Self {
             tokens: [public, extended],
-            exchange: spec.exchange().map(|client| TokenExchange::new(client.clone(), http.clone())),
+            exchange: spec
+                .exchange()
+                .map(|client| TokenExchange::new(client.clone(), http.clone())),
             identities: spec.identity.then(|| Arc::clone(&backends.identities)),
             http,
         }
@@ -56,23 +58,30 @@ impl Connection {
         let mut call = target.call.clone();
         if let Some(exchange) = &self.exchange {
             let token = exchange.token(target).await.map_err(Failure::NotSent)?;
-            call = call.with_header("authorization", &format!("Bearer {token}")).map_err(Failure::NotSent)?;
+            call = call
+                .with_header("authorization", &format!("Bearer {token}"))
+                .map_err(Failure::NotSent)?;
         }
         if let Some(identities) = &self.identities {
             let jwt = identities.sign(target).map_err(Failure::NotSent)?;
             // Not marked as sensitive, since that would make it one of the caller's own credentials.
-            call.outgoing().0.extend(jwt.parse().map(|jwt| (HeaderName::from_static(IDENTITY_HEADER), jwt)));
+            call.outgoing()
+                .0
+                .extend(jwt.parse().map(|jwt| (HeaderName::from_static(IDENTITY_HEADER), jwt)));
         }
         Ok(call)
     }
 
     /// Takes those tokens out of the peer's error, and forgets a traded one that it has refused.
     pub(super) fn without_callers_tokens(&self, target: Target<'_>, error: Error) -> Error {
-        if let Some(exchange) = self.exchange.as_ref().filter(|_| error.kind() == ErrorKind::Unauthenticated) {
+        if let Some(exchange) =
+            self.exchange.as_ref().filter(|_| error.kind() == ErrorKind::Unauthenticated)
+        {
             exchange.forget(target);
         }
         let sent = |name| target.call.to_send().0.get(name)?.to_str().ok();
-        let traded = self.exchange.as_ref().and_then(|_| sent("authorization")?.strip_prefix("Bearer "));
+        let traded =
+            self.exchange.as_ref().and_then(|_| sent("authorization")?.strip_prefix("Bearer "));
         hide(error, &Vec::from_iter(traded.into_iter().chain(sent(IDENTITY_HEADER))))
     }
 

@@ -41,7 +41,8 @@ impl TokenExchange {
             let mut kept = slot.lock().await;
             if !kept.is_fresh() {
                 let find = || OAuthClient::find(&self.http, &self.registration, None);
-                let client = self.client.get_or_try_init(find).await.map_err(not_the_callers_fault)?;
+                let client =
+                    self.client.get_or_try_init(find).await.map_err(not_the_callers_fault)?;
                 *kept = client.trade(&self.http, subject).await?;
                 kept.renew_at = kept.renew_at.min(Timestamp::now().unix_millis() + KEEP_MILLIS);
             }

@@ -34,7 +34,9 @@ pub(super) fn of_failure(spec: &AgentSpec, error: &Error) -> Outcome {
         return Err(error.to_string());
     }
     match spec.configured() {
-        _ if spec.judges_callers() => Ok(Some("it is up, and wants the caller's own credential".into())),
+        _ if spec.judges_callers() => {
+            Ok(Some("it is up, and wants the caller's own credential".into()))
+        }
         Some(_) => Err("the agent refuses the gateway's credential".into()),
         None => Err("the agent wants a credential, and the gateway has none for it".into()),
     }

@@ -19,7 +19,8 @@ pub(crate) fn forwarded(call: &Call) -> Forwarded {
 }
 
 pub(crate) fn with_forwarded(call: Call, (headers, query): &Forwarded) -> Result<Call, Error> {
-    let mut call = headers.iter().try_fold(call, |call, (name, value)| call.with_header(name, value))?;
+    let mut call =
+        headers.iter().try_fold(call, |call, (name, value)| call.with_header(name, value))?;
     call.outgoing().1.clone_from(query);
     Ok(call)
 }

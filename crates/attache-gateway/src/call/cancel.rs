@@ -69,7 +69,11 @@ pub(super) async fn cancel_task(
         call,
         origin: super::Origin::Gateway(Box::new(OwnCall { principal, ..own })),
         body: None,
-        kind: CallKind::Agent { operation: Some(Operation::CancelTask), request, answer_within: None },
+        kind: CallKind::Agent {
+            operation: Some(Operation::CancelTask),
+            request,
+            answer_within: None,
+        },
     });
     let outcome = answer.await.map(drop);
     (notes.receipt(), outcome)

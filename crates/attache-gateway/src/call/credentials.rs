@@ -31,11 +31,15 @@ pub(super) fn principal(
     on_behalf_of: Option<&String>,
 ) -> Option<Arc<Principal>> {
     let acting = on_behalf_of.and_then(|name| {
-        Some(Acting { agent: identity.caller.rights.for_agent.clone()?, on_behalf_of: name.clone() })
+        Some(Acting {
+            agent: identity.caller.rights.for_agent.clone()?,
+            on_behalf_of: name.clone(),
+        })
     });
     let (token, is_callers_own) = entry.spec.exchange().and_then(|_| token_to_trade(call)).unzip();
     let is_callers_own = is_callers_own.unwrap_or_default();
-    (acting.is_some() || token.is_some()).then(|| Arc::new(Principal { acting, token, is_callers_own }))
+    (acting.is_some() || token.is_some())
+        .then(|| Arc::new(Principal { acting, token, is_callers_own }))
 }
 
 /// A bearer token, or else the JWT that named the caller. It also says whether it is that JWT.
@@ -187,7 +191,8 @@ mod tests {
             (&[("authorization", &bearer_key)], None),
             (&[], None),
         ] {
-            let pairs = received.iter().map(|(name, it)| (name.parse().unwrap(), it.parse().unwrap()));
+            let pairs =
+                received.iter().map(|(name, it)| (name.parse().unwrap(), it.parse().unwrap()));
             let found = token_to_trade(&Call::from_headers(pairs.collect()));
             assert_eq!(found, expected.map(|(token, is_own)| (token.to_owned(), is_own)));
         }

@@ -39,10 +39,10 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use cancel::cancel_for_operator;
 pub(crate) use capacity::Capacity;
+use chain::Child;
 pub(crate) use chain::cascade::keep_canceling;
 pub(crate) use chain::{Chains, Tokens};
 pub(crate) use contract::{AgentResolver, no_such_agent, no_such_tool};
-use chain::Child;
 use detached::Detached;
 pub(crate) use inbound::{CallKind, CallResult, InboundCall, Origin};
 pub(crate) use receipt::Receipts;
@@ -107,8 +107,11 @@ impl Calls {
             }
             Ok(Outcome::Whole(answer)) => {
                 let (receipt, task) = (&recorder.receipt, &state.progress);
-                if !task.task_id.is_empty() && chain::has_canceled(receipt, &task.state, state.entry.task.is_some()) {
-                    let beneath = chain::cascade::cancel_beneath(&self, receipt, &task.task_id).await;
+                if !task.task_id.is_empty()
+                    && chain::has_canceled(receipt, &task.state, state.entry.task.is_some())
+                {
+                    let beneath =
+                        chain::cascade::cancel_beneath(&self, receipt, &task.task_id).await;
                     state.add_detail(beneath);
                 }
                 recorder.close_answered(state, &answer).await.map(|()| answer)
@@ -140,7 +143,8 @@ impl Calls {
         store.health().map_err(store_failed)?;
         // An agent that sends back its token may act for whoever it is serving.
         if (link.is_some() || identity.caller.rights.require_delegation)
-            && let Some(name) = Box::pin(self.chains.on_behalf_of(link.as_deref(), &identity)).await?
+            && let Some(name) =
+                Box::pin(self.chains.on_behalf_of(link.as_deref(), &identity)).await?
         {
             recorder.on_behalf_of.get_or_init(|| name);
         }
@@ -179,7 +183,13 @@ impl Calls {
             CallKind::Agent { request, answer_within, .. } => (request?, answer_within),
             CallKind::Tool(request) => {
                 let (caller, level) = (&identity.caller.name, identity.disclosure);
-                let target = Target { entry: &entry, caller, level, call: &call, principal: principal.as_deref() };
+                let target = Target {
+                    entry: &entry,
+                    caller,
+                    level,
+                    call: &call,
+                    principal: principal.as_deref(),
+                };
                 return Box::pin(tool::call(&self.tasks, &entry, target, request, state)).await;
             }
             builtin => return Box::pin(tool::without_backend(builtin, Some(entry))).await,

@@ -38,7 +38,11 @@ pub(super) struct Recorder {
 }
 
 impl Recorder {
-    pub(super) fn begin(receipts: &Arc<Receipts>, inbound: &mut InboundCall, link: Option<&Link>) -> Self {
+    pub(super) fn begin(
+        receipts: &Arc<Receipts>,
+        inbound: &mut InboundCall,
+        link: Option<&Link>,
+    ) -> Self {
         let caller = inbound.identity.as_ref().ok().map(|identity| &*identity.caller.name);
         let mut receipt = Receipt {
             card_hash: receipts.registry.card_hash(&inbound.agent),
@@ -62,7 +66,11 @@ impl Recorder {
         let parent_span = link.and_then(|link| link.parent_span);
         inbound.call.notes().receipt = Some(receipt.id.clone());
         Self {
-            observation: Some(receipts.telemetry.begin(&mut receipt, &mut inbound.call, parent_span)),
+            observation: Some(receipts.telemetry.begin(
+                &mut receipt,
+                &mut inbound.call,
+                parent_span,
+            )),
             on_behalf_of: OnceLock::new(),
             task_id: OnceLock::new(),
             receipts: Arc::clone(receipts),
@@ -245,7 +253,13 @@ fn gateway_message(error: &Error) -> Option<String> {
     use ErrorKind::*;
     let is_plain = matches!(
         error.kind(),
-        Unavailable | Timeout | Unauthenticated | PermissionDenied | RateLimited | TooLarge | DelegationLimit
+        Unavailable
+            | Timeout
+            | Unauthenticated
+            | PermissionDenied
+            | RateLimited
+            | TooLarge
+            | DelegationLimit
     );
     (error.kind() == GatewayCredential || is_plain && error.received_as().is_none())
         .then(|| error.message().into())

@@ -19,7 +19,14 @@ use crate::problem::{internal, invalid};
 /// For a server that does not say how long its tokens last.
 const ASSUMED_SECONDS: i64 = 300;
 const SECRET_FIELDS: [&str; 8] = [
-    "client_secret", "refresh_token", "code", "code_verifier", "device_code", "token", "subject_token", "assertion",
+    "client_secret",
+    "refresh_token",
+    "code",
+    "code_verifier",
+    "device_code",
+    "token",
+    "subject_token",
+    "assertion",
 ];
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -115,7 +122,11 @@ impl OAuthClient {
         });
         let answer = self.post(http, &self.server.token, &form).await?;
         let of_the_client = [
-            "invalid_client", "unauthorized_client", "unsupported_grant_type", "invalid_scope", "invalid_target",
+            "invalid_client",
+            "unauthorized_client",
+            "unsupported_grant_type",
+            "invalid_scope",
+            "invalid_target",
         ];
         match answer.tokens() {
             Err(error) if of_the_client.iter().any(|code| answer.json["error"] == *code) => {

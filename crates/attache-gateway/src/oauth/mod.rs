@@ -64,7 +64,9 @@ impl FromStr for Grant {
             "password" => PASSWORD,
             _ => "there is no such flow",
         };
-        Err(format!("{problem}; use client-credentials, device-code, authorization-code, token-exchange or on-behalf-of"))
+        Err(format!(
+            "{problem}; use client-credentials, device-code, authorization-code, token-exchange or on-behalf-of"
+        ))
     }
 }
 
@@ -98,10 +100,15 @@ impl Registration {
             return Err(invalid("the client-credentials flow needs --client-secret"));
         }
         // An agent writes its own card, and must not choose where callers' tokens are sent.
-        if self.flow.is_some_and(Grant::trades) && self.issuer.is_none() && self.token_url.is_none() {
-            return Err(invalid("a flow that trades callers' tokens needs --issuer or --token-url"));
+        if self.flow.is_some_and(Grant::trades) && self.issuer.is_none() && self.token_url.is_none()
+        {
+            return Err(invalid(
+                "a flow that trades callers' tokens needs --issuer or --token-url",
+            ));
         }
-        if self.flow == Some(Grant::OnBehalfOf) && (self.client_secret.is_none() || self.scopes.is_empty()) {
+        if self.flow == Some(Grant::OnBehalfOf)
+            && (self.client_secret.is_none() || self.scopes.is_empty())
+        {
             return Err(invalid(
                 "the on-behalf-of flow needs --client-secret, and a --scope such as api://AGENT/.default",
             ));

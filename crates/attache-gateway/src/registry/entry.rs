@@ -97,7 +97,10 @@ impl Entry {
         if !self.record.disabled || matches!(request, Some(Request::CancelTask(_))) {
             return Ok(());
         }
-        let message = format!("an operator has disabled {0}; `attache agent enable {0}` ends that", self.name);
+        let message = format!(
+            "an operator has disabled {0}; `attache agent enable {0}` ends that",
+            self.name
+        );
         Err(Error::new(ErrorKind::Unavailable, message))
     }
 

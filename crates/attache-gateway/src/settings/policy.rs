@@ -36,7 +36,8 @@ const MAX_HOPS: u32 = 1000;
 
 fn hops<'de, D: Deserializer<'de>>(from: D) -> Result<u32, D::Error> {
     let number = f64::deserialize(from)?;
-    let whole = Some(number as u32).filter(|whole| f64::from(*whole) == number && *whole <= MAX_HOPS);
+    let whole =
+        Some(number as u32).filter(|whole| f64::from(*whole) == number && *whole <= MAX_HOPS);
     whole.ok_or_else(|| D::Error::custom(format!("expected a whole number from 0 to {MAX_HOPS}")))
 }
 

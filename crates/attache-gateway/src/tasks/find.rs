@@ -17,7 +17,8 @@ pub(crate) async fn find_by_message(session: &Session, message_id: &str) -> Opti
         for _ in 0..MAX_PAGES {
             let listed = session.ask_once(Request::ListTasks(list.clone())).await;
             let Ok(Response::Tasks(page)) = listed else { return None };
-            let began_with_it = |task: &Task| task.history.iter().any(|it| it.message_id == sent_id);
+            let began_with_it =
+                |task: &Task| task.history.iter().any(|it| it.message_id == sent_id);
             found.extend(page.tasks.into_iter().filter(began_with_it));
             list.page_token = page.next_page_token;
             if list.page_token.is_empty() {

@@ -298,7 +298,8 @@ impl Session {
         let key = self.key(task);
         // A follower at the agent's former address must not get a token that is meant for the new one.
         let is_stale = |it: &&Self| {
-            !it.entry().state.retired.is_cancelled() && (it.forwarded(), it.principal()) != (self.forwarded(), self.principal())
+            !it.entry().state.retired.is_cancelled()
+                && (it.forwarded(), it.principal()) != (self.forwarded(), self.principal())
         };
         for follower in self.tasks().feeds.sessions(&key).iter().filter(is_stale) {
             *follower.0.call.lock() = Arc::new(self.call().again());
@@ -350,7 +351,9 @@ pub(crate) fn wrong_answer() -> Error {
 
 /// Why a task is no longer followed.
 pub(super) fn retired(entry: &Entry) -> Error {
-    let message =
-        format!("an operator has removed or disabled the agent {}, or given it another address", entry.name);
+    let message = format!(
+        "an operator has removed or disabled the agent {}, or given it another address",
+        entry.name
+    );
     Error::new(ErrorKind::AgentNotFound, message)
 }

@@ -55,7 +55,12 @@ impl Telemetry {
     }
 
     /// Where spans are exported, the agent is given the gateway's span as its parent.
-    pub(crate) fn begin(&self, receipt: &mut Receipt, call: &mut Call, parent: Option<SpanIds>) -> Observation {
+    pub(crate) fn begin(
+        &self,
+        receipt: &mut Receipt,
+        call: &mut Call,
+        parent: Option<SpanIds>,
+    ) -> Observation {
         self.metrics.open_calls.inc();
         Observation {
             open_calls: self.metrics.open_calls.clone(),

@@ -3,7 +3,9 @@
 use attache_store::{Leg, Receipt};
 use attache_transport::Call;
 use opentelemetry::propagation::TextMapPropagator;
-use opentelemetry::trace::{Span as _, SpanContext, SpanKind, Status, TraceContextExt, Tracer, TracerProvider};
+use opentelemetry::trace::{
+    Span as _, SpanContext, SpanKind, Status, TraceContextExt, Tracer, TracerProvider,
+};
 use opentelemetry::{Context, KeyValue, SpanId, TraceFlags, TraceId};
 use opentelemetry_http::{HeaderExtractor, HeaderInjector};
 use opentelemetry_otlp::SpanExporter;
@@ -36,7 +38,12 @@ impl Spans {
     }
 
     /// `chain` is the span of the call's parent in its chain.
-    pub(super) fn begin(&self, receipt: &mut Receipt, call: &mut Call, chain: Option<SpanIds>) -> Span {
+    pub(super) fn begin(
+        &self,
+        receipt: &mut Receipt,
+        call: &mut Call,
+        chain: Option<SpanIds>,
+    ) -> Span {
         let received = HeaderExtractor(call.received().0);
         let mut parent = self.propagator.extract_with_context(&Context::new(), &received);
         // An agent that carries the trace on has a span of its own between the two calls.
@@ -44,7 +51,8 @@ impl Spans {
             && parent.span().span_context().trace_id().to_bytes() != trace
         {
             let (trace, span) = (TraceId::from_bytes(trace), SpanId::from_bytes(span));
-            let above = SpanContext::new(trace, span, TraceFlags::new(flags), true, Default::default());
+            let above =
+                SpanContext::new(trace, span, TraceFlags::new(flags), true, Default::default());
             parent = Context::new().with_remote_span_context(above);
         }
         let name = receipt.operation.clone().unwrap_or("call".into());

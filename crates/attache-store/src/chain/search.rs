@@ -58,7 +58,9 @@ impl Search<'_> {
         let matches = agent.as_ref().is_none_or(|agent| *agent == receipt.agent)
             && (caller.is_none() || *caller == receipt.caller)
             && (task.is_none() || *task == receipt.task_id)
-            && root.as_ref().is_none_or(|root| root == receipt.root.as_ref().unwrap_or(&receipt.id))
+            && root
+                .as_ref()
+                .is_none_or(|root| root == receipt.root.as_ref().unwrap_or(&receipt.id))
             && error.as_ref().is_none_or(|name| {
                 failure.is_some_and(|failure| name == ANY_ERROR || *name == failure.name)
             })

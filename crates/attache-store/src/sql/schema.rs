@@ -31,7 +31,11 @@ const MIGRATIONS: &[Migration] = &[
         postgres: |db| db.script(POSTGRES_1),
     },
     Migration {
-        both: concat!(include_str!("0002.sql"), include_str!("0002_outbox.sql"), include_str!("0002_delegations.sql")),
+        both: concat!(
+            include_str!("0002.sql"),
+            include_str!("0002_outbox.sql"),
+            include_str!("0002_delegations.sql")
+        ),
         sqlite: runs::add_context_filters,
         postgres: postgres_2,
     },

@@ -24,6 +24,7 @@ macro_rules! on_both {
 mod cluster;
 mod counters;
 mod crashes;
+mod delegations;
 mod documents;
 mod export;
 mod files;

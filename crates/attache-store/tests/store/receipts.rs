@@ -22,6 +22,7 @@ async fn filters_agree_with_a_plain_list(place: Place) {
             task_id: Some(format!("t{}", random.u8(..50))),
             error: name.map(|name| Failure { name: (*name).into(), upstream: None, inbound: None }),
             open: number % 2 == 0 && random.u8(..8) == 0,
+            root: (number > 9 && random.bool()).then(|| format!("r{}", random.u8(..4))),
             ..receipt(number)
         };
         drop(store.append(only(receipt.clone())));
@@ -38,6 +39,7 @@ async fn filters_agree_with_a_plain_list(place: Place) {
             agent: maybe(&["a0", "a1", "k0"]),
             caller: maybe(&["k0", "k1"]),
             task: maybe(&["t1", "t2"]),
+            root: maybe(&["r0", "r1", "r3"]),
             error: maybe(&["any", "Slow"]),
             since: random.bool().then(|| at(random.i64(0..500))),
             until: random.bool().then(|| at(random.i64(400..950))),
@@ -49,6 +51,7 @@ async fn filters_agree_with_a_plain_list(place: Place) {
             filter.agent.iter().all(|agent| *agent == r.agent)
                 && (filter.caller.is_none() || filter.caller == r.caller)
                 && (filter.task.is_none() || filter.task == r.task_id)
+                && filter.root.iter().all(|root| *root == r.id || Some(root) == r.root.as_ref())
                 && filter.error.iter().all(|e| error.is_some_and(|name| e == "any" || e == name))
                 && filter.since.is_none_or(|since| since <= r.time)
                 && filter.until.is_none_or(|until| r.time < until)

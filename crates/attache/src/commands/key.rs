@@ -73,7 +73,16 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
     let admin = args.connection.open()?;
     runtime::block_on(async {
         match args.command {
-            Command::Create { name, agent, min_tier, disclose, rate, concurrency, for_agent, require_delegation } => {
+            Command::Create {
+                name,
+                agent,
+                min_tier,
+                disclose,
+                rate,
+                concurrency,
+                for_agent,
+                require_delegation,
+            } => {
                 let rights = Rights {
                     agents: Some(agent).filter(|agents| !agents.is_empty()),
                     min_tier,
@@ -89,7 +98,9 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
                 );
                 // It may be added later, so this is no error.
                 let allowed = rights.agents.iter().flatten().map(|agent| (agent, "--agent"));
-                for (agent, flag) in allowed.chain(rights.for_agent.iter().map(|it| (it, "--for-agent"))) {
+                for (agent, flag) in
+                    allowed.chain(rights.for_agent.iter().map(|it| (it, "--for-agent")))
+                {
                     if let Err(unknown) = admin.get::<Value>(&["agents", agent], &()).await {
                         out.note(format_args!("Warning: {}; check {flag}", unknown.message));
                     }
@@ -107,12 +118,21 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
                         word(&rights.disclose),
                         word(&rights.rate),
                         word(&rights.concurrency),
-                        word(&rights.for_agent) + if rights.require_delegation { " (required)" } else { "" },
+                        word(&rights.for_agent)
+                            + if rights.require_delegation { " (required)" } else { "" },
                         created.to_string(),
                     ]
                 });
-                let headings =
-                    ["NAME", "AGENTS", "MIN TIER", "DISCLOSE", "RATE", "CONCURRENCY", "FOR AGENT", "CREATED"];
+                let headings = [
+                    "NAME",
+                    "AGENTS",
+                    "MIN TIER",
+                    "DISCLOSE",
+                    "RATE",
+                    "CONCURRENCY",
+                    "FOR AGENT",
+                    "CREATED",
+                ];
                 out.result(&keys, || {
                     out.table(
                         headings,

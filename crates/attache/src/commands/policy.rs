@@ -63,7 +63,15 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
     let admin = args.connection.open()?;
     runtime::block_on(async {
         let mut policy: Policy = admin.get(&["policy"], &()).await?;
-        if let Command::Set { min_tier, transport, a2a_version, require_signature, max_hops, max_calls } = args.command {
+        if let Command::Set {
+            min_tier,
+            transport,
+            a2a_version,
+            require_signature,
+            max_hops,
+            max_calls,
+        } = args.command
+        {
             let wanted = Policy {
                 min_tier: min_tier.unwrap_or(policy.min_tier),
                 bindings: if transport.is_empty() { policy.bindings } else { transport },
@@ -80,7 +88,10 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
             out.field("Versions", policy.versions.iter().map(word).collect::<Vec<_>>().join(", "));
             out.field("Signature required", policy.require_signature);
             out.field("Most hops in a chain", policy.max_hops);
-            out.field("Most calls in a chain", policy.max_calls.map_or("no limit".into(), |most| most.to_string()));
+            out.field(
+                "Most calls in a chain",
+                policy.max_calls.map_or("no limit".into(), |most| most.to_string()),
+            );
         });
         Ok(())
     })

@@ -21,7 +21,8 @@ pub(crate) struct Planner(Arc<OnceLock<(Url, String)>>);
 
 impl Planner {
     pub(crate) fn card() -> AgentCard {
-        let skill = super::skill("plan", "Asks the agents modern and legacy, and joins their answers.");
+        let skill =
+            super::skill("plan", "Asks the agents modern and legacy, and joins their answers.");
         AgentCard::default()
             .with_name("attache-demo-planner")
             .with_description("An agent that delegates, to try chains on.")
@@ -46,14 +47,20 @@ impl Planner {
         let interface = Interface::new(format!("{gateway}agents/{agent}/"), DIALECT);
         let client = Client::assemble(Arc::default(), &[interface], http, &options)?;
 
-        let call = Call::default().with_header(DELEGATION, served.header(DELEGATION).unwrap_or(""))?;
+        let call =
+            Call::default().with_header(DELEGATION, served.header(DELEGATION).unwrap_or(""))?;
         let sent = client.send_message(&call, Message::user(new_id(), [Part::text(text)]).into());
         let parts = match sent.await?.payload {
-            Some(Answer::Task(task)) => task.artifacts.into_iter().flat_map(|it| it.parts).collect(),
+            Some(Answer::Task(task)) => {
+                task.artifacts.into_iter().flat_map(|it| it.parts).collect()
+            }
             Some(Answer::Message(message)) => message.parts,
             _ => Vec::new(),
         };
-        Ok(format!("{agent}: {}", Vec::from_iter(parts.iter().filter_map(Part::as_text)).join(", ")))
+        Ok(format!(
+            "{agent}: {}",
+            Vec::from_iter(parts.iter().filter_map(Part::as_text)).join(", ")
+        ))
     }
 }
 

@@ -29,6 +29,11 @@ async fn trace_context_reaches_the_agent_and_the_receipt_in_every_pair_of_dialec
             assert_eq!(sends.len(), 2);
             for (_, heard) in sends {
                 let heard = context.map(|(name, _)| (name, heard.header(name).unwrap_or_default()));
+                // The gateway's own entry comes first in the baggage.
+                let heard = heard.map(|(name, value)| match name {
+                    "baggage" => (name, value.split_once(',').unwrap().1),
+                    _ => (name, value),
+                });
                 assert_eq!(heard, context, "{inbound} to {upstream}");
             }
             calls.extend([unary, stream]);

@@ -172,7 +172,8 @@ impl McpServer {
     /// A server reports most failures as results, and may repeat its credential in them.
     fn hide_secrets_in(&self, target: Target<'_>, result: &mut CallToolResult) {
         let hidden = |text: &str| {
-            let error = self.connection.without_callers_tokens(target, Error::new(ErrorKind::Other, text));
+            let error =
+                self.connection.without_callers_tokens(target, Error::new(ErrorKind::Other, text));
             self.connection.hide_secrets(&self.spec, error).message().to_owned()
         };
         for block in &mut result.content {

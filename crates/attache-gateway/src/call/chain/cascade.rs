@@ -40,7 +40,9 @@ enum Outcome {
     Canceled,
     /// The agent is at work on the call, and has not named its task.
     Unnamed,
-    Failed { will_retry: bool },
+    Failed {
+        will_retry: bool,
+    },
 }
 
 /// Returns what the receipt of the call that canceled `task` says of those beneath it.
@@ -56,7 +58,9 @@ pub(in crate::call) fn cancel_beneath<'a>(
             Ok(due) => due,
             Err(error) => {
                 tracing::warn!(receipt = receipt.id, %error, "the tasks beneath a canceled one were not found");
-                return Some("the tasks beneath it were not canceled, because the store failed".into());
+                return Some(
+                    "the tasks beneath it were not canceled, because the store failed".into(),
+                );
             }
         };
         let (done, outcomes) = tokio::sync::oneshot::channel();
@@ -89,7 +93,8 @@ pub(crate) async fn keep_canceling(calls: Arc<Calls>) {
         sleep(CHECK_EVERY).await;
         // These fail only while the store is down, which `/readyz` reports.
         try_all(&calls, store.due_cancels(LEASE).await.unwrap_or_default()).await;
-        if Instant::now() >= next_pruning && store.forget_delegations(ago(token::LIFETIME)).await.is_ok()
+        if Instant::now() >= next_pruning
+            && store.forget_delegations(ago(token::LIFETIME)).await.is_ok()
         {
             next_pruning += Duration::from_hours(1);
         }
@@ -105,7 +110,8 @@ async fn try_all(calls: &Arc<Calls>, due: Vec<DueCancel>) -> Vec<Outcome> {
     children.sort_by_key(|(child, _)| child.depth);
     let (tried, mut outcomes) = (Mutex::default(), Vec::new());
     for level in children.chunk_by(|(a, _), (b, _)| a.depth == b.depth) {
-        let tries = Vec::from_iter(level.iter().map(|(child, due)| try_one(calls, child, due, &tried)));
+        let tries =
+            Vec::from_iter(level.iter().map(|(child, due)| try_one(calls, child, due, &tried)));
         outcomes.extend(stream::iter(tries).buffer_unordered(AT_ONCE).collect::<Vec<_>>().await);
     }
     outcomes
@@ -123,7 +129,13 @@ async fn try_one(
     let outcome = done.unwrap_or_else(|error| {
         let will_retry = is_outage(&error) && due.tries < MAX_TRIES;
         let error = error.kind().name();
-        tracing::warn!(agent = due.agent, receipt = due.id, error, will_retry, "a task beneath a canceled one was not canceled");
+        tracing::warn!(
+            agent = due.agent,
+            receipt = due.id,
+            error,
+            will_retry,
+            "a task beneath a canceled one was not canceled"
+        );
         Outcome::Failed { will_retry }
     });
     let is_left = matches!(outcome, Outcome::Unnamed | Outcome::Failed { will_retry: true });
@@ -196,7 +208,10 @@ fn summary(outcomes: &[Outcome]) -> Option<String> {
     let kinds = [
         (Outcome::Canceled, "canceled"),
         (Outcome::Failed { will_retry: false }, "could not be canceled"),
-        (Outcome::Failed { will_retry: true }, "could not be canceled yet, and will be tried again"),
+        (
+            Outcome::Failed { will_retry: true },
+            "could not be canceled yet, and will be tried again",
+        ),
         (Outcome::Unnamed, "not yet named by the agent, and to be canceled then"),
     ];
     let counted = kinds.iter().filter_map(|(kind, words)| {

@@ -54,7 +54,8 @@ pub(super) fn replace(headers: &mut HeaderMap, entry: Option<String>) -> bool {
     }
     let token = entry.map(|entry| entry.slice(ENTRY.len()..)).unwrap_or_default();
     for (name, value) in [(DELEGATION, token), (BAGGAGE, baggage)] {
-        if let Some(value) = HeaderValue::from_maybe_shared(value).ok().filter(|it| !it.is_empty()) {
+        if let Some(value) = HeaderValue::from_maybe_shared(value).ok().filter(|it| !it.is_empty())
+        {
             headers.insert(name, value);
         }
     }
@@ -78,7 +79,8 @@ mod tests {
 
     #[test]
     fn a_token_is_found_in_any_spelling_that_baggage_allows() {
-        let mut headers = with_baggage(&["attache-delegations=no", "a=1 , attache-delegation = T ;p"]);
+        let mut headers =
+            with_baggage(&["attache-delegations=no", "a=1 , attache-delegation = T ;p"]);
         headers.insert(DELEGATION, " H ".parse().unwrap());
         assert_eq!(Vec::from_iter(tokens(&headers)), [b"H", b"T"]);
     }

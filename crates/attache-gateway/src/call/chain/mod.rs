@@ -19,8 +19,8 @@ use uuid::Uuid;
 use token::Claims;
 pub(crate) use token::Tokens;
 
-use super::{CallKind, Recorder};
 use super::cancel::TaskOwner;
+use super::{CallKind, Recorder};
 use crate::access::{Access, Identity, is_offered};
 use crate::backend::{Principal, forwarded};
 use crate::problem::store_failed;
@@ -132,7 +132,9 @@ impl Chains {
     ) -> Result<Option<String>, Error> {
         let rights = &identity.caller.rights;
         let why_not = match link {
-            None => "the call has no delegation token, or a bad or expired one; send back the `Attache-Delegation` header of the call that is being served",
+            None => {
+                "the call has no delegation token, or a bad or expired one; send back the `Attache-Delegation` header of the call that is being served"
+            }
             Some(link) if rights.for_agent.as_ref() != Some(&link.parent_agent) => {
                 "the call's delegation token was given to another agent"
             }
@@ -155,7 +157,8 @@ impl Chains {
     async fn is_being_served(&self, link: &Link) -> Result<bool, Error> {
         let (Position { parent, depth, .. }, agent) = (&link.position, &link.parent_agent);
         if self.registry.get(agent).is_none_or(|entry| entry.record.disabled)
-            || *depth > 1 && self.store.is_canceled_from_above(parent).await.map_err(store_failed)?
+            || *depth > 1
+                && self.store.is_canceled_from_above(parent).await.map_err(store_failed)?
         {
             return Ok(false);
         }
@@ -201,10 +204,12 @@ impl Chains {
                 }
             }
         };
-        let mut agents = self.store.agents_above(&link.position.parent).await.map_err(store_failed)?;
+        let mut agents =
+            self.store.agents_above(&link.position.parent).await.map_err(store_failed)?;
         agents.extend([link.parent_agent.clone(), receipt.agent.clone()]);
-        let is_shown =
-            |name: &str| self.registry.get(name).is_some_and(|it| is_offered(&policy, &it, identity));
+        let is_shown = |name: &str| {
+            self.registry.get(name).is_some_and(|it| is_offered(&policy, &it, identity))
+        };
         let message = format!(
             "the chain of delegation has reached its limit of {limit} on the path {}; an operator can raise it with `attache policy set`",
             path(&agents, is_shown)
@@ -236,8 +241,7 @@ impl Chains {
 
 /// Whether a call that has been answered shows that its task has just been canceled.
 pub(super) fn has_canceled(receipt: &Receipt, state: &TaskState, has_changed: bool) -> bool {
-    let is_cancel =
-        || receipt.operation.as_deref() == Some(Operation::CancelTask.name());
+    let is_cancel = || receipt.operation.as_deref() == Some(Operation::CancelTask.name());
     match state {
         TaskState::Canceled => has_changed || receipt.is_send() || is_cancel(),
         // An agent may accept a cancellation before its task shows it.
@@ -282,7 +286,11 @@ mod tests {
             ("GetTask", TaskState::Canceled, false, false),
         ] {
             let receipt = Receipt { operation: Some(operation.into()), ..Receipt::default() };
-            assert_eq!(has_canceled(&receipt, &state, has_changed), expected, "{operation} {state}");
+            assert_eq!(
+                has_canceled(&receipt, &state, has_changed),
+                expected,
+                "{operation} {state}"
+            );
         }
     }
 }

@@ -48,13 +48,20 @@ impl Tokens {
     }
 
     /// Appends the token to `text`. A receipt may be given only one, since its id makes the nonce.
-    pub(super) fn write(&self, receipt: Uuid, claims: &Claims<'_>, text: &mut String) -> Option<()> {
+    pub(super) fn write(
+        &self,
+        receipt: Uuid,
+        claims: &Claims<'_>,
+        text: &mut String,
+    ) -> Option<()> {
         let mut bytes = [0; MAX_BYTES];
         let (id, rest) = bytes.split_at_mut(ID_BYTES);
         id.copy_from_slice(receipt.as_bytes());
-        let plain = postcard::to_slice(claims, &mut rest[..MAX_BYTES - ID_BYTES - TAG_BYTES]).ok()?;
+        let plain =
+            postcard::to_slice(claims, &mut rest[..MAX_BYTES - ID_BYTES - TAG_BYTES]).ok()?;
         let end = ID_BYTES + plain.len();
-        let tag = self.0.seal_in_place_separate_tag(nonce(receipt), Aad::from(receipt), plain).ok()?;
+        let tag =
+            self.0.seal_in_place_separate_tag(nonce(receipt), Aad::from(receipt), plain).ok()?;
         bytes[end..end + TAG_BYTES].copy_from_slice(tag.as_ref());
         URL_SAFE_NO_PAD.encode_string(&bytes[..end + TAG_BYTES], text);
         Some(())

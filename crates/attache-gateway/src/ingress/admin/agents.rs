@@ -27,7 +27,11 @@ pub(super) fn routes(api: Api) -> Api {
             "Approve the card, adopting a pending change",
             approve,
         )
-        .route("POST /agents/{name}/disable", "Refuse all calls but cancellations", set_disabled::<true>)
+        .route(
+            "POST /agents/{name}/disable",
+            "Refuse all calls but cancellations",
+            set_disabled::<true>,
+        )
         .route("POST /agents/{name}/enable", "Take calls again", set_disabled::<false>)
         .route("GET /agents/{name}/diff", "Show the pending change", diff)
         .route(
@@ -102,7 +106,11 @@ async fn remove(services: Shared, by: By, Name(name): Name) -> Result<Done, Prob
     services.agents.remove(&by.name, &name).await.map(|()| Done)
 }
 
-async fn set_disabled<const IS_DISABLED: bool>(services: Shared, by: By, Name(name): Name) -> Answer<Contract> {
+async fn set_disabled<const IS_DISABLED: bool>(
+    services: Shared,
+    by: By,
+    Name(name): Name,
+) -> Answer<Contract> {
     let entry = services.agents.set_disabled(&by.name, &name, IS_DISABLED).await?;
     Ok(Json(contract(&entry, &services.site)))
 }

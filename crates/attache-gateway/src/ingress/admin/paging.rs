@@ -29,7 +29,8 @@ impl Paging {
 
     /// The page of `items` in the order that they have. The cursor is a position.
     pub(super) fn in_order<T>(&self, items: Vec<T>) -> Result<Page<T>, Problem> {
-        let start: usize = self.cursor.as_deref().map_or(Ok(0), str::parse).map_err(|_| bad_cursor())?;
+        let start: usize =
+            self.cursor.as_deref().map_or(Ok(0), str::parse).map_err(|_| bad_cursor())?;
         let end = start.saturating_add(self.limit());
         let next = (end < items.len()).then(|| end.to_string());
         Ok(Page { items: items.into_iter().take(end).skip(start).collect(), next })

@@ -108,7 +108,8 @@ async fn refuse(services: &Arc<Services>, error: Error, address: IpAddr) -> Resp
     if let Err(flood) = services.access.failed_logins.count(address_group(address)) {
         return error_response(flood);
     }
-    let (call, origin) = (Call::default(), Origin::Caller(Leg { binding: "MCP".into(), version: "".into() }));
+    let (call, origin) =
+        (Call::default(), Origin::Caller(Leg { binding: "MCP".into(), version: "".into() }));
     let (identity, kind) = (Err(error.clone()), CallKind::refused(None, error.clone()));
     let (agent, view) = Default::default();
     let arrival =

@@ -58,7 +58,9 @@ impl McpRequest {
                 headers.insert(name, value);
             }
         }
-        if let Some(token) = context.meta.get(DELEGATION_META).and_then(|it| it.as_str()?.parse().ok()) {
+        if let Some(token) =
+            context.meta.get(DELEGATION_META).and_then(|it| it.as_str()?.parse().ok())
+        {
             headers.insert(DELEGATION, token);
         }
         Ok(Self {
@@ -125,7 +127,8 @@ impl McpRequest {
         if forwards && !self.forwards_to(agent) {
             let is_harmless = |name: &str| {
                 TRACE_CONTEXT.contains(&name)
-                    || [KEY_HEADER, DELEGATION, "a2a-extensions", "x-a2a-extensions"].contains(&name)
+                    || [KEY_HEADER, DELEGATION, "a2a-extensions", "x-a2a-extensions"]
+                        .contains(&name)
             };
             let kept = headers.iter().filter(|(name, _)| is_harmless(name.as_str()));
             return kept.map(|(name, value)| (name.clone(), value.clone())).collect();

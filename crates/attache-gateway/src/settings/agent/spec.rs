@@ -76,7 +76,9 @@ impl AgentSpec {
         let auth = match own {
             (None, None) if body.forward_auth => Auth::Forward,
             _ if body.forward_auth => return Err(several_credentials()),
-            (Some(Secret::OAuth { client, refresh_token: None }), None) if trades => Auth::Exchange(client),
+            (Some(Secret::OAuth { client, refresh_token: None }), None) if trades => {
+                Auth::Exchange(client)
+            }
             _ if trades => {
                 return Err(invalid(
                     "a flow that trades callers' tokens takes --client-id, and neither a refresh token nor a credential for extended callers",
@@ -169,7 +171,11 @@ impl AgentSpec {
         match self.secret(Disclosure::Public) {
             _ if self.forwards() => Some("forward"),
             _ if let Some(client) = self.exchange() => {
-                Some(if client.flow == Some(Grant::OnBehalfOf) { "on-behalf-of" } else { "token-exchange" })
+                Some(if client.flow == Some(Grant::OnBehalfOf) {
+                    "on-behalf-of"
+                } else {
+                    "token-exchange"
+                })
             }
             Some(Secret::Fixed(Credential::Bearer(_))) => Some("bearer"),
             Some(Secret::Fixed(Credential::ApiKey(_))) => Some("apiKey"),
@@ -222,7 +228,11 @@ impl AgentSpec {
     pub(crate) fn typed_hosts(&self) -> Vec<String> {
         let host = |reference: &str| typed_url(reference)?.host_str().map(str::to_owned);
         let own = host(&self.url).or(Some("localhost".into())).filter(|_| !self.imported);
-        let servers = self.oauth_clients().chain(self.exchange()).take(1).flat_map(|it| [&it.issuer, &it.token_url]);
+        let servers = self
+            .oauth_clients()
+            .chain(self.exchange())
+            .take(1)
+            .flat_map(|it| [&it.issuer, &it.token_url]);
         let others = [&self.endpoint, &self.jwks].into_iter().chain(servers).flatten();
         own.into_iter().chain(others.filter_map(|url| host(url))).collect()
     }

@@ -135,7 +135,11 @@ pub(in crate::tasks) async fn renew_credential(
     let (webhooks, latest) = (&session.tasks().webhooks, WatchRecord::of(session));
     let Some((kept, _)) = webhooks.watch(key).await? else { return Ok(()) };
     let has_moved = kept.address.is_some() && kept.address != latest.address;
-    if kept.ended || has_moved || (&kept.headers, &kept.query, &kept.principal) == (&latest.headers, &latest.query, &latest.principal) {
+    if kept.ended
+        || has_moved
+        || (&kept.headers, &kept.query, &kept.principal)
+            == (&latest.headers, &latest.query, &latest.principal)
+    {
         return Ok(());
     }
     webhooks.put_watch(key, &WatchRecord { extensions: kept.extensions, ..latest }).await

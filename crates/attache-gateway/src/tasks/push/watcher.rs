@@ -201,7 +201,8 @@ impl Watcher<'_> {
         })?;
         let call = record.call(entry.spec.forwards())?;
         let session =
-            Session::new(&self.notifier.tasks, entry, &record.caller, record.level, call)?.made_for(record.principal.clone().map(Arc::new));
+            Session::new(&self.notifier.tasks, entry, &record.caller, record.level, call)?
+                .made_for(record.principal.clone().map(Arc::new));
         let mut subscriber =
             Subscriber::join(&session, &self.key.task, None).await?.until_terminal();
         let mut queue = Queue::new(self.notifier, self.key, &record.caller);

@@ -28,7 +28,9 @@ pub(super) struct List {
 
 /// Cancel any caller's task, and the open tasks beneath it
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  attache agent cancel billing 7c9e6679-7425-40de-944b-e07fc1f90ae7")]
+#[command(
+    after_help = "Example:\n  attache agent cancel billing 7c9e6679-7425-40de-944b-e07fc1f90ae7"
+)]
 pub(super) struct Cancel {
     /// The agent's name
     name: String,
@@ -46,7 +48,9 @@ pub(super) async fn list(args: List, admin: &Admin, out: Output) -> Result<(), F
     let rows = tasks.iter().map(|task| {
         [task.updated.to_string(), task.caller.clone(), state_word(&task.state), task.id.clone()]
     });
-    out.result(&tasks, || out.table(["UPDATED", "CALLER", "STATE", "TASK"], rows, "No task matches."));
+    out.result(&tasks, || {
+        out.table(["UPDATED", "CALLER", "STATE", "TASK"], rows, "No task matches.")
+    });
     if tasks.len() == args.limit {
         out.note("There may be more; --limit shows them.");
     }

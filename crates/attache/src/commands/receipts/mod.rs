@@ -69,7 +69,9 @@ enum Command {
         id: String,
     },
     /// Draw the whole chain of delegation that a call is in
-    #[command(after_help = "Example:\n  attache receipts tree 019b5651-7c6e-7d52-a0c1-3f6f2f6f7b10")]
+    #[command(
+        after_help = "Example:\n  attache receipts tree 019b5651-7c6e-7d52-a0c1-3f6f2f6f7b10"
+    )]
     Tree {
         /// The id of any receipt of the chain
         #[arg(required_unless_present = "agent")]

@@ -134,7 +134,8 @@ fn add_lines<'a>(node: &'a Node, lasts: &mut Vec<bool>, lines: &mut Vec<Line<'a>
 fn indent(lasts: &[bool]) -> String {
     let Some((is_last, above)) = lasts.split_last() else { return String::new() };
     let rails = above.iter().take(MAX_INDENT).map(|is_last| if *is_last { "  " } else { "│ " });
-    let depth = if above.len() > MAX_INDENT { format!("[{}] ", lasts.len()) } else { String::new() };
+    let depth =
+        if above.len() > MAX_INDENT { format!("[{}] ", lasts.len()) } else { String::new() };
     format!("{}{} {depth}", String::from_iter(rails), if *is_last { "└" } else { "├" })
 }
 
@@ -173,11 +174,17 @@ fn draw(tree: &Node, out: Output) {
     let Some(slowest) = lines.iter().max_by(|a, b| a.own_ms.total_cmp(&b.own_ms)) else { return };
     let Line { receipt: Receipt { agent, id, .. }, own_ms, .. } = slowest;
     out.line("");
-    out.field("Most time", format_args!("{agent}, {own_ms:.1} of {:.1} ms ({id})", whole.1 - whole.0));
+    out.field(
+        "Most time",
+        format_args!("{agent}, {own_ms:.1} of {:.1} ms ({id})", whole.1 - whole.0),
+    );
     // A call whose child failed has most likely failed of that.
     let causes = lines.iter().filter(|line| has_failed(line.receipt) && !line.has_failed_child);
     for Line { receipt, .. } in causes.take(10) {
-        out.field("Failed", format_args!("{}, {} ({})", receipt.agent, outcome(receipt), receipt.id));
+        out.field(
+            "Failed",
+            format_args!("{}, {} ({})", receipt.agent, outcome(receipt), receipt.id),
+        );
     }
 }
 
@@ -213,10 +220,17 @@ mod tests {
         );
         let mut lines = Vec::new();
         add_lines(&tree, &mut Vec::new(), &mut lines);
-        let show = |it: &Line<'_>| format!("{}{} {} {}", it.indent, it.receipt.id, it.own_ms, it.cycle);
+        let show =
+            |it: &Line<'_>| format!("{}{} {} {}", it.indent, it.receipt.id, it.own_ms, it.cycle);
         assert_eq!(
             Vec::from_iter(lines.iter().map(show)),
-            ["r 50 false", "├ one 15 false", "│ └ back 5 true", "├ two 30 false", "└ late 50 false"]
+            [
+                "r 50 false",
+                "├ one 15 false",
+                "│ └ back 5 true",
+                "├ two 30 false",
+                "└ late 50 false"
+            ]
         );
     }
 
