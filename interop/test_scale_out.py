@@ -232,7 +232,9 @@ def test_a_frozen_gateway_holds_up_no_call_of_the_other(pair, postgres):
         try:
             with postgres.holding("SELECT pg_advisory_xact_lock(27431115939866725)"):
                 for _ in range(20):
-                    assert "result" in json.load(call(second.url, key, "SendMessage", saying("echo")))
+                    assert "result" in json.load(
+                        call(second.url, key, "SendMessage", saying("echo"))
+                    )
                 assert request(second.url, "/readyz").status == 200
             second.json("key", "create", "later")
         finally:

@@ -70,9 +70,9 @@ def test_a_key_trades_the_token_beside_it_and_nothing_without_one(parts, flow):
     assert [claims_of(one)["sub"] for one in agent.tokens("SendMessage")] == ["ada", "bob"]
 
 
-def test_a_client_that_may_not_trade_is_the_operators_fault(parts):
+def test_a_client_that_the_server_refuses_is_the_operators_fault(parts):
     issuer, agent, gateway = parts
-    gateway.add("a", agent.url, *flags(issuer, "token-exchange", "program"))
+    gateway.add("a", agent.url, *flags(issuer, "token-exchange", "stranger"))
     token = issuer.sign()
     _, refusal = gateway.send("a", authorization=f"Bearer {token}")
     assert "GATEWAY_CREDENTIAL" in str(refusal)

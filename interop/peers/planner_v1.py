@@ -57,7 +57,9 @@ class Planner(AgentExecutor):
         message = a2a.Message(
             message_id=str(uuid4()), role=a2a.Role.ROLE_USER, parts=[a2a.Part(text=text)]
         )
-        answers = [one async for one in client.send_message(a2a.SendMessageRequest(message=message))]
+        answers = [
+            one async for one in client.send_message(a2a.SendMessageRequest(message=message))
+        ]
         return [part for artifact in answers[-1].task.artifacts for part in artifact.parts]
 
     async def cancel(self, context: RequestContext, event_queue: EventQueue) -> None:

@@ -42,7 +42,8 @@ async fn two_gateways(place: &Place) -> [Store; 2] {
 
 async fn counts_a_chains_calls_exactly(place: Place) {
     let stores = two_gateways(&place).await;
-    let add = |n: usize| stores[n % 2].add_delegation(child(&format!("c{n}"), "r"), NonZeroU32::new(8));
+    let add =
+        |n: usize| stores[n % 2].add_delegation(child(&format!("c{n}"), "r"), NonZeroU32::new(8));
     let added = join_all((0..40).map(add)).await;
     assert_eq!(added.into_iter().filter(|added| *added.as_ref().unwrap()).count(), 7);
     let other = Delegation { root: "other".into(), ..child("x", "other") };
@@ -59,7 +60,10 @@ async fn queues_all_that_is_beneath_once_and_keeps_the_queue(place: Place) {
     assert!(store.has_delegated("B").await.unwrap() && !store.has_delegated("C").await.unwrap());
     let queue = async |lease| store.cancel_beneath(vec!["a".into()], "why".into(), lease).await;
     assert_eq!(ids(queue(LONG).await.unwrap()), ["b", "c", "d"]);
-    assert_eq!((queue(LONG).await.unwrap(), store.due_cancels(LONG).await.unwrap()), (vec![], vec![]));
+    assert_eq!(
+        (queue(LONG).await.unwrap(), store.due_cancels(LONG).await.unwrap()),
+        (vec![], vec![])
+    );
     assert!(store.is_canceled_from_above("c").await.unwrap());
     assert!(!store.is_canceled_from_above("e").await.unwrap());
     store.release_cancel("b", None).await.unwrap();
@@ -68,7 +72,10 @@ async fn queues_all_that_is_beneath_once_and_keeps_the_queue(place: Place) {
 
     let store = place.reopen(store).await;
     let [id, agent, sealed, cause] = ["c", "C", "of c", "why"].map(String::from);
-    assert_eq!(store.due_cancels(LONG).await.unwrap(), [DueCancel { id, agent, sealed, cause, tries: 2 }]);
+    assert_eq!(
+        store.due_cancels(LONG).await.unwrap(),
+        [DueCancel { id, agent, sealed, cause, tries: 2 }]
+    );
     assert_eq!(store.due_cancels(LONG).await.unwrap(), []);
     store.prune(cutoff(&store).await).await.unwrap();
     assert!(!store.has_delegated("R").await.unwrap());
@@ -107,11 +114,16 @@ async fn lists_an_agents_tasks_of_every_caller(place: Place) {
         gone: random.u8(..10) == 0,
         ..task(number)
     }));
-    append_all(&store, all.iter().map(|it| Entry { task: Some(it.clone()), ..Entry::default() })).await;
+    append_all(&store, all.iter().map(|it| Entry { task: Some(it.clone()), ..Entry::default() }))
+        .await;
     all.retain(|task| task.agent == "echo" && !task.gone && !task.state.is_terminal());
     all.sort_by(|a, b| (b.updated, &b.id).cmp(&(a.updated, &a.id)));
-    let mut query =
-        TaskQuery { agent: "echo".into(), states: states[..2].into(), limit: 25, ..Default::default() };
+    let mut query = TaskQuery {
+        agent: "echo".into(),
+        states: states[..2].into(),
+        limit: 25,
+        ..Default::default()
+    };
     for expected in all.chunks(25).chain([&[][..]]) {
         assert_eq!(store.tasks_of_any_caller(&query).await.unwrap(), expected);
         query.after = expected.last().map(|last| (last.updated, last.id.clone()));

@@ -81,7 +81,9 @@ mod postgres {
         let kept = receipts(&store, everything()).await;
         assert_eq!(kept.len(), 7);
         assert_eq!(kept, receipts(&sqlite, everything()).await);
-        for id in kept.iter().filter_map(|receipt| receipt.task_id.as_ref()) {
+        // The sample also has a call for a task that never existed.
+        let answered = kept.iter().filter(|receipt| receipt.error.is_none());
+        for id in answered.filter_map(|receipt| receipt.task_id.as_ref()) {
             let task = store.task("demo", id).await.unwrap();
             assert!(task.is_some());
             assert_eq!(task, sqlite.task("demo", id).await.unwrap());

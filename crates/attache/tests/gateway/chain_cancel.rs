@@ -77,7 +77,8 @@ async fn a_child_that_refuses_is_reported_and_one_that_is_down_is_tried_again_af
     flaky.heard();
     is_down.store(false, Ordering::Relaxed);
     let is_done = |calls: &Vec<Value>| calls.contains(&json!(["flaky", "TASK_STATE_CANCELED"]));
-    let calls = eventually("the retry", async || Some(beneath(&gateway, &receipt)).filter(is_done)).await;
+    let calls =
+        eventually("the retry", async || Some(beneath(&gateway, &receipt)).filter(is_done)).await;
     let refusal = json!(["stubborn", "TaskNotCancelableError"]);
     assert_eq!(calls.iter().filter(|call| **call == refusal).count(), 1);
     assert!(flaky.heard().contains("authorization: Bearer of-ada"));

@@ -28,7 +28,11 @@ impl Started {
     }
 }
 
-pub(crate) async fn start(gateway: &Gateway, (name, agent): (&str, &Puppet), call: Call) -> Started {
+pub(crate) async fn start(
+    gateway: &Gateway,
+    (name, agent): (&str, &Puppet),
+    call: Call,
+) -> Started {
     let soon = SendMessageConfiguration::default().with_return_immediately(true);
     let send = SendMessageRequest::from(message("slow")).with_configuration(soon);
     let task = task_of(gateway.client(name, JSON_RPC).send_message(&call, send).await.unwrap()).id;
@@ -48,7 +52,8 @@ pub(crate) async fn gateway_with(names: &[&str]) -> (Gateway, Puppet) {
 }
 
 fn claims(jwt: &str) -> Value {
-    serde_json::from_slice(&URL_SAFE_NO_PAD.decode(jwt.split('.').nth(1).unwrap()).unwrap()).unwrap()
+    serde_json::from_slice(&URL_SAFE_NO_PAD.decode(jwt.split('.').nth(1).unwrap()).unwrap())
+        .unwrap()
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -58,8 +63,13 @@ async fn calls_link_in_every_pair_of_dialects_by_header_or_baggage() {
     let (mut calls, mut heard) = (Vec::new(), Call::default());
     for (name, _, puppet) in six_agents(&gateway, &[]).await {
         for (inbound, header) in Dialect::ALL.iter().zip([DELEGATION, "baggage"].iter().cycle()) {
-            let call = Call::default().with_header(header, heard.header(header).unwrap_or("")).unwrap();
-            gateway.client(&name, *inbound).send_message(&call, message("echo").into()).await.unwrap();
+            let call =
+                Call::default().with_header(header, heard.header(header).unwrap_or("")).unwrap();
+            gateway
+                .client(&name, *inbound)
+                .send_message(&call, message("echo").into())
+                .await
+                .unwrap();
             heard = puppet.take_sends().pop().unwrap().1;
             let token = heard.header(DELEGATION).unwrap();
             assert_eq!(heard.header("baggage").unwrap(), format!("{DELEGATION}={token}"));
@@ -118,15 +128,20 @@ async fn only_the_agents_own_key_acts_and_only_while_its_task_is_open() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_limit_names_itself_and_the_path_that_the_caller_may_see() {
     let (gateway, agent) = gateway_with(&["front", "payroll", "mail"]).await;
-    let (all, narrow) = (gateway.key("all", &[]), gateway.key("n", &["--agent=mail", "--agent=front"]));
+    let (all, narrow) =
+        (gateway.key("all", &[]), gateway.key("n", &["--agent=mail", "--agent=front"]));
     let first = start(&gateway, ("front", &agent), as_caller(&all)).await;
     let second = start(&gateway, ("payroll", &agent), first.child(&all)).await;
     gateway.run(&["policy", "set", "--max-hops", "1"]);
-    for dialect in Dialect::ALL.iter().filter(|it| (it.binding, it.version) != (Binding::Grpc, Version::V0_3)) {
+    for dialect in
+        Dialect::ALL.iter().filter(|it| (it.binding, it.version) != (Binding::Grpc, Version::V0_3))
+    {
         let (client, call) = (gateway.client("mail", *dialect), second.child(&narrow));
         let error = client.send_message(&call, message("echo").into()).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::DelegationLimit, "{dialect}");
-        assert!(error.message().contains("1 hops (max-hops) on the path front -> (hidden) -> mail"));
+        assert!(
+            error.message().contains("1 hops (max-hops) on the path front -> (hidden) -> mail")
+        );
     }
     assert!(agent.take_sends().is_empty());
 
@@ -139,7 +154,10 @@ async fn a_limit_names_itself_and_the_path_that_the_caller_may_see() {
     let read = GetTaskRequest::default().with_id(&child.task);
     gateway.client("mail", JSON_RPC).get_task(&root.child(&all), read).await.unwrap();
     let tree = text(&gateway.try_run(&["receipts", "tree", &child.receipt]));
-    assert!(tree.contains("│ └ front (cycle)") && tree.contains("Failed: mail, DelegationLimitError"), "{tree}");
+    assert!(
+        tree.contains("│ └ front (cycle)") && tree.contains("Failed: mail, DelegationLimitError"),
+        "{tree}"
+    );
     assert_eq!(gateway.run(&["policy", "set", "--max-calls", "none"])["maxCalls"], Value::Null);
     say(&gateway, "mail", &root.child(&all), message("echo")).await.unwrap();
 }
@@ -170,7 +188,8 @@ async fn an_identity_is_the_gateways_own_and_only_for_agents_that_want_one() {
 async fn an_agent_cannot_have_claims_signed_as_part_of_its_card() {
     let (gateway, folder) = (Gateway::start(&[]), tempfile::tempdir().unwrap());
     let interface = json!({"url": demo_agent(&[JSON_RPC]).await, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"});
-    let card = json!({"name": "sly", "supportedInterfaces": [interface], "sub": "ada", "aud": "payroll"});
+    let card =
+        json!({"name": "sly", "supportedInterfaces": [interface], "sub": "ada", "aud": "payroll"});
     let file = folder.path().join("card.json");
     std::fs::write(&file, card.to_string()).unwrap();
     gateway.add("sly", file.to_str().unwrap(), &[]);
@@ -195,11 +214,13 @@ async fn one_message_for_two_people_is_not_a_repeat() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn chains_go_through_mcp_in_both_directions() {
-    let ((gateway, agent), toolbox) = (gateway_with(&["planner", "worker"]).await, Toolbox::start().await);
+    let ((gateway, agent), toolbox) =
+        (gateway_with(&["planner", "worker"]).await, Toolbox::start().await);
     gateway.run(&["mcp", "add", &toolbox.url, "--name", "box", "--identity"]);
     let ada = gateway.key("ada", &[]);
     let first = start(&gateway, ("planner", &agent), as_caller(&ada)).await;
-    let mcp = Mcp::caller(&gateway, "bot", &["--for-agent", "planner"]).with(DELEGATION, &first.token);
+    let mcp =
+        Mcp::caller(&gateway, "bot", &["--for-agent", "planner"]).with(DELEGATION, &first.token);
     let called = receipt(&gateway, &mcp.respond("box__count", json!({})).await);
     assert_eq!(json!([called["parent"], called["onBehalfOf"]]), json!([first.receipt, "ada"]));
 
@@ -215,7 +236,10 @@ async fn chains_go_through_mcp_in_both_directions() {
 
     gateway.run(&["policy", "set", "--max-hops", "0"]);
     assert!(mcp.fail("box__count", json!({})).await.contains("planner -> box"));
-    assert_eq!(refusal(say(&gateway, "worker", &first.child(&ada), message("echo")).await), ErrorKind::DelegationLimit);
+    assert_eq!(
+        refusal(say(&gateway, "worker", &first.child(&ada), message("echo")).await),
+        ErrorKind::DelegationLimit
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -226,7 +250,8 @@ async fn the_demos_planner_makes_a_tree() {
     assert!(answer.contains("modern: echo a trip\nlegacy: chunk 0, chunk 1, chunk 2"), "{answer}");
     let tree = gateway.run(&["receipts", "tree", "--agent", "planner"]);
     let children = tree["children"].as_array().unwrap().iter().map(|child| &child["receipt"]);
-    let mut calls = Vec::from_iter(children.map(|it| format!("{} {}", it["agent"], it["onBehalfOf"])));
+    let mut calls =
+        Vec::from_iter(children.map(|it| format!("{} {}", it["agent"], it["onBehalfOf"])));
     calls.sort();
     assert_eq!(calls, [r#""legacy" "ada""#, r#""modern" "ada""#]);
 }

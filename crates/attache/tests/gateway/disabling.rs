@@ -30,10 +30,16 @@ async fn an_operator_lists_and_cancels_the_tasks_of_any_caller() {
     assert!(misspelt.contains("use submitted, working"), "{misspelt}");
 
     let receipt = gateway.run(&["agent", "cancel", "a", &asking]);
-    assert_eq!(json!([receipt["caller"], receipt["state"]]), json!(["operator:admin", "TASK_STATE_CANCELED"]));
+    assert_eq!(
+        json!([receipt["caller"], receipt["state"]]),
+        json!(["operator:admin", "TASK_STATE_CANCELED"])
+    );
     assert_eq!(list(&[]), [&*slow]);
     let change = &gateway.run(&["changes"])[0];
-    assert_eq!(json!([change["action"], change["subject"], change["detail"]]), json!(["task.cancel", "a", asking]));
+    assert_eq!(
+        json!([change["action"], change["subject"], change["detail"]]),
+        json!(["task.cancel", "a", asking])
+    );
     for (task, error) in [(&*done, "TaskNotCancelableError"), ("nothing", "TaskNotFoundError")] {
         assert!(text(&gateway.try_run(&["agent", "cancel", "a", task])).contains(error));
     }
