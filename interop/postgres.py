@@ -81,7 +81,7 @@ def running_postgres() -> Iterator[Postgres]:
 
 @contextmanager
 def running_pooler(server: Postgres) -> Iterator[str]:
-    """Yields the URL of a PgBouncer in transaction mode, with fewer connections than its clients."""
+    """Yields the URL of a PgBouncer in transaction mode, with fewer connections than clients."""
     (port,) = free_ports(1)
     settings = Path(server.folder, "pgbouncer.ini")
     settings.write_text(

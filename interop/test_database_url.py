@@ -1,4 +1,4 @@
-"""The database URL and the PG* variables, read by attache and by psql, against PostgreSQL with TLS."""
+"""The database URL and the PG* variables, read by attache and by psql, with TLS."""
 
 import os
 import shutil

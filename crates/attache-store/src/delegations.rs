@@ -94,10 +94,12 @@ impl Store {
     }
 
     /// Queues every call beneath `parents` that has never been queued, and leases them to the caller.
+    /// With `again` it also queues those that have left the queue.
     pub async fn cancel_beneath(
         &self,
         parents: Vec<String>,
         cause: String,
+        again: bool,
         lease: Duration,
     ) -> Result<Vec<DueCancel>> {
         let sql = format!(
@@ -105,12 +107,15 @@ impl Store {
                 SELECT id FROM delegations WHERE parent = ?1
                 UNION ALL SELECT next.id FROM delegations AS next JOIN beneath ON next.parent = beneath.id)
             UPDATE delegations SET canceled_by = ?2, cancel_due = ?3, cancel_tries = 1
-            WHERE id IN (SELECT id FROM beneath) AND length(canceled_by) = 0 RETURNING {DUE}"
+            WHERE id IN (SELECT id FROM beneath)
+            AND (length(canceled_by) = 0 OR ?4 = 1 AND cancel_due = 0) RETURNING {DUE}"
         );
         self.write_rows(move |db| {
             let mut rows = Vec::new();
             for parent in &parents {
-                rows.extend(db.query(&sql, params![parent, &cause, after(lease)])?);
+                rows.extend(
+                    db.query(&sql, params![parent, &cause, after(lease), i64::from(again)])?,
+                );
             }
             rows.iter().map(due_cancel).collect()
         })
@@ -133,11 +138,20 @@ impl Store {
         .await
     }
 
+    /// Begins a lease anew. Returns false if it has passed to someone else.
+    pub async fn renew_cancel(&self, due: &DueCancel, lease: Duration) -> Result<bool> {
+        let (id, tries) = (due.id.clone(), i64::from(due.tries));
+        let sql = "UPDATE delegations SET cancel_due = ?3
+            WHERE id = ?1 AND cancel_tries = ?2 AND cancel_due > 0";
+        self.write_rows(move |db| Ok(db.execute(sql, params![&id, tries, after(lease)])? > 0)).await
+    }
+
     /// Ends a lease. The call comes due again after `wait`, or leaves the queue if there is none.
-    pub async fn release_cancel(&self, id: &str, wait: Option<Duration>) -> Result<()> {
-        let (id, due) = (id.to_owned(), wait.map_or(0, after));
-        let sql = "UPDATE delegations SET cancel_due = ?2 WHERE id = ?1 AND cancel_due > 0";
-        self.write_rows(move |db| db.send(sql, params![&id, due])).await
+    pub async fn release_cancel(&self, id: &str, tries: u32, wait: Option<Duration>) -> Result<()> {
+        let (id, tries, due) = (id.to_owned(), i64::from(tries), wait.map_or(0, after));
+        let sql = "UPDATE delegations SET cancel_due = ?3, cancel_tries = ?2
+            WHERE id = ?1 AND cancel_due > 0";
+        self.write_rows(move |db| db.send(sql, params![&id, tries, due])).await
     }
 
     /// Removes the calls that were made before `before`, and the counts of chains idle since then.

@@ -29,7 +29,7 @@ impl Store {
         let sql = "INSERT INTO push_configs VALUES (?1, ?2, ?3, ?4, ?5, 0)
             ON CONFLICT (task, config) DO UPDATE SET stored = ?3, sealed = ?5";
         let (config, now) = (digest(&id, ""), Timestamp::now().unix_millis());
-        self.write(move |db| db.send(sql, params![&task, &config, now, &id, &sealed])).await
+        self.write_rows(move |db| db.send(sql, params![&task, &config, now, &id, &sealed])).await
     }
 
     /// The id and the sealed text of each of a task's configurations, sorted by id.
@@ -57,7 +57,7 @@ impl Store {
         let (key, sealed, now) = (key.clone(), sealed.to_owned(), Timestamp::now().unix_millis());
         let sql = "INSERT INTO watches VALUES (?1, 0, ?2, ?3, ?4, ?5)
             ON CONFLICT (task) DO UPDATE SET sealed = ?5";
-        self.write(move |db| {
+        self.write_rows(move |db| {
             let task = key.digest();
             db.send(sql, params![&task, now, &key.agent, &key.task, &sealed])
         })

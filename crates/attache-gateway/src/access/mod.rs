@@ -4,6 +4,7 @@
 //! store, and then has this module read that one again.
 
 mod caller;
+mod capacity;
 mod credentials;
 mod issuer;
 mod keys;
@@ -22,6 +23,7 @@ use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
 
 pub(crate) use caller::{ANONYMOUS, Caller, Identity};
+pub(crate) use capacity::Capacity;
 use credentials::unauthenticated;
 pub(crate) use credentials::{KEY_HEADER, bearer, has_credential, holds_gateway_secret};
 pub(crate) use issuer::Issuer;

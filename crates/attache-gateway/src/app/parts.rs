@@ -9,10 +9,10 @@ use attache_store::{Kind, Store};
 use attache_transport::internal::Http;
 use tokio_util::sync::CancellationToken;
 
-use crate::access::{Access, ConsoleSessions, Issuer, OPERATOR_PREFIX};
+use crate::access::{Access, Capacity, ConsoleSessions, Issuer, OPERATOR_PREFIX};
 use crate::backend::{Backends, IdentitySigner};
 use crate::background::Background;
-use crate::call::{AgentResolver, Calls, Capacity, Chains, Receipts, Tokens};
+use crate::call::{AgentResolver, Calls, Chains, Receipts, Tokens};
 use crate::ingress::Services;
 use crate::manage::{AgentManager, KeyManager};
 use crate::monitor::{Conformance, Monitor};
@@ -89,6 +89,7 @@ pub(super) async fn build(
     let tasks = Arc::new(Tasks {
         store: store.clone(),
         access: Arc::clone(&access),
+        capacity: Capacity::new(OpenLimits::of_this_process(settings.max_open_calls).calls),
         backends: backends.clone(),
         responses,
         feeds: Feeds::default(),
@@ -132,7 +133,6 @@ pub(super) async fn build(
             monitor: Arc::clone(&monitor),
             store: store.clone(),
         },
-        capacity: Capacity::new(OpenLimits::of_this_process(settings.max_open_calls).calls),
         chains: Chains {
             tokens: Tokens::new(&secret_key)?,
             store: store.clone(),

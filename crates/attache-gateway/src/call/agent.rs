@@ -30,6 +30,7 @@ impl AgentCall<'_> {
         let about = self.state.task.as_ref().map(|task| task.id.clone());
         let changes_task = request.send().is_some() || request.operation() == Operation::CancelTask;
         self.session.enter_context_of(self.state.task.as_ref()).await?;
+        self.send.sending.begin();
         let whole = |response| Outcome::Whole(super::CallResult::Agent(Reply::One(response)));
         let outcome = match request {
             Request::SendMessage(send) => send::unary(&mut self, send).await.map(whole),

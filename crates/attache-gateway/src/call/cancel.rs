@@ -5,13 +5,13 @@
 use std::sync::Arc;
 
 use attache_protocol::{CancelTaskRequest, Error, Operation, Request};
-use attache_store::TaskKey;
+use attache_store::{Store, StoreError, TaskKey};
 use attache_transport::Call;
 use serde::{Deserialize, Serialize};
 
 use super::chain::Position;
 use super::{CallKind, Calls, InboundCall};
-use crate::backend::{Forwarded, Principal, with_forwarded};
+use crate::backend::{Acting, Forwarded, Principal, with_forwarded};
 use crate::problem::store_failed;
 use crate::registry::Entry;
 use crate::settings::Disclosure;
@@ -88,15 +88,25 @@ pub(crate) async fn cancel_for_operator(
 ) -> Result<String, Error> {
     let record = calls.tasks.store.task(&key.agent, &key.task).await.map_err(store_failed)?;
     let caller = record.ok_or_else(|| Error::task_not_found(&key.task))?.caller;
+    let acting = acting_in(&calls.tasks.store, &key).await.map_err(store_failed)?;
     let header = bearer.iter().map(|token| ("authorization".into(), format!("Bearer {token}")));
     let owner = TaskOwner {
         level: calls.tasks.access.disclosure_of(&caller),
         forwarded: (header.collect(), Vec::new()),
-        principal: bearer.map(|token| Principal { token: Some(token), ..Principal::default() }),
+        principal: Some(Principal { acting, token: bearer, is_callers_own: false }),
         caller,
     };
     let reason = format!("an operator asked to cancel this task of {}", owner.caller);
     let own = OwnCall { position: None, operator: Some(operator.into()), reason, principal: None };
     let (receipt, outcome) = cancel_task(calls, key, &owner, own).await;
     outcome.map(|()| receipt.unwrap_or_default())
+}
+
+/// Whom the task was made for. An agent that is told who asks may show it to nobody else.
+async fn acting_in(store: &Store, key: &TaskKey) -> Result<Option<Acting>, StoreError> {
+    // Receipt ids sort by time.
+    let Some(first) = store.sends_of_task(key).await?.into_iter().min() else { return Ok(None) };
+    let on_behalf_of = store.latest_receipt(&first).await?.and_then(|receipt| receipt.on_behalf_of);
+    let both = store.agents_above(&first).await?.pop().zip(on_behalf_of);
+    Ok(both.map(|(agent, on_behalf_of)| Acting { agent, on_behalf_of }))
 }

@@ -21,6 +21,9 @@ pub(super) async fn check(
     detail: &mut Option<String>,
 ) -> Result<PreparedSend, Error> {
     let Some(send) = request.send() else { return Ok(PreparedSend::default()) };
+    if idempotency.is_off() {
+        return Ok(PreparedSend { sending: Sending { reservation: None, push }, first: None });
+    }
     Ok(match idempotency.reserve(session, send).await? {
         Ok(reservation) => {
             PreparedSend { sending: Sending { reservation: Some(reservation), push }, first: None }

@@ -114,7 +114,7 @@ impl PendingTask {
         let read = retired.run_until_cancelled(self.read(late)).await.unwrap_or_else(|| {
             Err(Error::new(
                 ErrorKind::AgentNotFound,
-                "an operator has removed or disabled the agent, or given it another address",
+                "an operator has removed the agent, or given it another address",
             ))
         });
         let stored = self.conclude(&read).await;

@@ -117,8 +117,13 @@ impl Lister<'_> {
         read: &mut Read,
     ) -> Result<(), Error> {
         records.retain(|record| !read.contains_key(&record.id));
+        // Each read beside the first has a connection of its own, so it counts as an open call.
+        let (capacity, agent) = (&self.session.tasks().capacity, &self.session.entry().name);
+        let more = (1..records.len().min(READS_AT_ONCE))
+            .map_while(|_| capacity.admit(self.session.caller(), agent).ok());
+        let more = Vec::from_iter(more);
         let reads = stream::iter(records).map(|record| self.read_one(record, request));
-        read.extend(reads.buffer_unordered(READS_AT_ONCE).try_collect::<Vec<_>>().await?);
+        read.extend(reads.buffer_unordered(1 + more.len()).try_collect::<Vec<_>>().await?);
         Ok(())
     }
 

@@ -12,7 +12,6 @@
 mod agent;
 mod authorize;
 mod cancel;
-mod capacity;
 mod chain;
 mod contract;
 mod credentials;
@@ -38,7 +37,6 @@ use attache_transport::Egress;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use cancel::cancel_for_operator;
-pub(crate) use capacity::Capacity;
 use chain::Child;
 pub(crate) use chain::cascade::keep_canceling;
 pub(crate) use chain::{Chains, Tokens};
@@ -59,7 +57,6 @@ const OPEN_RECEIPT_AFTER: Duration = Duration::from_secs(1);
 
 pub(crate) struct Calls {
     pub(crate) agents: AgentResolver,
-    pub(crate) capacity: Capacity,
     pub(crate) chains: Chains,
     pub(crate) tasks: Arc<Tasks>,
     pub(crate) idempotency: IdempotencyCache,
@@ -102,8 +99,7 @@ impl Calls {
         };
         match outcome {
             Ok(Outcome::Stream(subscriber)) => {
-                let drain_expired = self.drain_expired.child_token();
-                Box::pin(stream::relay(subscriber, recorder, state, drain_expired)).await
+                Box::pin(stream::relay(subscriber, recorder, state, self)).await
             }
             Ok(Outcome::Whole(answer)) => {
                 let (receipt, task) = (&recorder.receipt, &state.progress);
@@ -131,14 +127,14 @@ impl Calls {
         state: &mut CallState,
     ) -> Result<Outcome, Error> {
         let InboundCall { agent, view, identity, mut call, mut kind, body, origin } = *inbound;
-        let Tasks { store, access, responses, .. } = &*self.tasks;
+        let Tasks { store, access, responses, capacity, .. } = &*self.tasks;
         // The request counts against the memory for bodies until this call has freed it.
         state.body = body;
 
         let identity = identity?;
         // Rate-limit first, so that malformed requests count against the caller too.
         state.permit = Some((identity.caller.permit(store).await?, Arc::clone(&identity.caller)));
-        let callers_share = self.capacity.admit_caller(identity.caller.holder)?;
+        let callers_share = capacity.admit_caller(identity.caller.holder)?;
         // A call that could leave no receipt must not reach the agent.
         store.health().map_err(store_failed)?;
         // An agent that sends back its token may act for whoever it is serving.
@@ -170,7 +166,7 @@ impl Calls {
             };
             credentials::forward(&mut call, &entry, access.issuer.as_deref())?;
             // An agent that hangs must leave room for calls to the others.
-            agents_share = Some(self.capacity.admit_to_agent(&entry.name)?);
+            agents_share = Some(capacity.admit_to_agent(&entry.name)?);
             // Keep the chain within its limits, and give the agent the token for its own calls.
             if let Some(link) = link {
                 let child = Child::of(&kind, &link, &entry, &identity, &call, principal.as_deref());

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use attache_protocol::{Error, ErrorKind, Event, Response};
+use attache_protocol::{Error, ErrorKind, Event, Response, TaskState};
 use attache_store::Delivery;
 use attache_transport::Events;
 use attache_transport::internal::{Method, Numbered, Reply, shutting_down};
 use futures_util::stream;
 use tokio_util::sync::CancellationToken;
 
-use super::{CallResult, CallState, Recorder};
+use super::chain::cascade::cancel_beneath_later;
+use super::{CallResult, CallState, Calls, Recorder};
 use crate::access::{Caller, Permit};
 use crate::tasks::Subscriber;
 
@@ -22,6 +23,7 @@ struct Relayed {
     history: Option<i32>,
     delivery: Option<Delivery>,
     detail: Option<String>,
+    calls: Arc<Calls>,
     drain_expired: CancellationToken,
 }
 
@@ -29,7 +31,7 @@ pub(super) async fn relay(
     subscriber: Box<Subscriber>,
     mut recorder: Recorder,
     state: CallState,
-    drain_expired: CancellationToken,
+    calls: Arc<Calls>,
 ) -> Result<CallResult, Error> {
     recorder.note_ids(&subscriber.progress);
     if let Err(error) = recorder.open().await {
@@ -45,7 +47,8 @@ pub(super) async fn relay(
         history,
         delivery,
         detail,
-        drain_expired,
+        drain_expired: calls.drain_expired.child_token(),
+        calls,
     });
     let events = stream::try_unfold(relayed, |mut relayed| async {
         Ok(relayed.next().await?.map(|event| (event, relayed)))
@@ -58,6 +61,7 @@ impl Relayed {
         if self.recorder.is_none() {
             return Ok(None);
         }
+        let is_named = !self.subscriber.progress.task_id.is_empty();
         let lost_access = async {
             match &self.permit {
                 Some((_, caller)) => caller.revoked.run_until_cancelled(caller.expired()).await,
@@ -67,7 +71,7 @@ impl Relayed {
         let next = tokio::select! {
             biased;
             expiry = lost_access => Err(expiry.unwrap_or_else(|| Error::new(ErrorKind::Unauthenticated, "the caller's key was revoked or rotated"))),
-            () = self.drain_expired.cancelled() => Err(shutting_down()),
+            () = self.drain_expired.cancelled() => Err(stopped(is_named)),
             next = self.subscriber.next() => next,
         };
         Box::pin(self.pass_on(next)).await
@@ -98,6 +102,10 @@ impl Relayed {
     fn conclusion(&mut self) -> Option<(Recorder, CallState)> {
         let recorder = self.recorder.take()?;
         let method = self.subscriber.method();
+        let task = &self.subscriber.progress;
+        if task.state == TaskState::Canceled && recorder.receipt.is_send() {
+            cancel_beneath_later(&self.calls, recorder.receipt.clone(), task.task_id.clone());
+        }
         let state = CallState {
             permit: self.permit.take(),
             upstream_task_id: self
@@ -122,6 +130,11 @@ impl Relayed {
         let tracker = recorder.receipts.background.tracker();
         super::Detached::new(|| recorder.close(state, error), tracker).await
     }
+}
+
+fn stopped(has_task: bool) -> Error {
+    let message = "the gateway is shutting down before the agent has named its task; the agent may do the work all the same";
+    if has_task { shutting_down() } else { Error::new(ErrorKind::Unavailable, message) }
 }
 
 impl Drop for Relayed {

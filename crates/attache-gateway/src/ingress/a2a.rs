@@ -91,7 +91,7 @@ pub(super) async fn answer(
     }
     let read = || receive_with(request, mount, &limits, caller.map(Share::of).unwrap_or_default());
     let Inbound { responder, call, request, share } =
-        match upload::counted(&services.calls.capacity, caller, read).await {
+        match upload::counted(&services.calls.tasks.capacity, caller, read).await {
             Ok(inbound) => inbound,
             Err(refusal) => return error_response(refusal),
         };

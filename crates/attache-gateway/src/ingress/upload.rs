@@ -6,7 +6,7 @@ use std::time::Duration;
 use attache_protocol::Error;
 use attache_transport::internal::Holder;
 
-use crate::call::Capacity;
+use crate::access::Capacity;
 
 /// Enough for a body that was sent with its head, so that its call is refused in its own dialect.
 const WAIT_PAST_SHARE: Duration = Duration::from_millis(250);

@@ -87,21 +87,20 @@ impl Entry {
         }
     }
 
-    /// Whether the calls that follow this entry must end when it is replaced by such a one.
-    pub(super) fn is_retired_by(&self, spec: &AgentSpec, record: &Record) -> bool {
-        self.spec.address() != spec.address() || record.disabled && !self.record.disabled
-    }
-
     /// A disabled agent can still be told to cancel a task.
     pub(crate) fn check_enabled(&self, request: Option<&Request>) -> Result<(), Error> {
         if !self.record.disabled || matches!(request, Some(Request::CancelTask(_))) {
             return Ok(());
         }
+        Err(self.disabled_error())
+    }
+
+    pub(crate) fn disabled_error(&self) -> Error {
         let message = format!(
             "an operator has disabled {0}; `attache agent enable {0}` ends that",
             self.name
         );
-        Err(Error::new(ErrorKind::Unavailable, message))
+        Error::new(ErrorKind::Unavailable, message)
     }
 
     /// The agent would refuse a call that does not ask for the extensions which it requires.

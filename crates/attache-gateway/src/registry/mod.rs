@@ -299,14 +299,17 @@ impl Registry {
                 let stored = self.stored_settings(name, &record)?;
                 let body = stored.body()?;
                 let spec = AgentSpec::new(&body)?;
-                let unmoved = old.filter(|old| !old.is_retired_by(&spec, &record));
+                let unmoved = old.filter(|old| old.spec.address() == spec.address());
                 let mut state = AgentState::new(
                     self.egress_for(&record.private_hosts),
-                    unmoved.map(|old| old.state.retired.clone()).unwrap_or_default(),
+                    unmoved.as_ref().map(|old| old.state.retired.clone()).unwrap_or_default(),
                     // A row of a shared database must not be able to make this gateway run a program.
                     spec.program.as_ref().is_some_and(|program| !self.programs.contains(program)),
                     stored.unknown_fields(),
                 );
+                if let Some(old) = unmoved.filter(|old| !old.record.disabled) {
+                    state.ends_streams = old.state.ends_streams.clone();
+                }
                 let differs = |own: &AgentBody| {
                     (&own.url, &own.jwks) == (&body.url, &body.jwks)
                         && (&own.card, &own.keys) != (&body.card, &body.keys)
@@ -328,11 +331,14 @@ impl Registry {
         snapshot.unreadable.remove(name);
         if let Some(old) = snapshot.by_name.remove(name) {
             old.spec.host.iter().for_each(|host| drop(snapshot.by_host.remove(host)));
-            if entry.as_ref().is_none_or(|new| old.is_retired_by(&new.spec, &new.record)) {
+            if entry.as_ref().is_none_or(|new| new.spec.address() != old.spec.address()) {
                 old.state.retired.cancel();
             }
         }
         if let Some(entry) = entry {
+            if entry.record.disabled {
+                entry.state.ends_streams.cancel();
+            }
             snapshot.by_host.extend(entry.spec.host.clone().map(|host| (host, name.to_owned())));
             snapshot.by_name.insert(name.into(), entry);
         }

@@ -15,8 +15,10 @@ use super::record::RepairCounts;
 pub(crate) struct AgentState {
     /// The gateway's egress policy, with the private hosts that the operator typed for this agent.
     pub(crate) egress: Egress,
-    /// Cancelled when the agent is removed, disabled or given another address, which ends all that follows it.
+    /// Cancelled when the agent is removed or given another address, which ends all that follows it.
     pub(crate) retired: CancellationToken,
+    /// Cancelled with `retired`, and when the agent is disabled.
+    pub(crate) ends_streams: CancellationToken,
     /// It is a stdio server that only another gateway on the same database declares.
     pub(crate) runs_elsewhere: bool,
     /// This gateway declares the agent with another card file or key file than the cluster has taken
@@ -49,6 +51,7 @@ impl AgentState {
         let (last_checked, cache, repairs, last_violation) = Default::default();
         Self {
             egress,
+            ends_streams: retired.child_token(),
             retired,
             runs_elsewhere,
             has_other_files: false,

@@ -107,6 +107,7 @@ pub struct Settings {
     pub probe_interval: Span,
     pub refresh_interval: Span,
     pub check_interval: Span,
+    #[serde(deserialize_with = "span::span_or_zero")]
     pub retry_window: Span,
     pub push_give_up: Span,
     #[serde(deserialize_with = "size")]

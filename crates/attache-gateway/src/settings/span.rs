@@ -27,6 +27,23 @@ impl FromStr for Span {
     }
 }
 
+impl Span {
+    /// For a setting that zero turns off.
+    pub fn or_zero(text: &str) -> Result<Self, String> {
+        let is_zero = humantime::parse_duration(text).is_ok_and(|length| length.is_zero());
+        if is_zero { Ok(Self(Duration::ZERO)) } else { text.parse() }
+    }
+}
+
+pub(super) fn span_or_zero<'de, D: Deserializer<'de>>(from: D) -> Result<Span, D::Error> {
+    Span::or_zero(&written(from)?).map_err(serde::de::Error::custom)
+}
+
+fn written<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    let written = serde_json::Value::deserialize(from)?;
+    Ok(written.as_str().map_or_else(|| written.to_string(), str::to_owned))
+}
+
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         humantime::format_duration(self.0).fmt(f)
@@ -41,8 +58,6 @@ impl Serialize for Span {
 
 impl<'de> Deserialize<'de> for Span {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let written = serde_json::Value::deserialize(from)?;
-        let text = written.as_str().map_or_else(|| written.to_string(), str::to_owned);
-        text.parse().map_err(serde::de::Error::custom)
+        written(from)?.parse().map_err(serde::de::Error::custom)
     }
 }

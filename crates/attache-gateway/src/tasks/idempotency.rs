@@ -108,7 +108,7 @@ impl Sends {
     }
 }
 
-/// The right to send a message. Dropped unsettled, it lets the next try through.
+/// The right to send a message. Dropped before the message leaves, it lets the next try through.
 pub(crate) struct Reservation {
     key: Key,
     shared: Arc<Shared>,
@@ -116,6 +116,8 @@ pub(crate) struct Reservation {
     /// Set while the other gateways may take this one to be sending the message.
     ticket: Option<SendTicket>,
     is_stored_with_task: bool,
+    /// The agent may have the message, so a try that ends without an outcome must not be repeated.
+    pub(super) may_be_sent: bool,
 }
 
 impl Reservation {
@@ -132,6 +134,10 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
+        if self.may_be_sent && self.outcome.is_none() {
+            let cause = "the gateway stopped waiting for its answer";
+            self.outcome = Some(FirstSend::unknown(ErrorKind::Unavailable, cause));
+        }
         let is_told = self.is_stored_with_task && matches!(self.outcome, Some(FirstSend::Task(_)));
         if let Some((others, ticket)) = self.shared.others.as_ref().zip(self.ticket)
             && !is_told
@@ -155,6 +161,10 @@ impl IdempotencyCache {
 
     fn with(window: Duration, others: Option<SharedSends>) -> Self {
         Self(Arc::new(Shared { window, sends: Mutex::default(), settled: Notify::new(), others }))
+    }
+
+    pub(crate) fn is_off(&self) -> bool {
+        self.0.window.is_zero()
     }
 
     /// Sends that led to a task are recognised across a restart.
@@ -219,6 +229,7 @@ impl IdempotencyCache {
                             outcome: None,
                             ticket: None,
                             is_stored_with_task: false,
+                            may_be_sent: false,
                         });
                     }
                 }

@@ -26,7 +26,7 @@ pub(crate) use push::{Notifier, Webhooks, manage_push, outbox_bounds};
 pub(crate) use sending::Sending;
 pub(crate) use session::{Session, wrong_answer};
 
-use crate::access::Access;
+use crate::access::{Access, Capacity};
 use crate::backend::Backends;
 use crate::background::Background;
 use crate::response::Responses;
@@ -37,6 +37,7 @@ pub(crate) struct Tasks {
     pub(crate) store: Store,
     pub(crate) vault: Vault,
     pub(crate) access: Arc<Access>,
+    pub(crate) capacity: Capacity,
     pub(crate) backends: Backends,
     pub(crate) responses: Arc<Responses>,
     pub(crate) feeds: Feeds,

@@ -57,10 +57,16 @@ impl Sending {
 
     /// Lets a retry through only if the agent has certainly not taken the message on.
     pub(crate) fn fail(&mut self, failure: &Failure) {
-        if let Some((reservation, first)) = self.reservation.take().zip(FirstSend::failed(failure))
-        {
+        let Some(mut reservation) = self.reservation.take() else { return };
+        reservation.may_be_sent = false;
+        if let Some(first) = FirstSend::failed(failure) {
             reservation.settle(first);
         }
+    }
+
+    /// From here on only [`Sending::fail`] lets a retry through, whatever else ends the send.
+    pub(crate) fn begin(&mut self) {
+        self.reservation.iter_mut().for_each(|reservation| reservation.may_be_sent = true);
     }
 
     pub(crate) async fn start_push(&mut self, session: &Session, task: &str) -> Result<(), Error> {

@@ -187,7 +187,10 @@ impl Session {
             let bare = self.call().extensions().iter().fold(Call::default(), Call::with_extension);
             *self.0.call.lock() = Arc::new(bare);
         }
-        entry.check_enabled(Some(&request)).map_err(Failure::NotSent)?;
+        // Only the gateway asks an agent for its list, to find a task that it must cancel.
+        if request.operation() != Operation::ListTasks {
+            entry.check_enabled(Some(&request)).map_err(Failure::NotSent)?;
+        }
         let (call, principal) = (self.call(), self.principal());
         let (caller, level, principal) = (self.caller(), self.level(), principal.as_deref());
         let target = Target { entry, caller, level, call: &call, principal };
@@ -351,9 +354,7 @@ pub(crate) fn wrong_answer() -> Error {
 
 /// Why a task is no longer followed.
 pub(super) fn retired(entry: &Entry) -> Error {
-    let message = format!(
-        "an operator has removed or disabled the agent {}, or given it another address",
-        entry.name
-    );
+    let message =
+        format!("an operator has removed the agent {}, or given it another address", entry.name);
     Error::new(ErrorKind::AgentNotFound, message)
 }

@@ -58,24 +58,27 @@ async fn queues_all_that_is_beneath_once_and_keeps_the_queue(place: Place) {
     }
     assert_eq!(store.agents_above("c").await.unwrap(), ["R", "A", "B"]);
     assert!(store.has_delegated("B").await.unwrap() && !store.has_delegated("C").await.unwrap());
-    let queue = async |lease| store.cancel_beneath(vec!["a".into()], "why".into(), lease).await;
-    assert_eq!(ids(queue(LONG).await.unwrap()), ["b", "c", "d"]);
+    let queue =
+        async |again| store.cancel_beneath(vec!["a".into()], "why".into(), again, LONG).await;
+    assert_eq!(ids(queue(false).await.unwrap()), ["b", "c", "d"]);
     assert_eq!(
-        (queue(LONG).await.unwrap(), store.due_cancels(LONG).await.unwrap()),
+        (queue(false).await.unwrap(), store.due_cancels(LONG).await.unwrap()),
         (vec![], vec![])
     );
     assert!(store.is_canceled_from_above("c").await.unwrap());
     assert!(!store.is_canceled_from_above("e").await.unwrap());
-    store.release_cancel("b", None).await.unwrap();
-    store.release_cancel("b", Some(Duration::ZERO)).await.unwrap();
-    store.release_cancel("c", Some(Duration::ZERO)).await.unwrap();
+    store.release_cancel("b", 1, None).await.unwrap();
+    store.release_cancel("b", 1, Some(Duration::ZERO)).await.unwrap();
+    store.release_cancel("c", 1, Some(Duration::ZERO)).await.unwrap();
+    assert_eq!(queue(false).await.unwrap(), []);
+    assert_eq!(ids(queue(true).await.unwrap()), ["b"]);
 
     let store = place.reopen(store).await;
     let [id, agent, sealed, cause] = ["c", "C", "of c", "why"].map(String::from);
-    assert_eq!(
-        store.due_cancels(LONG).await.unwrap(),
-        [DueCancel { id, agent, sealed, cause, tries: 2 }]
-    );
+    let taken = DueCancel { id, agent, sealed, cause, tries: 2 };
+    assert_eq!(store.due_cancels(LONG).await.unwrap(), std::slice::from_ref(&taken));
+    assert!(store.renew_cancel(&taken, LONG).await.unwrap());
+    assert!(!store.renew_cancel(&DueCancel { tries: 1, ..taken }, LONG).await.unwrap());
     assert_eq!(store.due_cancels(LONG).await.unwrap(), []);
     store.prune(cutoff(&store).await).await.unwrap();
     assert!(!store.has_delegated("R").await.unwrap());

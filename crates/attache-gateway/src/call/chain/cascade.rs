@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use attache_protocol::{Error, ErrorKind, TaskState, Timestamp};
+use attache_protocol::{Error, ErrorKind, Operation, Task, TaskState, Timestamp};
 use attache_store::{DueCancel, Entry, Receipt, TaskKey, TaskRecord};
 use attache_transport::internal::is_outage;
 use futures_util::future::BoxFuture;
@@ -19,8 +19,9 @@ use super::{CallStatus, Child, Position, place, token};
 use crate::call::Calls;
 use crate::call::cancel::{OwnCall, cancel_task};
 use crate::problem::{internal, store_failed};
+use crate::registry;
 use crate::settings::ago;
-use crate::tasks::Session;
+use crate::tasks::{Session, find_by_message};
 
 /// How long the answer to a cancellation waits for those beneath it.
 const ANSWER_WITHIN: Duration = Duration::from_secs(3);
@@ -40,6 +41,8 @@ enum Outcome {
     Canceled,
     /// The agent is at work on the call, and has not named its task.
     Unnamed,
+    /// The call was cut off before the agent named a task, and the agent's list does not help.
+    Unknown,
     Failed {
         will_retry: bool,
     },
@@ -73,6 +76,16 @@ pub(in crate::call) fn cancel_beneath<'a>(
     })
 }
 
+/// For a stream that ends as canceled. It waits first, so that a `CancelTask` that caused that end
+/// is the one to queue the calls, and can report on them.
+pub(in crate::call) fn cancel_beneath_later(calls: &Arc<Calls>, receipt: Receipt, task: String) {
+    let own = Arc::clone(calls);
+    calls.tasks.background.spawn_call(async move {
+        sleep(CHECK_EVERY).await;
+        cancel_beneath(&own, &receipt, &task).await;
+    });
+}
+
 async fn queue(calls: &Calls, receipt: &Receipt, task: &str) -> Result<Vec<DueCancel>, Error> {
     let store = &calls.chains.store;
     if !store.has_delegated(&receipt.agent).await.map_err(store_failed)? {
@@ -83,7 +96,11 @@ async fn queue(calls: &Calls, receipt: &Receipt, task: &str) -> Result<Vec<DueCa
     // A send that ends as canceled has not stored its receipt yet.
     parents.push(receipt.id.clone());
     let cause = serde_json::to_string(&Position::beneath(receipt)).map_err(internal)?;
-    store.cancel_beneath(parents, cause, LEASE).await.map_err(store_failed)
+    // One who asks to cancel wants what failed before tried again. A cancellation from above does not.
+    let is_from_above = receipt.inbound.is_none() && receipt.parent.is_some();
+    let again =
+        receipt.operation.as_deref() == Some(Operation::CancelTask.name()) && !is_from_above;
+    store.cancel_beneath(parents, cause, again, LEASE).await.map_err(store_failed)
 }
 
 /// The job that tries again, and forgets the calls whose tokens have expired.
@@ -124,6 +141,10 @@ async fn try_one(
     due: &DueCancel,
     tried: &Mutex<HashSet<TaskKey>>,
 ) -> Outcome {
+    // The lease may have run out while others were tried, and the call be another gateway's by now.
+    if !calls.chains.store.renew_cancel(due, LEASE).await.unwrap_or(false) {
+        return Outcome::Failed { will_retry: true };
+    }
     let done = timeout(TRY_TIMEOUT, cancel(calls, child, due, tried)).await;
     let done = done.unwrap_or_else(|_| Err(Error::new(ErrorKind::Timeout, "")));
     let outcome = done.unwrap_or_else(|error| {
@@ -140,8 +161,10 @@ async fn try_one(
     });
     let is_left = matches!(outcome, Outcome::Unnamed | Outcome::Failed { will_retry: true });
     let wait = is_left.then(|| Duration::from_secs(1 << (due.tries - 1).min(5)));
+    // Waiting for a name must leave tries for the cancellation.
+    let tries = if outcome == Outcome::Unnamed { due.tries.min(MAX_TRIES / 2) } else { due.tries };
     // If this fails, the lease ends by itself and the call is tried again.
-    let _ = calls.chains.store.release_cancel(&due.id, wait).await;
+    let _ = calls.chains.store.release_cancel(&due.id, tries, wait).await;
     outcome
 }
 
@@ -151,31 +174,64 @@ async fn cancel(
     due: &DueCancel,
     tried: &Mutex<HashSet<TaskKey>>,
 ) -> Result<Outcome, Error> {
-    let (chains, agent) = (&calls.chains, &due.agent);
     let Some(message) = &child.message else { return Ok(Outcome::Nothing) };
-    let CallStatus { is_open, task } = chains.status_of(&due.id).await?;
-    let entry = chains.registry.get(agent).filter(|entry| entry.spec.address() == child.address);
-    let task = match (task.or(child.task.clone()), &entry) {
-        (Some(task), _) => task,
-        (None, Some(entry)) if is_open => {
-            match find_task(&child.owner.session(&calls.tasks, entry)?, message).await? {
-                Some(task) => task,
-                None => return Ok(Outcome::Unnamed),
-            }
+    let CallStatus { mut is_open, was_cut_off, task } = calls.chains.status_of(&due.id).await?;
+    if let Some(task) = task.or(child.task.clone()) {
+        let key = TaskKey { agent: due.agent.clone(), task };
+        // The agent does not hear of the cancellation of a task that only the gateway has named.
+        is_open = calls
+            .tasks
+            .named
+            .get(&key)
+            .await?
+            .is_some_and(|it| it.is_waiting() && it.upstream_id.is_empty());
+        let outcome = cancel_known(calls, child, due, key, tried).await?;
+        if !is_open {
+            return Ok(outcome);
         }
-        (None, _) => return Ok(Outcome::Nothing),
-    };
-    let record = chains.store.task(agent, &task).await.map_err(store_failed)?;
+    } else if !is_open && !was_cut_off {
+        return Ok(Outcome::Nothing);
+    }
+    let session = child.owner.session(&calls.tasks, &agent_of(calls, child, due)?)?;
+    match find_by_message(&session, message).await {
+        Ok(Some(task)) => {
+            cancel_known(calls, child, due, adopt(&session, task).await?, tried).await
+        }
+        _ if is_open => Ok(Outcome::Unnamed),
+        Ok(None) => Ok(Outcome::Nothing),
+        Err(error) if is_outage(&error) => Err(error),
+        Err(_) => {
+            tracing::warn!(
+                agent = due.agent,
+                receipt = due.id,
+                "a call beneath a canceled task may have left a task whose id is unknown"
+            );
+            Ok(Outcome::Unknown)
+        }
+    }
+}
+
+fn agent_of(calls: &Calls, child: &Child, due: &DueCancel) -> Result<Arc<registry::Entry>, Error> {
+    let entry = calls.chains.registry.get(&due.agent);
+    let entry = entry.filter(|entry| entry.spec.address() == child.address);
+    entry.ok_or_else(|| Error::new(ErrorKind::AgentNotFound, "the agent was removed or moved"))
+}
+
+async fn cancel_known(
+    calls: &Arc<Calls>,
+    child: &Child,
+    due: &DueCancel,
+    key: TaskKey,
+    tried: &Mutex<HashSet<TaskKey>>,
+) -> Result<Outcome, Error> {
+    let record = calls.chains.store.task(&key.agent, &key.task).await.map_err(store_failed)?;
     let is_open = |record: TaskRecord| {
         record.caller == child.owner.caller && !record.gone && !record.state.is_terminal()
     };
-    let key = TaskKey { agent: agent.clone(), task };
     if !record.is_some_and(is_open) || !tried.lock().insert(key.clone()) {
         return Ok(Outcome::Nothing);
     }
-    if entry.is_none() {
-        return Err(Error::new(ErrorKind::AgentNotFound, "the agent was removed or moved"));
-    }
+    agent_of(calls, child, due)?;
     let own = OwnCall {
         position: serde_json::from_str(&due.cause).ok(),
         operator: None,
@@ -185,14 +241,13 @@ async fn cancel(
     cancel_task(calls, key, &child.owner, own).await.1.map(|()| Outcome::Canceled)
 }
 
-/// An agent names its task only in its answer, but its list of tasks shows the task before that.
-async fn find_task(session: &Session, message: &str) -> Result<Option<String>, Error> {
-    let Some(task) = crate::tasks::find_by_message(session, message).await else { return Ok(None) };
-    let (store, agent) = (&session.tasks().store, session.entry().name.clone());
-    if store.task(&agent, &task.id).await.map_err(store_failed)?.is_none() {
+/// Gives a task that was found in the agent's list to its caller, unless it has an owner.
+async fn adopt(session: &Session, task: Task) -> Result<TaskKey, Error> {
+    let key = session.key(&task.id);
+    if session.tasks().store.task(&key.agent, &key.task).await.map_err(store_failed)?.is_none() {
         let record = TaskRecord {
-            agent,
-            id: task.id.clone(),
+            agent: key.agent.clone(),
+            id: task.id,
             caller: session.caller().into(),
             context_id: task.context_id,
             state: TaskState::Working,
@@ -201,7 +256,7 @@ async fn find_task(session: &Session, message: &str) -> Result<Option<String>, E
         };
         session.store(Entry { task: Some(record), ..Entry::default() }).await?;
     }
-    Ok(Some(task.id))
+    Ok(key)
 }
 
 fn summary(outcomes: &[Outcome]) -> Option<String> {
@@ -213,6 +268,7 @@ fn summary(outcomes: &[Outcome]) -> Option<String> {
             "could not be canceled yet, and will be tried again",
         ),
         (Outcome::Unnamed, "not yet named by the agent, and to be canceled then"),
+        (Outcome::Unknown, "perhaps still running, under an id that the agent never gave"),
     ];
     let counted = kinds.iter().filter_map(|(kind, words)| {
         let count = outcomes.iter().filter(|outcome| *outcome == kind).count();

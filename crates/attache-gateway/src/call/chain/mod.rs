@@ -106,6 +106,8 @@ impl Child {
 /// How far an earlier call has come.
 struct CallStatus {
     is_open: bool,
+    /// It ended without the agent's answer, and may have started a task all the same.
+    was_cut_off: bool,
     task: Option<String>,
 }
 
@@ -162,7 +164,7 @@ impl Chains {
         {
             return Ok(false);
         }
-        let CallStatus { is_open, task } = self.status_of(parent).await?;
+        let CallStatus { is_open, task, .. } = self.status_of(parent).await?;
         let Some(task) = task else { return Ok(is_open) };
         let task = self.store.task(agent, &task).await.map_err(store_failed)?;
         Ok(task.is_some_and(|task| !task.gone && !task.state.is_terminal()))
@@ -170,10 +172,19 @@ impl Chains {
 
     async fn status_of(&self, receipt: &str) -> Result<CallStatus, Error> {
         Ok(match self.store.latest_receipt(receipt).await.map_err(store_failed)? {
-            Some(Receipt { open, task_id, .. }) => CallStatus { is_open: open, task: task_id },
+            Some(Receipt { open, task_id, upstream, error, .. }) => {
+                let cuts = ["InterruptedError", "TimeoutError", "UnavailableError"];
+                let is_cut = error.is_some_and(|error| cuts.contains(&error.name.as_str()));
+                CallStatus {
+                    is_open: open,
+                    was_cut_off: is_cut && upstream.is_some(),
+                    task: task_id,
+                }
+            }
             None => {
                 let is_recent = |id| token::age(id) < RECEIPT_EXPECTED_WITHIN;
-                CallStatus { is_open: receipt.parse().is_ok_and(is_recent), task: None }
+                let is_open = receipt.parse().is_ok_and(is_recent);
+                CallStatus { is_open, was_cut_off: !is_open, task: None }
             }
         })
     }

@@ -53,10 +53,11 @@ pub(in crate::ingress) async fn answer(
     let ((mut head, body), limits) = (request.into_parts(), services.limits);
     let (caller, share) = (identity.caller.holder, Share::of(identity.caller.holder));
     let read = || read_request(&head.headers, body, limits.message_bytes, Some(&share));
-    let body = match upload::counted(&services.calls.capacity, Some(caller), read).await.flatten() {
-        Ok(body) => body,
-        Err(error) => return unread_body_response(error),
-    };
+    let body =
+        match upload::counted(&services.calls.tasks.capacity, Some(caller), read).await.flatten() {
+            Ok(body) => body,
+            Err(error) => return unread_body_response(error),
+        };
     let text = match codec::json_text(&body, limits.depth.min(127)).and_then(check_syntax) {
         Ok(text) => body.slice_ref(text.as_bytes()),
         Err(error) => {

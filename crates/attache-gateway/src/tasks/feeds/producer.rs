@@ -38,7 +38,9 @@ impl Producer {
             let outcome = tokio::select! {
                 biased;
                 outcome = Box::pin(producer.run()) => outcome,
-                () = entry.state.retired.cancelled() => Err(retired(&entry)),
+                () = entry.state.ends_streams.cancelled() => {
+                    Err(if entry.state.retired.is_cancelled() { retired(&entry) } else { entry.disabled_error() })
+                }
                 () = abandoned(&feed, entry.timeout()) => Err(Error::new(ErrorKind::Unavailable, "nobody was reading the stream")),
             };
             let Producer { session, mut sending, key, .. } = *producer;

@@ -111,7 +111,7 @@ impl NamedTasks {
     }
 
     /// `None` if this gateway's store did not name the task. Another gateway behind it may have.
-    async fn get(&self, key: &TaskKey) -> Result<Option<NamedTask>, Error> {
+    pub(crate) async fn get(&self, key: &TaskKey) -> Result<Option<NamedTask>, Error> {
         let Some((task, _)) = self.read(key).await? else { return Ok(None) };
         let Stage::Waiting { receipt } = &task.stage else { return Ok(Some(task)) };
         // The store closes the open receipts of a gateway that has stopped or died.

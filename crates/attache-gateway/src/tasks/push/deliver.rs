@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use attache_protocol::*;
 use attache_store::{Failure, Leg, Receipt, TaskKey, TaskRecord};
 use attache_transport::Call;
-use attache_transport::internal::{Backoff, Http, basic_authorization};
+use attache_transport::internal::{Backoff, Holder, Http, basic_authorization};
 use http::HeaderMap;
 use serde::{Deserialize, Serialize};
 
@@ -108,8 +108,14 @@ pub(super) async fn deliver_all(notifier: &Notifier, key: &TaskKey, id: &str) ->
         if notifier.tasks.access.is_revoked(&queued.caller).await? {
             return webhooks.remove_all(key).await;
         }
+        // A webhook that hangs holds a connection, so a delivery counts as one of its caller's calls.
+        let Ok(claim) = notifier.tasks.capacity.admit_caller(Holder::named(&queued.caller)) else {
+            tokio::time::sleep(backoff.next_pause()).await;
+            continue;
+        };
         let (mut receipt, started) = (notifier.new_receipt(key, &queued.caller), Instant::now());
         let outcome = post(&notifier.http, &webhook, &queued.body).await;
+        drop(claim);
         let time_limit = notifier.give_up_after;
         let is_done = outcome.is_ok() || notification.queued < ago(time_limit.0);
 

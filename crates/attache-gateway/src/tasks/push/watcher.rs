@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use attache_protocol::*;
 use attache_store::{TaskKey, Watch};
-use attache_transport::internal::Backoff;
+use attache_transport::internal::{Backoff, get_task};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::mpsc;
@@ -122,10 +122,10 @@ impl Watcher<'_> {
         finished_for: &mut Vec<Webhook>,
         cause: &mut Error,
     ) -> Result<(), Error> {
-        let (mut backoff, mut unusable) = (RETRIES, 0);
+        let (mut backoff, mut unusable, mut last_told) = (RETRIES, 0, TaskState::default());
         while let Some((record, sealed)) = self.webhooks.watch(self.key).await? {
-            match self.relay(&record, queued, finished_for).await {
-                Err(error) if !is_gone(&error) || self.is_disabled() => *cause = error,
+            match self.relay(&record, queued, finished_for, &mut last_told).await {
+                Err(error) if !is_gone(&error) => *cause = error,
                 outcome => return outcome,
             }
             unusable = if is_unusable(cause) { unusable + 1 } else { 0 };
@@ -165,11 +165,6 @@ impl Watcher<'_> {
         Ok(true)
     }
 
-    /// Following goes on once the agent is enabled again.
-    fn is_disabled(self) -> bool {
-        self.notifier.registry.get(&self.key.agent).is_some_and(|entry| entry.record.disabled)
-    }
-
     async fn sealed_record(self) -> Result<Option<String>, Error> {
         Ok(self.webhooks.watch(self.key).await?.map(|(_, sealed)| sealed))
     }
@@ -188,6 +183,7 @@ impl Watcher<'_> {
         record: &WatchRecord,
         queued: &mpsc::Sender<()>,
         finished_for: &mut Vec<Webhook>,
+        last_told: &mut TaskState,
     ) -> Result<(), Error> {
         let is_same_agent = |entry: &Arc<Entry>| {
             record
@@ -203,19 +199,47 @@ impl Watcher<'_> {
         let session =
             Session::new(&self.notifier.tasks, entry, &record.caller, record.level, call)?
                 .made_for(record.principal.clone().map(Arc::new));
-        let mut subscriber =
-            Subscriber::join(&session, &self.key.task, None).await?.until_terminal();
+        let capacity = &self.notifier.tasks.capacity;
+        let session = session.holding(capacity.admit(&record.caller, &self.key.agent)?);
+        let room = capacity.admit_followed(&record.caller);
+        let mut subscriber = match room {
+            Some(_) => Subscriber::join(&session, &self.key.task, None).await?.until_terminal(),
+            None => self.settled_task(&session, last_told).await?,
+        };
         let mut queue = Queue::new(self.notifier, self.key, &record.caller);
         while let Some(numbered) = subscriber.next().await? {
             let mut webhooks = self.webhooks.of_task(self.key).await?;
             webhooks.retain(|webhook| !finished_for.contains(webhook));
             queue.add(numbered.event, &webhooks, &mut subscriber).await?;
+            let _ = queued.try_send(());
+            last_told.clone_from(&subscriber.progress.state);
+            if room.is_none() && !last_told.is_terminal() {
+                return Err(no_room());
+            }
             if subscriber.is_done() {
                 finished_for.append(&mut webhooks);
             }
-            let _ = queued.try_send(());
         }
         Ok(())
+    }
+
+    /// Without room to follow the task, it is read now and then, and passed on when it has settled.
+    async fn settled_task(
+        self,
+        session: &Session,
+        last_told: &TaskState,
+    ) -> Result<Box<Subscriber>, Error> {
+        let known = self.webhooks.store.task(&self.key.agent, &self.key.task).await;
+        let known = known.map_err(store_failed)?;
+        session.enter_context_of(known.as_ref()).await?;
+        let task = get_task(session, &self.key.task, None).await?;
+        if !task.state().is_settled() || task.state().is_interrupted() && task.state() == last_told
+        {
+            return Err(no_room());
+        }
+        let mut path = session.response_path(known, &[]);
+        let task = session.check_task(&mut path, task, &mut Default::default()).await?;
+        Ok(Subscriber::of_one(session, Event::Task(task).into()))
     }
 
     /// Returns when nothing more will be queued and the outbox is empty. A dead webhook delays no other.
@@ -239,6 +263,10 @@ impl Watcher<'_> {
             }
         }
     }
+}
+
+fn no_room() -> Error {
+    Error::new(ErrorKind::RateLimited, "the caller has its share of the tasks that are followed")
 }
 
 fn is_gone(error: &Error) -> bool {

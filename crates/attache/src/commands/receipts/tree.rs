@@ -37,8 +37,15 @@ struct Line<'a> {
 pub(super) async fn run(receipt: Receipt, admin: &Admin, out: Output) -> Result<(), Failure> {
     let root = receipt.root.unwrap_or(receipt.id);
     let filter = ReceiptFilter { root: Some(root.clone()), ..ReceiptFilter::default() };
-    let tree = build(&root, admin.list(&["receipts"], &filter, usize::MAX).await?);
-    out.result(&tree, || draw(&tree, out));
+    let receipts: Vec<Receipt> = admin.list(&["receipts"], &filter, usize::MAX).await?;
+    let is_deep = receipts.iter().any(|receipt| receipt.depth > Some(MAX_INDENT as u32));
+    let tree = build(&root, receipts);
+    // Indented, a deep tree would be nearly all spaces.
+    if is_deep && out.is_json() {
+        out.json_line(&tree)
+    } else {
+        out.result(&tree, || draw(&tree, out))
+    }
     Ok(())
 }
 
@@ -46,7 +53,7 @@ pub(super) async fn run(receipt: Receipt, admin: &Admin, out: Output) -> Result<
 pub(super) async fn latest_send(agent: &str, admin: &Admin) -> Result<Receipt, Failure> {
     let filter = ReceiptFilter { agent: Some(agent.into()), ..ReceiptFilter::default() };
     let recent: Vec<Receipt> = admin.list(&["receipts"], &filter, 1000).await?;
-    recent.into_iter().find(starts_work).ok_or_else(|| {
+    recent.into_iter().filter(starts_work).max_by_key(|receipt| receipt.time).ok_or_else(|| {
         Failure::new("NotFoundError", format!("no message has been sent to {agent:?} of late"))
             .hint("send it one, or give a receipt's id from `attache receipts list`")
     })

@@ -185,7 +185,7 @@ pub(crate) struct Args {
     #[arg(long, env = "ATTACHE_CHECK_INTERVAL", value_name = "TIME", help_heading = "Limits")]
     check_interval: Option<Span>,
     /// How long a repeated message reaches the first one's task [default: 10m]
-    #[arg(long, env = "ATTACHE_RETRY_WINDOW", value_name = "TIME", help_heading = "Limits")]
+    #[arg(long, env = "ATTACHE_RETRY_WINDOW", value_name = "TIME", help_heading = "Limits", value_parser = Span::or_zero)]
     retry_window: Option<Span>,
     /// How long a push notification is tried [default: 24h]
     #[arg(long, env = "ATTACHE_PUSH_GIVE_UP", value_name = "TIME", help_heading = "Limits")]

@@ -1,4 +1,4 @@
-//! The stage that bounds open calls, so that no one caller or agent takes all file descriptors.
+//! Bounds open calls, so that no one caller or agent takes all file descriptors.
 //!
 //! A call counts for as long as the gateway works on it, also after its caller has left or has had
 //! an early answer, since its connection to the agent is still open then.
@@ -17,6 +17,7 @@ pub(crate) struct Capacity {
     open_calls: usize,
     by_caller: Arc<FairShare>,
     by_agent: Arc<FairShare>,
+    followed: Arc<FairShare>,
 }
 
 impl Capacity {
@@ -25,6 +26,7 @@ impl Capacity {
             open_calls,
             by_caller: FairShare::new(Bound::Percent(CALLER_PERCENT)),
             by_agent: FairShare::new(Bound::Percent(AGENT_PERCENT)),
+            followed: FairShare::new(Bound::Percent(CALLER_PERCENT)),
         }
     }
 
@@ -37,7 +39,18 @@ impl Capacity {
         })
     }
 
-    pub(super) fn admit_to_agent(&self, agent: &str) -> Result<Claim, Error> {
+    /// An open call that the gateway makes for a caller, beside the caller's own.
+    pub(crate) fn admit(&self, caller: &str, agent: &str) -> Result<[Option<Claim>; 2], Error> {
+        Ok([Some(self.admit_caller(Holder::named(caller))?), Some(self.admit_to_agent(agent)?)])
+    }
+
+    /// Room to follow a task for its webhooks. That can take days, so it gets only half of the open
+    /// calls, and the caller can still cancel its tasks.
+    pub(crate) fn admit_followed(&self, caller: &str) -> Option<Claim> {
+        self.followed.claim(Some(Holder::named(caller)), self.open_calls / 2).ok()
+    }
+
+    pub(crate) fn admit_to_agent(&self, agent: &str) -> Result<Claim, Error> {
         self.claim(&self.by_agent, Holder::named(agent), |_| {
             let message = format!(
                 "{agent} has its share of the gateway's open calls, and may be slow or stuck; this call was not sent"
