@@ -7,9 +7,10 @@ use attache_protocol::*;
 use attache_transport::{Agent, Call};
 use serde_json::{Value, json};
 
-use crate::chains::{Started, gateway_with, start};
+use crate::chains::{DELEGATION, Started, gateway_with, last_header, start};
 use crate::harness::*;
 use crate::puppet::six_agents;
+use crate::scripted::rest;
 use crate::spy::{Spy, say};
 
 /// Returns the receipt of the cancellation.
@@ -99,4 +100,49 @@ async fn a_send_that_still_waits_has_its_task_found_in_the_agents_list() {
     assert_eq!(answer.unwrap().state(), &TaskState::Canceled);
     let done = async || beneath(&gateway, &receipt).pop();
     assert_eq!(eventually("its receipt", done).await, json!(["worker", "TASK_STATE_CANCELED"]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_send_that_a_crash_cut_off_has_its_task_found_in_the_agents_list() {
+    let (mut gateway, agent) = gateway_with(&["planner", "worker"]).await;
+    let key = gateway.key("ada", &[]);
+    let first = start(&gateway, ("planner", &agent), as_caller(&key)).await;
+    let call = first.child(&key);
+    tokio::select! {
+        answer = say(&gateway, "worker", &call, message("slow")) => panic!("{answer:?}"),
+        _ = eventually("the send", async || agent.take_sends().pop()) => {}
+    }
+    gateway.crash_and_restart();
+    let receipt = cancel(&gateway, &key, &first).await;
+    assert_eq!(beneath(&gateway, &receipt), [json!(["worker", "TASK_STATE_CANCELED"])]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn canceling_again_tries_the_children_that_refused() {
+    let ((gateway, planner), worker) = (gateway_with(&["planner"]).await, Spy::start().await);
+    let key = gateway.key("ada", &[]);
+    gateway.add("worker", &worker.url, &[]);
+    let first = start(&gateway, ("planner", &planner), as_caller(&key)).await;
+    say(&gateway, "worker", &first.child(&key), message("ask")).await.unwrap();
+    worker.answer(|_, _| Some(Err(Error::new(ErrorKind::TaskNotCancelable, "not now"))));
+    let receipt = cancel(&gateway, &key, &first).await;
+    assert_eq!(receipt["detail"], "tasks beneath it: 1 could not be canceled");
+    worker.answer(|_, _| None);
+    assert_eq!(cancel(&gateway, &key, &first).await["detail"], "tasks beneath it: 1 canceled");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_task_that_its_agent_cancels_in_a_stream_takes_those_beneath_it_along() {
+    let (gateway, agent) = gateway_with(&["planner", "worker"]).await;
+    let (key, client) = (gateway.key("ada", &[]), gateway.client("planner", JSON_RPC));
+    let call = as_caller(&key);
+    let mut events = client.send_streaming_message(&call, message("slow").into()).await.unwrap();
+    let task = events.next().await.unwrap().unwrap().ids().0.to_owned();
+    let child = as_caller(&key).with_header(DELEGATION, &last_header(&agent, DELEGATION)).unwrap();
+    start(&gateway, ("worker", &agent), child).await;
+    let direct = CancelTaskRequest::default().with_id(task);
+    agent.cancel_task(&Call::default(), direct).await.unwrap();
+    rest(&mut events).await;
+    let none_open = async || gateway.run(&["agent", "tasks", "worker"])[0].is_null().then_some(());
+    eventually("the child is canceled", none_open).await;
 }

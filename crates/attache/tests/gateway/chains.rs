@@ -40,7 +40,7 @@ pub(crate) async fn start(
     Started { task, receipt: call.receipt().unwrap(), token }
 }
 
-fn last_header(agent: &Puppet, name: &str) -> String {
+pub(crate) fn last_header(agent: &Puppet, name: &str) -> String {
     agent.take_sends().pop().unwrap().1.header(name).unwrap_or_default().into()
 }
 
@@ -182,6 +182,12 @@ async fn an_identity_is_the_gateways_own_and_only_for_agents_that_want_one() {
         let said = json!([jwt["iss"], jwt["aud"], jwt["sub"], jwt["act"]]);
         assert_eq!(said, json!([gateway.url, "curious", sub, act]));
     }
+
+    // An agent may show a task only to those for whom it was made.
+    let child = start(&gateway, ("curious", &agent), first.child(&bot)).await;
+    gateway.run(&["agent", "cancel", "curious", &child.task]);
+    let jwt = claims(agent.take_asked().pop().unwrap().1.header("attache-identity").unwrap());
+    assert_eq!(json!([jwt["sub"], jwt["act"]]), json!(["ada", {"sub": "planner"}]));
 }
 
 #[tokio::test(flavor = "multi_thread")]

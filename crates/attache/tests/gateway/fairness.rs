@@ -17,7 +17,8 @@ use tokio::net::TcpStream;
 
 use crate::harness::*;
 use crate::mcp_client::Mcp;
-use crate::scripted::Puppet;
+use crate::push::{LOOPBACK, Webhook};
+use crate::scripted::{Puppet, assembled, begin, scene, story};
 use crate::spy::{refusal, say};
 
 /// One caller gets 18 of its 20 open calls, and one agent 19.
@@ -181,5 +182,24 @@ async fn large_bodies_arrive_whole_in_every_dialect_beside_small_calls() {
             assert!(task.artifacts[0].parts == [Part::text(&text)], "{dialect}");
         };
         tokio::join!(whole(&text), streamed, whole("echo small"));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn tasks_with_webhooks_leave_room_for_calls_and_all_are_reported() {
+    let (gateway, puppet, client) =
+        scene(&[&LOOPBACK[..], &["--max-open-calls", "20"]].concat(), &[]).await;
+    let (call, mut hooked) = (Call::default(), Vec::new());
+    for _ in 0..25 {
+        let (task, webhook) = (begin(&client, &call, message("go")).await, Webhook::start(false).await);
+        webhook.add_to(&client, &call, &task).await;
+        hooked.push((task, webhook));
+    }
+    gateway.add("well", &demo_agent(&[JSON_RPC]).await, &[]);
+    say(&gateway, "well", &call, message("echo")).await.unwrap();
+    assert!(puppet.stage().subscriptions <= 10);
+    hooked.iter().for_each(|(task, _)| puppet.emit(task, &story()));
+    for (_, webhook) in hooked {
+        assert_eq!(assembled(&webhook.events().await), assembled(&story()));
     }
 }

@@ -178,3 +178,17 @@ async fn a_gateway_that_is_stopped_waits_for_the_answer_as_for_an_open_call() {
     let task = get(&gateway.client("a", JSON_RPC), &Call::default(), &id).await.unwrap();
     assert_eq!(task.state(), &TaskState::Completed);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_answer_that_comes_while_the_agent_is_disabled_is_kept() {
+    let (gateway, puppet, client) = scene(&[], &[]).await;
+    puppet.stage().script = story();
+    let task = held(&puppet, &client, &Call::default(), message("go")).await;
+    gateway.run(&["agent", "disable", "a"]);
+    puppet.stage().holds_answers = false;
+    let has_ended = |it: &Value| it["state"] == "TASK_STATE_COMPLETED";
+    let ended = async || receipts_of(&gateway, &task.id).into_iter().find(has_ended);
+    eventually("the send has its answer", ended).await;
+    gateway.run(&["agent", "enable", "a"]);
+    assert_eq!(in_state(&client, &task.id, TaskState::Completed).await.artifacts.len(), 3);
+}

@@ -72,3 +72,11 @@ async fn a_repeat_after_the_window_is_a_new_message() {
     let is_new = async || (begin(&client, &call, said.clone()).await == "t2").then_some(());
     eventually("the window closes", is_new).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn with_a_window_of_zero_every_message_is_new() {
+    let (_gateway, _puppet, client) = scene(&["--retry-window", "0s"], &[]).await;
+    let (call, said) = (Call::default(), message("go"));
+    assert_eq!(begin(&client, &call, said.clone()).await, "t1");
+    assert_eq!(begin(&client, &call, said).await, "t2");
+}

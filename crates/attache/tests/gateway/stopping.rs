@@ -7,7 +7,8 @@ use serde_json::json;
 
 use crate::harness::*;
 use crate::mcp_client::Mcp;
-use crate::scripted::Puppet;
+use crate::scripted::{Puppet, scene};
+use crate::spy::attempt;
 
 async fn assert_told_to_subscribe_again(mut events: Events) {
     let error = loop {
@@ -62,4 +63,19 @@ async fn the_server_of_the_library_ends_its_streams_in_the_same_way() {
     let events = client.send_streaming_message(&Call::default(), message("slow").into()).await;
     drop(stop);
     assert_told_to_subscribe_again(events.unwrap()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stream_whose_task_has_no_name_yet_is_not_told_to_subscribe() {
+    let (gateway, puppet, client) = scene(&["--drain", "100ms"], &[]).await;
+    puppet.stage().holds_answers = true;
+    let stop = async {
+        puppet.has_had(1).await;
+        gateway.begin_to_stop();
+    };
+    let call = Call::default();
+    let (ended, ()) =
+        tokio::join!(attempt(&client, &call, Request::SendStreamingMessage(message("go").into())), stop);
+    let error = ended.unwrap_err();
+    assert!(error.message().contains("before the agent has named its task"), "{error}");
 }
