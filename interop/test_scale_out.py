@@ -231,10 +231,10 @@ def test_a_frozen_gateway_holds_up_no_call_of_the_other(pair, postgres):
         first.process.send_signal(signal.SIGSTOP)
         try:
             with postgres.holding("SELECT pg_advisory_xact_lock(27431115939866725)"):
-                for _ in range(20):
-                    assert "result" in json.load(
-                        call(second.url, key, "SendMessage", saying("echo"))
-                    )
+                push = {"taskPushNotificationConfig": {"url": second.url + "/nothing"}}
+                for wanted in [{}] * 20 + [{"configuration": push}]:
+                    sent = call(second.url, key, "SendMessage", saying("echo") | wanted)
+                    assert "result" in json.load(sent)
                 assert request(second.url, "/readyz").status == 200
             second.json("key", "create", "later")
         finally:
