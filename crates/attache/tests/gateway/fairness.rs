@@ -191,7 +191,8 @@ async fn tasks_with_webhooks_leave_room_for_calls_and_all_are_reported() {
         scene(&[&LOOPBACK[..], &["--max-open-calls", "20"]].concat(), &[]).await;
     let (call, mut hooked) = (Call::default(), Vec::new());
     for _ in 0..25 {
-        let (task, webhook) = (begin(&client, &call, message("go")).await, Webhook::start(false).await);
+        let (task, webhook) =
+            (begin(&client, &call, message("go")).await, Webhook::start(false).await);
         webhook.add_to(&client, &call, &task).await;
         hooked.push((task, webhook));
     }

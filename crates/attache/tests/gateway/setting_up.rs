@@ -21,18 +21,26 @@ fn the_commands_that_the_demo_prints_work() {
     let mut gateway = serve.stdout(Stdio::piped()).spawn().unwrap();
     let lines = BufReader::new(gateway.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
     let run = |line: String| attache().args(&shlex::split(&line).unwrap()[1..]).output().unwrap();
-    let outputs: Vec<_> = lines.filter(|line| line.starts_with("  ")).take(5).map(run).collect();
+    let outputs: Vec<_> = lines.filter(|line| line.starts_with("  ")).take(7).map(run).collect();
     gateway.kill().unwrap();
     gateway.wait().unwrap();
 
-    assert_eq!(outputs.len(), 5);
-    let expected = ["echo hello", "chunk 4", "--task-id", "GRPC 0.3", "legacy"];
+    assert_eq!(outputs.len(), 7);
+    let expected = [
+        "echo hello",
+        "chunk 4",
+        "--task-id",
+        "modern: echo a trip",
+        "planner",
+        "GRPC 0.3",
+        "legacy",
+    ];
     for (output, expected) in outputs.iter().zip(expected) {
         assert!(output.status.success() && text(output).contains(expected), "{}", text(output));
     }
     let first = text(&outputs[0]);
     let receipt = first.lines().find_map(|line| line.strip_prefix("Receipt: ")).unwrap();
-    assert!(text(&outputs[3]).contains(receipt));
+    assert!(text(&outputs[5]).contains(receipt));
 }
 
 #[test]

@@ -2,13 +2,14 @@
 
 use attache::demo;
 use attache_protocol::*;
+use attache_transport::internal::Reply;
 use attache_transport::{Agent, Call, Client, Events};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::harness::*;
 use crate::mcp_client::Mcp;
-use crate::scripted::{Puppet, scene};
-use crate::spy::attempt;
+use crate::scripted::Puppet;
+use crate::spy::{Spy, attempt};
 
 async fn assert_told_to_subscribe_again(mut events: Events) {
     let error = loop {
@@ -67,15 +68,20 @@ async fn the_server_of_the_library_ends_its_streams_in_the_same_way() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stream_whose_task_has_no_name_yet_is_not_told_to_subscribe() {
-    let (gateway, puppet, client) = scene(&["--drain", "100ms"], &[]).await;
-    puppet.stage().holds_answers = true;
+    let (gateway, silent) = (Gateway::start(&["--drain", "100ms"]), Spy::start().await);
+    gateway.add("a", &silent.url, &[]);
+    silent.answer(|_, request| {
+        request.send().map(|_| Ok(Reply::Stream(Events::new(futures_util::stream::pending()))))
+    });
     let stop = async {
-        puppet.has_had(1).await;
+        let is_open = |it: &Value| it["operation"] == "SendStreamingMessage";
+        let listed = async || Some(gateway.run(&["receipts", "list"])[0].clone()).filter(is_open);
+        eventually("the stream is open", listed).await;
         gateway.begin_to_stop();
     };
-    let call = Call::default();
-    let (ended, ()) =
-        tokio::join!(attempt(&client, &call, Request::SendStreamingMessage(message("go").into())), stop);
+    let (client, call) = (gateway.client("a", JSON_RPC), Call::default());
+    let send = Request::SendStreamingMessage(message("go").into());
+    let (ended, ()) = tokio::join!(attempt(&client, &call, send), stop);
     let error = ended.unwrap_err();
     assert!(error.message().contains("before the agent has named its task"), "{error}");
 }
