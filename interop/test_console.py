@@ -130,7 +130,7 @@ def test_a_page_of_another_site_can_do_nothing(page, gateway, site):
 
 def test_try_an_agent_answer_its_question_and_open_the_receipt(page, gateway):
     sign_in(page, gateway, "agents")
-    expect(page.get_by_role("row")).to_have_count(4)
+    expect(page.get_by_role("row")).to_have_count(5)
     page.keyboard.press("/")
     page.keyboard.type("legacy")
     expect(page.get_by_role("row")).to_have_count(2)
@@ -257,7 +257,7 @@ def test_add_check_and_approve_an_agent_whose_card_is_full_of_markup(
     page.get_by_label("Name").fill("marked")
     click(page, "Read the card")
     expect(panel(page, "Findings")).to_contain_text("/skills/0/description")
-    assert len(gateway.json("agent", "list")) == 3
+    assert len(gateway.json("agent", "list")) == 4
     click(page, "Add this agent")
 
     expect(page.locator(".lead")).to_have_text(f"{MARKUP} {MARKUP}")

@@ -96,7 +96,9 @@ fn bound_integer(schema: &mut Schema) {
         Some("uint32") => u32::MAX as usize,
         _ => return,
     };
-    schema.insert("maximum".into(), most.into());
+    if schema.get("maximum").is_none() {
+        schema.insert("maximum".into(), most.into());
+    }
 }
 
 pub(super) struct Operation<'a> {
