@@ -16,6 +16,10 @@ def before_call(context, case, kwargs):
     for name in ("url", "endpoint", "jwks", "issuer", "tokenUrl"):
         if isinstance(case.body, dict) and isinstance(case.body.get(name), str):
             case.body[name] = "{url}"
+    rules = case.body.get("rules") if isinstance(case.body, dict) else None
+    for rule in rules if isinstance(rules, list) else []:
+        if isinstance(rule, dict) and isinstance(rule.get("guard"), str):
+            rule["guard"] = "{url}"
 """
 
 

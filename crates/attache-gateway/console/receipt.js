@@ -15,6 +15,8 @@ export async function receipt({ item: id, signal }) {
   return [
     heading([one.operation ?? "A request without an operation", " ", outcome(one)]),
     one.detail && notice(one.error ? "bad" : "info", prose(one.detail)),
+    one.rules?.map((rule) => notice("warn", `Rule ${rule.name} matched: `, rule.action)),
+    one.approver && notice("warn", "Decided by ", one.approver),
     one.violations?.map((violation) => notice("warn", "The answer broke a rule: ", violation)),
     h("section.panel.path",
       hop("Caller", one.caller ?? muted("refused"), dialect(one.inbound), one.error?.inbound && ["was told ", code(one.error.inbound)]),

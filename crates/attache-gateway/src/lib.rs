@@ -23,6 +23,8 @@ mod backend;
 
 mod access;
 
+mod rules;
+
 mod registry;
 
 mod telemetry;
@@ -41,13 +43,15 @@ mod problem;
 
 pub use access::{KeyInfo, OperatorInfo, Role};
 pub use app::Gateway;
+pub use call::approval::{Approval, Decision, Reason};
 pub use ingress::TaskSummary;
 pub use manage::NewSecret;
 pub use registry::{
     Contract, Difference, Evidence, EvidenceKind, KEY_SCHEME, PendingChange, Provider, SearchQuery,
     ToolContract, Verdict,
 };
+pub use rules::{Sample, Trial, check_rules, try_rules};
 pub use settings::{
-    AgentBody, AgentKind, AgentSettings, Anonymous, Disclosure, LogFormat, LogLevel, Oidc, Policy,
-    Rights, Settings, Span, Tier, read_secret,
+    Action, AgentBody, AgentKind, AgentSettings, Anonymous, Disclosure, LogFormat, LogLevel, Oidc,
+    Policy, Quota, Rights, RuleBody, RulesFile, Settings, Side, Span, Tier, read_secret,
 };

@@ -84,6 +84,16 @@ pub fn is_new_note(before: &str, text: &str) -> bool {
         && !before.ends_with(char::is_whitespace)
 }
 
+/// The key in a status message's metadata by which a gateway says that a request waits for approval.
+pub const APPROVAL_KEY: &str = "attache/approval";
+
+/// Whether the task waits for an approver. Its caller need not reply then, only wait.
+pub fn awaits_approval(task: &Task) -> bool {
+    let metadata = status_message(task).and_then(|message| message.metadata.as_ref());
+    *task.state() == TaskState::AuthRequired
+        && metadata.is_some_and(|it| it.members().iter().any(|(key, _)| key == APPROVAL_KEY))
+}
+
 /// Whether the task shows anything of an answer.
 pub fn has_content(task: &Task) -> bool {
     has_artifact(task) || message(task).is_some()

@@ -105,6 +105,12 @@ impl Error {
         restated.0.received_as = self.0.received_as;
         restated
     }
+
+    /// The message and the details, to be redacted.
+    #[doc(hidden)]
+    pub fn texts_mut(&mut self) -> (&mut String, &mut [Json]) {
+        (&mut self.0.message, &mut self.0.details)
+    }
 }
 
 impl fmt::Display for Error {

@@ -36,6 +36,30 @@ impl Json {
         self.0.get()
     }
 
+    /// Replaces each string for which `change` gives a new one, and keeps the rest as it was
+    /// written. `change` is also told whether the string is a key.
+    #[doc(hidden)]
+    pub fn replace_strings(&mut self, mut change: impl FnMut(&str, bool) -> Option<String>) {
+        let (text, mut changed, mut copied) = (self.as_str(), String::new(), 0);
+        let mut tokens = Tokens::new(text);
+        while let Some(token) = tokens.next() {
+            let Token::String(written) = token else { continue };
+            let inside = &written[1..written.len() - 1];
+            // Half of a surrogate pair cannot be read, and the string is then taken as written.
+            let read = inside.contains('\\').then(|| serde_json::from_str::<String>(written).ok());
+            let is_key = tokens.0.trim_ascii_start().starts_with(':');
+            if let Some(new) = change(read.flatten().as_deref().unwrap_or(inside), is_key) {
+                let end = text.len() - tokens.0.len();
+                changed += &text[copied..end - written.len()];
+                changed += &serde_json::Value::from(new).to_string();
+                copied = end;
+            }
+        }
+        if copied > 0 {
+            *self = RawValue::from_string(changed + &text[copied..]).map(Self).unwrap_or_default();
+        }
+    }
+
     /// Event streams and JSON Lines are cut at line breaks. Valid JSON has none inside its strings.
     fn on_one_line(raw: Box<RawValue>) -> Self {
         if memchr::memchr2(b'\n', b'\r', raw.get().as_bytes()).is_none() {

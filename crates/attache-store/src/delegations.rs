@@ -154,14 +154,34 @@ impl Store {
         self.write_rows(move |db| db.send(sql, params![&id, tries, due])).await
     }
 
+    /// Keeps the sealed claims of a chain's first caller.
+    pub async fn put_claims(&self, digest: [u8; 16], sealed: String) -> Result<()> {
+        let sql = "INSERT INTO claims VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING";
+        let digest = digest.to_vec();
+        self.write_rows(move |db| db.send(sql, params![&digest, after(Duration::ZERO), &sealed]))
+            .await
+    }
+
+    pub async fn claims(&self, digest: [u8; 16]) -> Result<Option<String>> {
+        let (sql, digest) = ("SELECT sealed FROM claims WHERE digest = ?1", digest.to_vec());
+        let row = self.read(move |db| db.first(sql, params![&digest])).await?;
+        row.map(|row| row.text("sealed")).transpose()
+    }
+
     /// Removes the calls that were made before `before`, and the counts of chains idle since then.
+    /// Claims are stored anew only once a day, so they stay a day longer.
     pub async fn forget_delegations(&self, before: Timestamp) -> Result<()> {
-        for (table, key) in [("delegations", "id"), ("chain_calls", "root")] {
+        let before = before.unix_millis();
+        for (table, key, before) in [
+            ("delegations", "id", before),
+            ("chain_calls", "root", before),
+            ("claims", "digest", before - 86_400_000),
+        ] {
             let forget = move |db: &mut Db| {
                 let sql = format!(
                     "DELETE FROM {table} WHERE {key} IN (SELECT {key} FROM {table} WHERE stored < ?1 LIMIT ?2)"
                 );
-                db.execute(&sql, params![before.unix_millis(), ROWS_AT_ONCE])
+                db.execute(&sql, params![before, ROWS_AT_ONCE])
             };
             while self.write_rows(forget).await? == ROWS_AT_ONCE as u64 {}
         }

@@ -6,13 +6,14 @@
 //! goes to the `log` in memory, and the `engine` moves the log into the database in batches:
 //! receipts into the hash `chain`, tasks and contexts into the rows of `tasks`, and the ids of both
 //! into the `index`. What changes less often is written directly: `documents`, `push`, `counters`,
-//! `delegations` and `tasks::named`. On PostgreSQL a batch goes to the tables of `shared` instead, where
+//! `approvals`, `quotas`, `delegations` and `tasks::named`. On PostgreSQL a batch goes to the tables of `shared` instead, where
 //! gateways need not take turns, and its receipts join the chain afterwards.
 //!
 //! `lifecycle` opens and closes the store, `maintenance` is its periodic work, `retention` prunes
 //! it, and `transfer` copies it. `sql` hides the differences between the two databases, and runs
 //! queries on threads of its own. `docs/storage.md` has the guarantees and the formats.
 
+mod approvals;
 mod chain;
 mod counters;
 mod delegations;
@@ -27,6 +28,7 @@ mod maintenance;
 mod outbox;
 mod panics;
 mod push;
+mod quotas;
 mod receipt;
 mod records;
 mod retention;
@@ -36,11 +38,13 @@ mod store;
 mod tasks;
 mod transfer;
 
+pub use approvals::{Held, HeldBounds};
 pub use chain::verify::{Verified, VerifyError, verify_export};
 pub use counters::{Counter, Counts, Step, Subject};
 pub use delegations::{Delegation, DueCancel};
 pub use error::StoreError;
 pub use outbox::{Enqueued, OutboxBounds, OutboxEvent};
+pub use quotas::QuotaPeriod;
 pub use receipt::*;
 pub use records::*;
 pub use shared::rates::Granted;

@@ -57,7 +57,13 @@ pub struct Receipt {
     /// The gateway's own words on what happened, never an agent's or a caller's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
-    /// The rules that the agent's answer broke.
+    /// The operators' rules that matched.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<RuleMatch>,
+    /// The operator who approved or denied the request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approver: Option<String>,
+    /// The protocol's rules that the agent's answer broke.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub violations: Vec<String>,
     /// What the gateway corrected in the agent's answer.
@@ -117,6 +123,13 @@ pub struct ArtifactDigest {
     pub id: String,
     pub sha256: String,
     pub bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct RuleMatch {
+    pub name: String,
+    /// `deny`, `approve`, `redact` or `flag`.
+    pub action: String,
 }
 
 /// An error, and its code on each side.

@@ -13,7 +13,7 @@ use crate::sql::{Access, Cell, Db, Param, params};
 
 /// The tables that are copied many rows at a time. `gateways` is not copied. The index, tasks and
 /// sends are converted, because each database keeps them in its own way.
-const TABLES: [&str; 13] = [
+const TABLES: [&str; 15] = [
     "documents",
     "cards",
     "changes",
@@ -27,6 +27,8 @@ const TABLES: [&str; 13] = [
     "tallies",
     "delegations",
     "chain_calls",
+    "quotas",
+    "claims",
 ];
 const ROWS_PER_INSERT: i64 = 64;
 
@@ -93,6 +95,7 @@ fn copy(source: &mut Db, target: &mut Db) -> Result<()> {
     }
     // One at a time, because a row can hold a whole answer of many megabytes.
     copy_table(source, target, "named_tasks", 1)?;
+    copy_table(source, target, "approvals", 1)?;
     copy_table(source, target, "events", 1)?;
     crate::chain::interrupt(target, 0)?;
     import::tasks_and_sends(Some(source), target)?;

@@ -186,6 +186,13 @@ impl Call {
         (&self.received, &self.received_query)
     }
 
+    /// For a call that is made again from what was stored of it.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_received_query(self, received_query: String) -> Self {
+        Self { received_query, ..self }
+    }
+
     /// The headers and query parameters to send.
     #[doc(hidden)]
     pub fn outgoing(&mut self) -> (&mut HeaderMap, &mut Vec<(String, String)>) {

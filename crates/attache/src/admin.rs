@@ -234,7 +234,7 @@ fn listing_of(list: &str) -> Option<String> {
         "agents" => "agent",
         "keys" => "key",
         "operators" => "operator",
-        "receipts" => list,
+        "receipts" | "approvals" => list,
         _ => return None,
     };
     Some(format!("`attache {command} list` shows those that exist"))

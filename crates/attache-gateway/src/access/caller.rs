@@ -19,6 +19,8 @@ const SHORTEST_STREAM: Duration = Duration::from_secs(3);
 pub(crate) struct Caller {
     pub(crate) name: String,
     pub(crate) rights: Rights,
+    /// Of the JWT that named it.
+    pub(crate) claims: Option<Arc<serde_json::Value>>,
     /// Ends the streams of a key that is revoked or rotated.
     pub(crate) revoked: CancellationToken,
     /// Stands for the caller where it gets a share of the gateway.
@@ -33,6 +35,7 @@ impl Caller {
         Self {
             name: name.into(),
             rights,
+            claims: None,
             revoked: CancellationToken::new(),
             holder: Holder::named(name),
             expires: None,
@@ -40,8 +43,9 @@ impl Caller {
         }
     }
 
-    pub(super) fn expiring_in(self, time_left: Duration) -> Self {
-        Self { expires: Instant::now().checked_add(time_left.max(SHORTEST_STREAM)), ..self }
+    pub(super) fn with_token(self, claims: Arc<serde_json::Value>, time_left: Duration) -> Self {
+        let expires = Instant::now().checked_add(time_left.max(SHORTEST_STREAM));
+        Self { expires, claims: Some(claims), ..self }
     }
 
     /// Completes when the caller's JWT has expired, with the error that ends its streams.

@@ -111,8 +111,8 @@ impl Issuer {
         })
     }
 
-    /// The name and the rights of the caller whose token this is, and the time until it expires.
-    pub(super) async fn verify(&self, token: &str) -> Result<(String, Rights, Duration), Error> {
+    /// The name and the claims of the caller whose token this is, and the time until it expires.
+    pub(super) async fn verify(&self, token: &str) -> Result<(String, Value, Duration), Error> {
         let refused = |why: &str| unauthenticated(&format!("the token is refused: {why}"));
         let jwt = Jwt::read(token).ok_or_else(|| refused("it is not a JWT of up to 16 KiB"))?;
         // These come first, so that another issuer's token causes no fetch.
@@ -125,7 +125,11 @@ impl Issuer {
         let now = Timestamp::now().unix_millis() as f64 / 1000.0;
         let seconds_left = (jwt.claims["exp"].as_f64().unwrap_or(now) - now).max(0.0);
         let time_left = Duration::try_from_secs_f64(seconds_left).unwrap_or(Duration::MAX);
-        Ok((name, self.settings.rights_of(&jwt.claims), time_left))
+        Ok((name, jwt.claims, time_left))
+    }
+
+    pub(super) fn rights_of(&self, claims: &Value) -> Rights {
+        self.settings.rights_of(claims)
     }
 
     /// Whether `text` has a token in it that claims to be for the gateway and nobody else.

@@ -19,16 +19,17 @@ pub struct KeyInfo {
     pub name: String,
     pub created: Timestamp,
     pub rights: Rights,
+    /// In the present hour, day or month. Only a list of keys has it.
+    #[serde(default, rename = "quotaUsed", skip_serializing_if = "Option::is_none")]
+    pub quota_used: Option<u32>,
 }
 
-/// Each role can do all that the ones before it can.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
     Metrics,
     ReadOnly,
+    Approver,
     Admin,
 }
 

@@ -127,8 +127,9 @@ impl Access {
     async fn caller_of(&self, secret: &str) -> Result<Arc<Caller>, Error> {
         // A JWT has dots, and a key has none.
         if let Some(issuer) = self.issuer.as_ref().filter(|_| secret.contains('.')) {
-            let (name, rights, time_left) = Box::pin(issuer.verify(secret)).await?;
-            return Ok(Arc::new(Caller::new(&name, rights, &self.usages).expiring_in(time_left)));
+            let (name, claims, time_left) = Box::pin(issuer.verify(secret)).await?;
+            let caller = Caller::new(&name, issuer.rights_of(&claims), &self.usages);
+            return Ok(Arc::new(caller.with_token(Arc::new(claims), time_left)));
         }
         let caller = self.known.read().callers.get(&fingerprint(secret)).cloned();
         caller.ok_or_else(|| {
@@ -149,6 +150,39 @@ impl Access {
         Identity { caller, disclosure }
     }
 
+    /// A caller of some time ago, with the rights that it has now. Its JWT may have expired since.
+    pub(crate) async fn caller_now(
+        &self,
+        name: &str,
+        claims: Option<Arc<serde_json::Value>>,
+        disclosure: Disclosure,
+    ) -> Result<Identity, Error> {
+        let caller = match (claims, name.strip_prefix("console:")) {
+            (Some(claims), _) => self.issuer.as_ref().map(|issuer| {
+                let caller = Caller::new(name, issuer.rights_of(&claims), &self.usages);
+                Arc::new(caller.with_token(claims, std::time::Duration::MAX))
+            }),
+            (_, Some(operator)) => {
+                let exists = operator == FIRST_OPERATOR
+                    || self.known.read().operators.named(operator).is_some();
+                exists.then(|| self.owner(name, disclosure).caller)
+            }
+            _ if name == ANONYMOUS => self.anonymous.clone(),
+            _ => {
+                // The snapshot can lag behind a change at another gateway.
+                if !name.contains(':') {
+                    self.reload(Kind::Key, name)
+                        .await
+                        .map_err(|it| Error::new(ErrorKind::Unavailable, it.message))?;
+                }
+                self.known.read().callers.named(name).cloned()
+            }
+        };
+        let caller =
+            caller.ok_or_else(|| unauthenticated("the gateway no longer accepts this caller"))?;
+        Ok(Identity { disclosure: disclosure.min(caller.rights.disclose), caller })
+    }
+
     pub(crate) fn disclosure_of(&self, caller: &str) -> Disclosure {
         let known = self.known.read();
         known.callers.named(caller).map(|caller| caller.rights.disclose).unwrap_or_default()
@@ -157,7 +191,8 @@ impl Access {
     /// Makes a key that is in no store, and so works only at this gateway and until it stops.
     pub(crate) fn temporary_key(&self, name: &str, rights: Rights) -> Result<String, Error> {
         let (key, name) = (new_secret(KEY_PREFIX)?, format!("temporary:{name}"));
-        let info = KeyInfo { name: name.clone(), created: Timestamp::now(), rights };
+        let info =
+            KeyInfo { name: name.clone(), created: Timestamp::now(), rights, quota_used: None };
         let document = serde_json::json!(StoredSecret::new(&key, info)).to_string();
         self.install(Kind::Key, &name, Some(&document));
         Ok(key)

@@ -25,4 +25,13 @@ pub(crate) fn is_offered(policy: &Policy, entry: &Entry, identity: &Identity) ->
         && unmet_requirement(policy, entry, identity).is_none()
         && !entry.state.runs_elsewhere
         && !entry.record.disabled
+        && has_tool_for(entry, identity)
+}
+
+/// A key that is limited to some tools does not see a server that has none of them.
+fn has_tool_for(entry: &Entry, identity: &Identity) -> bool {
+    let rights = &identity.caller.rights;
+    rights.tools.is_none()
+        || !entry.is_server()
+        || entry.tools(identity.disclosure).any(|tool| rights.allows_tool(&entry.name, &tool.name))
 }

@@ -29,6 +29,7 @@ pub(super) fn start(
     supervise!("check agents", conformance, crate::monitor::Conformance::keep_agents_checked);
     supervise!("push notifications", notifier, Notifier::keep_watching);
     supervise!("cancel subtasks", calls, crate::call::keep_canceling);
+    supervise!("expire approvals", calls, crate::call::approval::keep_expiring);
     supervise!("store traffic", telemetry, crate::telemetry::Telemetry::keep_storing_traffic);
     supervise!(
         "forget old sends",

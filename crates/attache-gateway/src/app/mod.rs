@@ -41,6 +41,7 @@ pub struct Gateway {
 
 impl Gateway {
     pub async fn start(settings: Settings) -> Result<Self, Error> {
+        settings.rules.iter().try_for_each(crate::rules::check_rules)?;
         let http = Http::new(settings.egress()?, Tls::default());
         let issuer = settings.oidc.as_ref().map(|oidc| Issuer::new(oidc, &http)).transpose()?;
         let tls = server_tls(&settings)?;
@@ -60,10 +61,11 @@ impl Gateway {
         let written = tokio::fs::write(settings.data.join("server.url"), format!("{admin_url}\n"));
         written.await.map_err(internal)?;
 
-        let Services { access, registry, store, agents, calls, .. } = &services;
+        let Services { access, registry, store, agents, calls, rules, .. } = &services;
         access.load().await?;
         registry.load().await?;
-        apply_settings(agents, &settings).await?;
+        rules.reload().await?;
+        apply_settings(agents, rules, &settings).await?;
         calls.idempotency.restore(store).await?;
         Ok(Self {
             services: Arc::new(services),

@@ -12,13 +12,14 @@ use tokio_util::sync::CancellationToken;
 use crate::access::{Access, Capacity, ConsoleSessions, Issuer, OPERATOR_PREFIX};
 use crate::backend::{Backends, IdentitySigner};
 use crate::background::Background;
-use crate::call::{AgentResolver, Calls, Chains, Receipts, Tokens};
+use crate::call::{AgentResolver, Calls, Chains, ClaimStore, Receipts, Tokens};
 use crate::ingress::Services;
 use crate::manage::{AgentManager, KeyManager};
 use crate::monitor::{Conformance, Monitor};
 use crate::problem::internal;
 use crate::registry::{Cards, Registry};
 use crate::response::{LinkGuard, Responses};
+use crate::rules::Rules;
 use crate::settings::{OpenLimits, Settings, Site, make_folder};
 use crate::tasks::{Feeds, IdempotencyCache, NamedTasks, Notifier, Tasks, Webhooks, outbox_bounds};
 use crate::telemetry::Telemetry;
@@ -79,7 +80,10 @@ pub(super) async fn build(
         vault: vault.clone(),
         interval: settings.check_interval.0,
     });
+    let rules =
+        Arc::new(Rules::new(store.clone(), egress.clone(), settings.temporary_rules.clone()));
     let responses = Arc::new(Responses {
+        rules: Arc::clone(&rules),
         store: store.clone(),
         registry: Arc::clone(&registry),
         links: LinkGuard::new(&settings.file_hosts),
@@ -135,6 +139,7 @@ pub(super) async fn build(
         },
         chains: Chains {
             tokens: Tokens::new(&secret_key)?,
+            claims: ClaimStore::new(store.clone(), vault.clone()),
             store: store.clone(),
             vault: vault.clone(),
             registry: Arc::clone(&registry),
@@ -158,6 +163,7 @@ pub(super) async fn build(
         access,
         console_sessions,
         registry,
+        rules,
         cards,
         telemetry,
         store,

@@ -10,6 +10,7 @@ use tokio::time::sleep;
 
 use crate::ingress::Services;
 use crate::registry::POLICY_DOCUMENT;
+use crate::rules::RULES_DOCUMENT;
 
 const SYNC_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -37,6 +38,7 @@ pub(super) async fn sync((services, outdated): (Arc<Services>, Outdated)) {
                 (Kind::Setting, name) if name == POLICY_DOCUMENT => {
                     services.registry.reload_policy().await
                 }
+                (Kind::Setting, name) if name == RULES_DOCUMENT => services.rules.reload().await,
                 (Kind::Setting, _) => Ok(()),
             };
             // It fails only while the store is down, which `/readyz` reports.

@@ -32,7 +32,7 @@ impl AgentCall<'_> {
         self.session.enter_context_of(self.state.task.as_ref()).await?;
         self.send.sending.begin();
         let whole = |response| Outcome::Whole(super::CallResult::Agent(Reply::One(response)));
-        let outcome = match request {
+        let mut outcome = match request {
             Request::SendMessage(send) => send::unary(&mut self, send).await.map(whole),
             Request::SendStreamingMessage(send) => {
                 Box::pin(send::streaming(&mut self, send)).await.map(Outcome::Stream)
@@ -54,6 +54,9 @@ impl AgentCall<'_> {
             }
             push => Box::pin(manage_push(&self.session, push)).await.map(whole),
         };
+        if let Err(error) = &mut outcome {
+            self.session.redact_error(error, &mut self.state.findings);
+        }
         let task = about.as_deref().unwrap_or(&self.state.progress.task_id);
         self.state.upstream_task_id = self.session.upstream_task_id(task);
         if let Some(task) = about.filter(|_| outcome.is_ok()) {
@@ -61,7 +64,7 @@ impl AgentCall<'_> {
                 Box::pin(self.session.share_credential(&task)).await?;
             }
             if changes_task {
-                self.session.wake_followers(&task);
+                self.session.tasks().wake_followers(&self.session.key(&task));
             }
         }
         outcome
@@ -71,11 +74,18 @@ impl AgentCall<'_> {
     pub(super) async fn accept(
         &mut self,
         path: &mut ResponsePath,
-        answer: &StreamResponse,
+        answer: &mut StreamResponse,
     ) -> Result<(), Error> {
+        let mut checked = path.check(answer, self.session.take_repairs()).await;
+        if checked.is_ok() {
+            checked = path.apply_rules(answer).await;
+        }
         self.state.progress = Default::default();
-        self.state.progress.note(answer);
-        let checked = path.check(answer, self.session.take_repairs()).await;
+        // A digest of what a rule keeps from the caller could be guessed at.
+        match checked.is_err() && path.has_rules() {
+            true => self.state.progress.note_status(answer),
+            false => self.state.progress.note(answer),
+        }
         self.state.findings.merge(&path.findings);
         self.state.entry.task = path.task.take_change().or(self.state.entry.task.take());
         checked
@@ -87,9 +97,9 @@ impl AgentCall<'_> {
         let Response::Task(task) = self.session.ask_once(request).await? else {
             return Err(wrong_answer());
         };
-        let (mut path, answer) =
+        let (mut path, mut answer) =
             (self.session.response_path(self.state.task.take(), &[]), Event::Task(task).into());
-        let accepted = self.accept(&mut path, &answer).await;
+        let accepted = self.accept(&mut path, &mut answer).await;
         let Some(Event::Task(mut task)) = answer.payload else { return Err(wrong_answer()) };
         match accepted {
             // The agent has canceled the task, and an error would say that it had not.

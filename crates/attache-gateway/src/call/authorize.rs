@@ -26,6 +26,7 @@ pub(super) fn check(
             let name = &request.params.name;
             // A tool that the caller may not use looks absent, whatever the reason.
             let is_listed = is_offered(policy, entry, identity)
+                && identity.caller.rights.allows_tool(&entry.name, name)
                 && entry.tools(identity.disclosure).any(|tool| tool.name == *name);
             if is_listed { Ok(()) } else { Err(no_such_tool(&format!("{}__{name}", entry.name))) }
         }

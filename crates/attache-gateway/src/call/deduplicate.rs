@@ -14,16 +14,16 @@ pub(super) struct PreparedSend {
 
 /// A repeat of a send that is still under way waits here for its outcome.
 pub(super) async fn check(
-    idempotency: &IdempotencyCache,
+    idempotency: Option<&IdempotencyCache>,
     session: &Session,
     request: &Request,
     push: Option<TaskPushNotificationConfig>,
     detail: &mut Option<String>,
 ) -> Result<PreparedSend, Error> {
     let Some(send) = request.send() else { return Ok(PreparedSend::default()) };
-    if idempotency.is_off() {
+    let Some(idempotency) = idempotency else {
         return Ok(PreparedSend { sending: Sending { reservation: None, push }, first: None });
-    }
+    };
     Ok(match idempotency.reserve(session, send).await? {
         Ok(reservation) => {
             PreparedSend { sending: Sending { reservation: Some(reservation), push }, first: None }

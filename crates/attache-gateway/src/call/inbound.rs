@@ -35,6 +35,7 @@ pub(crate) enum Origin {
     /// With the protocol that the caller spoke.
     Caller(Leg),
     Gateway(Box<OwnCall>),
+    Approved(Box<super::approval::send::Approved>),
 }
 
 /// What is asked, and so which backend answers.
@@ -122,6 +123,8 @@ pub(crate) enum CallResult {
     Agent(Reply),
     /// To either kind of tool.
     Tool(CallToolResult),
+    /// To [`CallKind::Tool`], if the call waits for approval as this task.
+    HeldTool(attache_protocol::Task),
 }
 
 impl CallResult {

@@ -7,24 +7,35 @@ use attache_protocol::answer::{self, Collector};
 use attache_protocol::*;
 use attache_store::{Entry, TaskKey, TaskRecord};
 use attache_transport::internal::{
-    Failure, Follower, Offloadable, TaskSource, end_offload, get_task, is_outage,
+    Failure, Followed, Follower, Offloadable, TaskSource, end_offload, get_task, is_outage,
 };
 use futures_util::future::BoxFuture;
 
+use super::CallState;
 use super::agent::AgentCall;
-use super::{CallState, Recorder};
 use crate::problem::store_failed;
 use crate::response::ResponsePath;
-use crate::tasks::{Aliases, NamedTask, Reservation, Session, Stage, estimated_size};
+use crate::tasks::{Aliases, NamedTask, Reservation, Session, Stage, estimated_size, wrong_answer};
 
 /// A send that the agent has not answered yet.
 pub(super) type PendingSend = BoxFuture<'static, Result<FirstResponse, Failure>>;
 
 /// The agent's first event or whole answer, with the agent's own ids.
 pub(super) struct FirstResponse {
-    pub(super) first: StreamResponse,
+    first: StreamResponse,
     /// `None` for a whole answer.
-    pub(super) rest: Option<Follower<Session>>,
+    rest: Option<Follower<Session>>,
+}
+
+impl FirstResponse {
+    pub(super) fn of_stream((follower, first): (Follower<Session>, Followed)) -> Self {
+        Self { first: first.event, rest: Some(follower) }
+    }
+
+    pub(super) fn of_whole(sent: Result<SendMessageResponse, Failure>) -> Result<Self, Failure> {
+        let answer = sent?.payload.ok_or_else(|| Failure::MaybeApplied(wrong_answer()))?;
+        Ok(Self { first: answer.into(), rest: None })
+    }
 }
 
 /// What is still needed of a send after it has left.
@@ -50,15 +61,7 @@ pub(super) async fn name_task(
     let (session, mut recorder) = (call.session.clone(), call.recorder.continuation());
     let named = NamedTask::new(&request.context_id, &recorder.receipt.id);
     let task = named.submitted();
-    let record = TaskRecord {
-        agent: session.entry().name.clone(),
-        id: named.id.clone(),
-        caller: session.caller().into(),
-        context_id: named.context_id.clone(),
-        state: task.state().clone(),
-        updated: Timestamp::from_unix_millis(Timestamp::now().unix_millis()),
-        gone: false,
-    };
+    let record = NamedTask::record(&task, &session.entry().name, session.caller());
     let mut state = CallState::default();
     state.progress.note_task(&task);
     recorder.note_ids(&state.progress);
@@ -67,7 +70,7 @@ pub(super) async fn name_task(
         // The open receipt comes first, since a waiting task without one counts as lost.
         recorder.open().await?;
         session.tasks().named.create(&record.agent, &named).await?;
-        session.store(Entry { task: Some(record.clone()), retry_key, ..Entry::default() }).await
+        session.store(Entry { task: Some(record), retry_key, ..Entry::default() }).await
     };
     if let Err(error) = stored.await {
         let _ = recorder.close(state, Some(&error)).await;
@@ -77,39 +80,46 @@ pub(super) async fn name_task(
     state.detail =
         Some("the agent's answer to a send for which the gateway had named the task".into());
     state.body = call.state.body.clone();
-    let (key, path) = (session.key(&named.id), session.response_path(Some(record), &request.modes));
-    let wait = PendingTask {
-        session,
-        key,
-        named,
-        path,
-        state,
-        aliases: Aliases::default(),
-        answer: Collector::default(),
-        has_failed: false,
+    state.findings.merge(&call.state.findings);
+    let wait = async move {
+        let outcome = wait_for(session, named, &request, late, &mut state).await;
+        let _ = recorder.close(state, outcome.err().as_ref()).await;
     };
-    call.session
-        .tasks()
-        .background
-        .spawn_call(Offloadable::new(Box::pin(wait.run(late, recorder))));
+    call.session.tasks().background.spawn_call(Offloadable::new(Box::pin(wait)));
     Ok(task)
 }
 
-struct PendingTask {
+/// Takes the agent's answer for a task that is stored as waiting, and notes it in `state`.
+pub(super) async fn wait_for(
+    session: Session,
+    named: NamedTask,
+    request: &SendDetails,
+    late: PendingSend,
+    state: &mut CallState,
+) -> Result<Task, Error> {
+    let record = NamedTask::record(&named.submitted(), &session.entry().name, session.caller());
+    let (key, path) = (session.key(&named.id), session.response_path(Some(record), &request.modes));
+    let (aliases, answer) = Default::default();
+    PendingTask { session, key, named, path, state, aliases, answer, has_failed: false }
+        .run(late)
+        .await
+}
+
+struct PendingTask<'a> {
     /// It works with the agent's ids, and `aliases` turns those into the gateway's.
     session: Session,
     key: TaskKey,
     named: NamedTask,
     aliases: Aliases,
     path: ResponsePath,
-    state: CallState,
+    state: &'a mut CallState,
     answer: Collector,
     /// The agent's stream ended in an error, or in an event that could not be read.
     has_failed: bool,
 }
 
-impl PendingTask {
-    async fn run(mut self, late: PendingSend, recorder: Recorder) {
+impl PendingTask<'_> {
+    async fn run(mut self, late: PendingSend) -> Result<Task, Error> {
         let retired = self.session.entry().state.retired.clone();
         let read = retired.run_until_cancelled(self.read(late)).await.unwrap_or_else(|| {
             Err(Error::new(
@@ -118,11 +128,28 @@ impl PendingTask {
             ))
         });
         let stored = self.conclude(&read).await;
+        if self.path.has_rules() {
+            self.note_as_shown().await;
+        }
         self.state.findings.merge(&self.path.findings);
         self.state.upstream_task_id =
             Some(self.named.upstream_id.clone()).filter(|id| !id.is_empty());
-        self.session.wake_followers(&self.key.task);
-        let _ = recorder.close(self.state, read.and(stored).err().as_ref()).await;
+        self.session.tasks().wake_followers(&self.key);
+        read.and(stored).map(|()| self.named.as_task())
+    }
+
+    /// The answer is kept as it came, and rules apply to each read of it. Its receipt must have the
+    /// digests of what such a read gives.
+    async fn note_as_shown(&mut self) {
+        let had = std::mem::take(&mut self.state.progress);
+        if let Some(mut answer) = self.answer.answer.take().map(StreamResponse::from)
+            && self.path.apply_rules(&mut answer).await.is_ok()
+        {
+            self.state.progress.note(&answer);
+        }
+        let progress = &mut self.state.progress;
+        (progress.task_id, progress.context_id, progress.state) =
+            (had.task_id, had.context_id, had.state);
     }
 
     /// Reads the answer until the task settles. A stream is not dropped earlier, since some agents
@@ -174,8 +201,10 @@ impl PendingTask {
                 .store(Entry { task: self.path.task.known().map(hidden), ..Entry::default() })
                 .await?;
         }
+        // An approved reply to a task that the gateway had named comes back under that task's id.
+        let at_agent = self.session.upstream_task_id(id).unwrap_or_else(|| id.into());
         let bind = |task: &mut NamedTask| {
-            (task.upstream_id, task.upstream_context_id) = (id.into(), context.into())
+            (task.upstream_id, task.upstream_context_id) = (at_agent.clone(), context.into())
         };
         self.named = tasks.named.update(&self.key, bind).await?;
         self.aliases.add_task(&self.named.id, id);

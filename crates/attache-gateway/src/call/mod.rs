@@ -1,8 +1,8 @@
 //! The life of a call. Whatever it came in by, and whatever it goes to, it passes these stages.
 //!
 //! ```text
-//! request   limit ▶ find contract ▶ authorize ▶ credentials ▶ chain ▶ (ownership ▶ links ▶ deduplicate) ▶ backend
-//! response  store receipt ◀ check links ◀ (record task ◀ verify) ◀ repair ◀──────────────────────────── backend
+//! request   limit ▶ find contract ▶ authorize ▶ rules ▶ credentials ▶ chain ▶ (ownership ▶ links ▶ deduplicate) ▶ quota ▶ backend
+//! response  store receipt ◀ rules ◀ check links ◀ (record task ◀ verify) ◀ repair ◀──────────────────────────────────── backend
 //! ```
 //!
 //! The stages in brackets are about tasks and messages, which a tool call does not have.
@@ -10,6 +10,7 @@
 //! `response`, because events that outlive their call pass them too.
 
 mod agent;
+pub(crate) mod approval;
 mod authorize;
 mod cancel;
 mod chain;
@@ -21,7 +22,9 @@ mod inbound;
 mod late_answer;
 mod list;
 mod ownership;
+mod quota;
 mod receipt;
+mod rules;
 mod send;
 mod state;
 mod stream;
@@ -36,10 +39,11 @@ use attache_protocol::Error;
 use attache_transport::Egress;
 use tokio_util::sync::CancellationToken;
 
+use approval::hold::Hold;
 pub(crate) use cancel::cancel_for_operator;
 use chain::Child;
 pub(crate) use chain::cascade::keep_canceling;
-pub(crate) use chain::{Chains, Tokens};
+pub(crate) use chain::{Chains, ClaimStore, Tokens};
 pub(crate) use contract::{AgentResolver, no_such_agent, no_such_tool};
 use detached::Detached;
 pub(crate) use inbound::{CallKind, CallResult, InboundCall, Origin};
@@ -50,6 +54,8 @@ use state::{CallState, Outcome};
 use crate::backend::Target;
 use crate::problem::store_failed;
 use crate::registry::Cards;
+use crate::response::Asked;
+use crate::rules::TOOL_CALL;
 use crate::tasks::{IdempotencyCache, Session, Tasks};
 
 /// A call that is still open after this long gets a receipt, in case the gateway dies under it.
@@ -154,39 +160,85 @@ impl Calls {
 
         // Authorize, by the policy, the caller's rights and what the card offers.
         authorize::check(&self.agents.registry.policy(), &entry, &identity, &call, &mut kind)?;
+        if !kind.has_backend() {
+            return Box::pin(tool::without_backend(kind, Some(entry))).await;
+        }
+        let (caller, on_behalf_of) = (&identity.caller, recorder.on_behalf_of.get());
+        let (principal, approved) = match &origin {
+            Origin::Caller(_) => {
+                (credentials::principal(&call, &entry, &identity, on_behalf_of), None)
+            }
+            Origin::Gateway(own) => (own.principal.clone(), None),
+            Origin::Approved(it) => {
+                (it.check(&entry, on_behalf_of).map(|()| it.principal.clone())?, Some(it))
+            }
+        };
+
+        // Apply the operators' rules. The cancellations that the gateway makes itself pass none.
+        let (mut asker, mut want_approval, mut stored_claims) = (None, Vec::new(), None);
+        if link.is_some() || caller.claims.is_some() {
+            asker =
+                Some(Box::pin(self.chains.asker(link.as_deref(), &identity, on_behalf_of)).await?);
+        }
+        if let Some(set) =
+            responses.rules.in_force().filter(|_| !matches!(origin, Origin::Gateway(_)))
+        {
+            let check =
+                rules::check(&set, &entry, &caller.name, asker.as_deref(), &mut kind, state);
+            want_approval = Box::pin(check).await?;
+            let inherited = asker.as_ref().and_then(|asker| asker.principals_claims());
+            if let Some(claims) =
+                inherited.filter(|_| set.reads_inherited_claims && kind.starts_work())
+            {
+                stored_claims = Some(Box::pin(self.chains.claims.keep(claims)).await?);
+            }
+        }
+
         // Choose which of the caller's headers go on. The gateway's own keys never do.
         let last_event_id = call.header("last-event-id").map(str::to_owned);
-        let (mut agents_share, mut principal) = (None, None);
-        if kind.has_backend() {
-            principal = match origin {
-                Origin::Gateway(own) => own.principal,
-                Origin::Caller(_) => {
-                    credentials::principal(&call, &entry, &identity, recorder.on_behalf_of.get())
-                }
-            };
-            credentials::forward(&mut call, &entry, access.issuer.as_deref())?;
-            // An agent that hangs must leave room for calls to the others.
-            agents_share = Some(capacity.admit_to_agent(&entry.name)?);
-            // Keep the chain within its limits, and give the agent the token for its own calls.
-            if let Some(link) = link {
-                let child = Child::of(&kind, &link, &entry, &identity, &call, principal.as_deref());
-                Box::pin(self.chains.admit(&link, &recorder.receipt, &identity, child)).await?;
-            }
-            self.chains.give_token(recorder, kind.starts_work(), &mut call);
+        credentials::forward(&mut call, &entry, access.issuer.as_deref())?;
+        let hold = (approved.is_none() && !want_approval.is_empty()).then(|| {
+            let token = link.as_ref().map(|link| &*link.token);
+            Hold::new(want_approval, &entry, &identity, &call, principal.clone(), token)
+        });
+        // An agent that hangs must leave room for calls to the others.
+        let agents_share = capacity.admit_to_agent(&entry.name)?;
+        // Keep the chain within its limits, and give the agent the token for its own calls.
+        if let Some(link) = link {
+            let child = Child::of(&kind, &link, &entry, &identity, &call, principal.as_deref());
+            let admit =
+                self.chains.admit(&link, &recorder.receipt, &identity, child, approved.is_some());
+            Box::pin(admit).await?;
         }
+        self.chains.give_token(recorder, kind.starts_work(), stored_claims, &mut call);
+        // A request that was approved was counted when it was held.
+        let quota = caller.rights.quota.filter(|_| kind.starts_work() && approved.is_none());
 
         let (mut request, answer_within) = match kind {
             CallKind::Agent { request, answer_within, .. } => (request?, answer_within),
             CallKind::Tool(request) => {
-                let (caller, level) = (&identity.caller.name, identity.disclosure);
-                let target = Target {
-                    entry: &entry,
-                    caller,
-                    level,
-                    call: &call,
-                    principal: principal.as_deref(),
+                let (level, principal) = (identity.disclosure, principal.as_deref());
+                let target =
+                    Target { entry: &entry, caller: &caller.name, level, call: &call, principal };
+                let (tasks, asked) = (&*self.tasks, Asked { operation: TOOL_CALL, asker });
+                if let Some(quota) = quota {
+                    Box::pin(quota::count(store, &caller.name, quota)).await?;
+                }
+                return match (hold, approved) {
+                    (Some(hold), _) => {
+                        Box::pin(hold.tool_call(tasks, recorder, request.params, state)).await
+                    }
+                    (_, Some(it)) => {
+                        Box::pin(it.tool_call(
+                            tasks,
+                            recorder,
+                            (&entry, target, request, asked),
+                            state,
+                        ))
+                        .await
+                    }
+                    _ => Box::pin(tool::call(tasks, &entry, target, request, asked, state)).await,
                 };
-                return Box::pin(tool::call(&self.tasks, &entry, target, request, state)).await;
             }
             builtin => return Box::pin(tool::without_backend(builtin, Some(entry))).await,
         };
@@ -201,15 +253,21 @@ impl Calls {
             Session::new(&self.tasks, entry, &identity.caller.name, identity.disclosure, call)?
                 .made_with(&identity.caller)
                 .made_for(principal)
-                .holding([Some(callers_share), agents_share]);
+                .answering(Asked { operation: request.operation().name(), asker })
+                .holding([Some(callers_share), Some(agents_share)]);
         let push = webhook::take(&session, &mut request);
         // A message that is sent again must not start a second task. Its context is claimed at the
         // same time, because on PostgreSQL each of the two is a round trip.
         let (agent, task) = (&session.entry().name, state.task.as_ref());
+        let idempotency = Some(&self.idempotency).filter(|it| !it.is_off() && approved.is_none());
         let ((), send) = tokio::try_join!(
             ownership::claim_context(store, agent, session.caller(), &request, task),
-            deduplicate::check(&self.idempotency, &session, &request, push, &mut state.detail),
+            deduplicate::check(idempotency, &session, &request, push, &mut state.detail),
         )?;
+        let is_new = send.first.is_none();
+        if let Some(quota) = quota.filter(|_| is_new) {
+            Box::pin(quota::count(store, &caller.name, quota)).await?;
+        }
 
         let (cards, identity, view) = (&*self.cards, &identity, &view);
         let agent_call = agent::AgentCall {
@@ -223,6 +281,10 @@ impl Calls {
             recorder,
             state,
         };
-        agent_call.run(request).await
+        match (hold.filter(|_| is_new), approved) {
+            (Some(hold), _) => Box::pin(hold.send(agent_call, request)).await,
+            (_, Some(approved)) => Box::pin(approved.send(agent_call, request)).await,
+            _ => agent_call.run(request).await,
+        }
     }
 }

@@ -28,8 +28,9 @@ pub(crate) struct Receipts {
 pub(super) struct Recorder {
     pub(super) receipts: Arc<Receipts>,
     pub(super) receipt: Receipt,
-    /// The stages find these two while the recorder is shared with the timer of the open receipt.
+    /// The stages find these three while the recorder is shared with the timer of the open receipt.
     pub(super) on_behalf_of: OnceLock<String>,
+    pub(super) approver: OnceLock<String>,
     task_id: OnceLock<String>,
     started: Instant,
     call: Call,
@@ -54,6 +55,11 @@ impl Recorder {
         let mut position = link.map(|link| link.position.clone());
         match &inbound.origin {
             Origin::Caller(leg) => receipt.inbound = Some(leg.clone()),
+            Origin::Approved(approved) => {
+                receipt.inbound.clone_from(&approved.inbound);
+                receipt.task_id = Some(approved.key.task.clone());
+                receipt.detail = Some("a request that had waited for approval".into());
+            }
             Origin::Gateway(own) => {
                 let operator = own.operator.as_ref().map(|name| format!("operator:{name}"));
                 receipt.caller = operator.or(receipt.caller);
@@ -72,6 +78,7 @@ impl Recorder {
                 parent_span,
             )),
             on_behalf_of: OnceLock::new(),
+            approver: OnceLock::new(),
             task_id: OnceLock::new(),
             receipts: Arc::clone(receipts),
             receipt,
@@ -87,6 +94,7 @@ impl Recorder {
             receipts: Arc::clone(&self.receipts),
             receipt: Receipt { id, time, ..self.receipt.clone() },
             on_behalf_of: self.on_behalf_of.clone(),
+            approver: OnceLock::new(),
             task_id: OnceLock::new(),
             started: Instant::now(),
             call: self.call.notes_only(),
@@ -100,8 +108,13 @@ impl Recorder {
 
     /// Puts the task in the open receipt of a call that goes on, where a cancellation looks for it.
     pub(super) async fn note_task(&self, id: &str) -> Result<(), Error> {
-        self.task_id.get_or_init(|| id.into());
+        self.name_task(id);
         if self.started.elapsed() < OPEN_RECEIPT_AFTER { Ok(()) } else { self.open().await }
+    }
+
+    /// The receipt gives this task, even if the request named another.
+    pub(super) fn name_task(&self, id: &str) {
+        self.task_id.get_or_init(|| id.into());
     }
 
     pub(super) fn note_losses(&self, response: &Response) {
@@ -127,7 +140,8 @@ impl Recorder {
     fn complete(&self, mut receipt: Receipt) -> Receipt {
         let notes = self.call.notes();
         receipt.on_behalf_of = self.on_behalf_of.get().cloned();
-        receipt.task_id = receipt.task_id.or_else(|| self.task_id.get().cloned());
+        receipt.approver = self.approver.get().cloned();
+        receipt.task_id = self.task_id.get().cloned().or(receipt.task_id);
         receipt.upstream = notes.upstream.map(Into::into).or(receipt.upstream);
         receipt.compat_mode = compat_mode([&receipt.inbound, &receipt.upstream]);
         receipt.losses = notes.losses.as_slice().to_vec();
@@ -174,7 +188,7 @@ impl Recorder {
         // An error of the agent may have needed a repair too, and passes no response stage.
         findings.repairs.extend(self.call.notes().repairs);
         receipt.repairs = findings.repairs.names();
-        receipt.violations = findings.violations.into_iter().map(String::from).collect();
+        receipt.violations = findings.violations.iter().map(|rule| String::from(*rule)).collect();
         (receipt.upstream, receipt.upstream_task_id) = (state.upstream, state.upstream_task_id);
         let reason = std::mem::replace(&mut receipt.detail, state.detail);
         if let Some(error) = error {
@@ -190,6 +204,7 @@ impl Recorder {
             });
         }
         receipt.detail = joined(reason, receipt.detail);
+        findings.write_in(&mut receipt);
         let receipt = entry.receipt.insert(self.complete(receipt));
         let is_known =
             receipt.card_hash.is_some() || self.receipts.registry.get(&receipt.agent).is_some();

@@ -38,10 +38,10 @@ pub(super) async fn unary(
         (None, None) => call.session.ask_once(Request::SendMessage(send)).await.and_then(as_sent),
     };
     let mut sent = sent.map_err(|failure| failed(call, failure))?;
-    let answer: StreamResponse = sent.payload.take().ok_or_else(wrong_answer)?.into();
+    let mut answer: StreamResponse = sent.payload.take().ok_or_else(wrong_answer)?.into();
     let mut path =
         call.session.response_path(call.state.task.take(), &wanted.accepted_output_modes);
-    let accepted = call.accept(&mut path, &answer).await;
+    let accepted = call.accept(&mut path, &mut answer).await;
 
     let (state, mut reservation) = (&mut *call.state, call.send.sending.reservation.take());
     let mut task = match answer.payload {
@@ -70,8 +70,8 @@ pub(super) async fn unary(
     if waits {
         call.state.delivery = Some(Delivery::Poll);
         let settled = Box::pin(wait_until_settled(&call.session, &task.id, wanted.history_length));
-        let settled = Event::Task(settled.await?).into();
-        call.accept(&mut path, &settled).await?;
+        let mut settled = Event::Task(settled.await?).into();
+        call.accept(&mut path, &mut settled).await?;
         let Some(Event::Task(settled)) = settled.payload else { return Err(wrong_answer()) };
         task = settled;
     }
@@ -89,7 +89,9 @@ pub(super) async fn streaming(
     if let Some(first) = call.send.first.take() {
         call.state.delivery = Some(Delivery::Resubscribe);
         let FirstSend::Task(id) = first else {
-            return Ok(Subscriber::of_one(&session, repeat(&session, first, None).await?.into()));
+            let mut answer = repeat(&session, first, None).await?.into();
+            call.accept(&mut session.response_path(None, &[]), &mut answer).await?;
+            return Ok(Subscriber::of_one(&session, answer));
         };
         let subscriber =
             Subscriber::join(&session, &id, call.state.task.take()).await?.until_settled();
@@ -103,10 +105,7 @@ pub(super) async fn streaming(
             match timeout(limit, &mut opening).await {
                 Ok(opened) => opened.map(|opening| (opening.0, Some(Box::new(opening.1)))),
                 Err(_) => {
-                    let late = opening.map_ok(|(follower, first)| FirstResponse {
-                        first: first.event,
-                        rest: Some(follower),
-                    });
+                    let late = opening.map_ok(FirstResponse::of_stream);
                     return stream_of_named(call, details, late.boxed()).await;
                 }
             }
@@ -138,12 +137,23 @@ async fn send_within(
     if let Ok(sent) = timeout(limit, &mut sending).await {
         return sent;
     }
-    let late = sending.map(|sent| {
-        let answer = sent?.payload.ok_or_else(|| Failure::MaybeApplied(wrong_answer()))?;
-        Ok(FirstResponse { first: answer.into(), rest: None })
-    });
+    let late = sending.map(FirstResponse::of_whole);
     let named = late_answer::name_task(call, details, late.boxed()).await;
     named.map(|task| Answer::Task(task).into()).map_err(Failure::MaybeApplied)
+}
+
+/// Sends a message whose caller has a task from the gateway already.
+pub(super) fn later(
+    session: Session,
+    send: SendMessageRequest,
+    streams: bool,
+) -> late_answer::PendingSend {
+    if streams {
+        return open_and_read(session, send).map_ok(FirstResponse::of_stream).boxed();
+    }
+    let sending =
+        async move { session.ask_once(Request::SendMessage(send)).await.and_then(as_sent) };
+    sending.map(FirstResponse::of_whole).boxed()
 }
 
 /// A stream of nothing but the task that the gateway has named.

@@ -28,7 +28,7 @@ struct Relayed {
 }
 
 pub(super) async fn relay(
-    subscriber: Box<Subscriber>,
+    mut subscriber: Box<Subscriber>,
     mut recorder: Recorder,
     state: CallState,
     calls: Arc<Calls>,
@@ -39,7 +39,9 @@ pub(super) async fn relay(
         let _ = recorder.close(state, Some(&error)).await;
         return Err(error);
     }
-    let (CallState { permit, history, delivery, detail, .. }, recorder) = (state, Some(recorder));
+    let (CallState { permit, history, delivery, detail, findings, .. }, recorder) =
+        (state, Some(recorder));
+    subscriber.findings.merge(&findings);
     let relayed = Box::new(Relayed {
         subscriber,
         recorder,
@@ -79,9 +81,12 @@ impl Relayed {
 
     async fn pass_on(
         &mut self,
-        next: Result<Option<Numbered>, Error>,
+        mut next: Result<Option<Numbered>, Error>,
     ) -> Result<Option<Numbered>, Error> {
         let Some(recorder) = &mut self.recorder else { return Ok(None) };
+        if let Err(error) = &mut next {
+            self.subscriber.session.redact_error(error, &mut self.subscriber.findings);
+        }
         let Ok(Some(Numbered { mut event, id })) = next else {
             let closed = self.close(next.as_ref().err()).await;
             return next.and(closed).map(|()| None);

@@ -15,7 +15,7 @@ use url::Url;
 use super::{Services, json_response};
 use crate::access::{has_credential, is_offered};
 use crate::registry::{Entry, cut};
-use crate::settings::{Disclosure, authority};
+use crate::settings::{Disclosure, Rights, authority};
 
 const MAX_TAGS: usize = 32;
 
@@ -39,13 +39,14 @@ pub(super) async fn answer(
     };
     let view = services.site.view(authority(&request), false);
     let base = view.base.as_ref().unwrap_or(&services.site.url);
-    let policy = services.registry.policy();
+    let (policy, every_right) = (services.registry.policy(), Rights::default());
     let entries = services.registry.all().into_iter().filter_map(|entry| {
         let level = match &identity {
             Some(identity) => is_offered(&policy, &entry, identity).then_some(identity.disclosure),
             None => entry.spec.public_card.then_some(Disclosure::Public),
         };
-        item(services, &entry, level?, base)
+        let rights = identity.as_ref().map_or(&every_right, |identity| &identity.caller.rights);
+        item(services, &entry, level?, rights, base)
     });
     let catalog = json!({
         "specVersion": "1.0",
@@ -59,7 +60,13 @@ pub(super) async fn answer(
     Ok(response)
 }
 
-fn item(services: &Services, entry: &Entry, level: Disclosure, base: &Url) -> Option<Value> {
+fn item(
+    services: &Services,
+    entry: &Entry,
+    level: Disclosure,
+    rights: &Rights,
+    base: &Url,
+) -> Option<Value> {
     let (card, name) = (entry.card().ok()?, &entry.name);
     let domain = base.host_str().unwrap_or_default().replace([':', '[', ']'], "-");
     let (protocol, kind) = match entry.is_server() {
@@ -67,7 +74,7 @@ fn item(services: &Services, entry: &Entry, level: Disclosure, base: &Url) -> Op
         false => ("a2a", "application/a2a-agent-card+json"),
     };
     let title = if card.name.is_empty() { name.clone() } else { cut(&card.name, 100) };
-    let skills = card.skills.iter().filter(|skill| entry.spec.shows(skill, level));
+    let skills = card.skills.iter().filter(|skill| entry.shows(skill, level, rights));
     let tags = skills.flat_map(|skill| match entry.is_server() {
         true => std::slice::from_ref(&skill.id),
         false => &skill.tags,

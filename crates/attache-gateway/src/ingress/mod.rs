@@ -49,6 +49,7 @@ pub(crate) struct Services {
     pub(crate) access: Arc<Access>,
     pub(crate) console_sessions: ConsoleSessions,
     pub(crate) registry: Arc<Registry>,
+    pub(crate) rules: Arc<crate::rules::Rules>,
     pub(crate) cards: Arc<Cards>,
     pub(crate) telemetry: Arc<Telemetry>,
     pub(crate) store: Store,
@@ -176,7 +177,9 @@ fn readiness(services: &Services) -> Response<Body> {
 }
 
 fn unreadable_records(services: &Services) -> usize {
-    services.registry.unreadable_records() + services.access.unreadable_records()
+    services.registry.unreadable_records()
+        + services.access.unreadable_records()
+        + services.rules.current().unreadable()
 }
 
 fn json_response(status: u16, json: &Value) -> Response<Body> {

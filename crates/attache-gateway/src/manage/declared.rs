@@ -1,4 +1,4 @@
-//! Applies the agents and the policy that flags and the settings file declare, at the start.
+//! Applies the agents, the policy and the rules that flags and the settings file declare, at the start.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,16 +6,18 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 
 use super::history::SettingsHistory;
-use super::{AgentManager, set_policy};
+use super::{AgentManager, set_policy, set_rules};
 use crate::audit::SETTINGS_OPERATOR;
 use crate::problem::Problem;
-use crate::settings::Settings;
+use crate::rules::Rules;
+use crate::settings::{RulesFile, Settings};
 
 /// How long the start waits for declared agents. Slower ones are taken on when they answer.
 const START_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(crate) async fn apply_settings(
     agents: &AgentManager,
+    rules: &Rules,
     settings: &Settings,
 ) -> Result<(), Problem> {
     let AgentManager { store, registry, backends, .. } = agents;
@@ -30,6 +32,9 @@ pub(crate) async fn apply_settings(
             set_policy(store, registry, SETTINGS_OPERATOR, policy).await
         };
         history.apply_unless_old("policy", (policy, Some(&in_force)), apply).await?;
+    }
+    if let Some(file) = &settings.rules {
+        apply_rules(rules, file, &history).await?;
     }
     // In a shared database, another gateway may be the one that declares an agent.
     if !store.is_shared() {
@@ -65,4 +70,19 @@ pub(crate) async fn apply_settings(
     });
     let _ = tokio::time::timeout(START_TIMEOUT, first_reading).await;
     Ok(())
+}
+
+/// Taking the last rule out of the file removes it too, unless other gateways share the rules.
+async fn apply_rules(
+    rules: &Rules,
+    file: &RulesFile,
+    history: &SettingsHistory<'_>,
+) -> Result<(), Problem> {
+    let stored = rules.stored().await?;
+    let was_emptied = stored.declared && !rules.store.is_shared();
+    let Some(declared) = file.rules.clone().or(was_emptied.then(Vec::new)) else { return Ok(()) };
+    let value = Some(Vec::from_iter(declared.iter().map(|rule| serde_json::json!(rule))));
+    let in_force = Some(stored.rules).filter(|rules| !rules.is_empty() || declared.is_empty());
+    let apply = set_rules(rules, SETTINGS_OPERATOR, declared);
+    history.apply_unless_old("rules", (&value, Some(&in_force)), apply).await
 }

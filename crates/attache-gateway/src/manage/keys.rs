@@ -56,8 +56,15 @@ impl KeyManager {
                 "--require-delegation needs --for-agent, since only an agent's key can act for someone",
             ));
         }
+        if let Some(pattern) = rights.tools.iter().flatten().find(|it| !it.contains("__")) {
+            return Err(Problem::invalid(format!(
+                "{:?} names no server; write a tool as SERVER__TOOL, such as 'files__read*'",
+                format!("{pattern:.100}")
+            )));
+        }
         let detail = serde_json::to_string(&rights).ok();
-        let info = KeyInfo { name: name.into(), created: Timestamp::now(), rights };
+        let info =
+            KeyInfo { name: name.into(), created: Timestamp::now(), rights, quota_used: None };
         self.issue(by, Kind::Key, name, info, None, detail).await
     }
 
@@ -131,6 +138,8 @@ impl KeyManager {
                 self.access.reload(kind, name).await?;
                 record_change(&self.store, by, &format!("{noun}.revoke"), name, None).await?;
                 return if kind == Kind::Key {
+                    // A new key of the same name must not inherit what this one asked for.
+                    self.store.expire_requests_of(name).await?;
                     Ok(self.webhooks.remove_all_of(name, &self.registry).await?)
                 } else {
                     Ok(())

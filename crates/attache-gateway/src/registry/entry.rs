@@ -134,6 +134,17 @@ impl Entry {
         all.filter(move |(_, skill)| self.spec.shows(skill, level)).map(|(tool, _)| tool)
     }
 
+    /// Whether a caller sees a skill. An MCP server's skills are its tools.
+    pub(crate) fn shows(
+        &self,
+        skill: &attache_protocol::AgentSkill,
+        level: Disclosure,
+        rights: &crate::settings::Rights,
+    ) -> bool {
+        self.spec.shows(skill, level)
+            && (!self.is_server() || rights.allows_tool(&self.name, &skill.id))
+    }
+
     /// `None` until the card has been read.
     pub(crate) fn tier(&self) -> Option<Tier> {
         super::tier::tier(&self.record, self.is_probed())

@@ -6,7 +6,7 @@ use attache_store::{Store, TaskRecord};
 use crate::problem::store_failed;
 
 pub(crate) struct TaskRecorder {
-    caller: String,
+    pub(super) caller: String,
     /// The task's record as it stands in the store, or will once the change is stored.
     known: Option<TaskRecord>,
     has_changed: bool,

@@ -7,7 +7,9 @@ mod files;
 mod names;
 mod oidc;
 mod policy;
+mod quota;
 mod rights;
+mod rules;
 mod schema;
 mod site;
 mod span;
@@ -31,7 +33,10 @@ pub(crate) use files::{make_folder, read_text};
 pub(crate) use names::{NAME_PATTERN, check_name};
 pub use oidc::Oidc;
 pub use policy::Policy;
+pub use quota::Quota;
 pub use rights::{Disclosure, Rights, Tier};
+pub use rules::{Action, RuleBody, RulesFile, Side};
+pub(crate) use rules::{Detector, line_and_column};
 pub(crate) use schema::DataSchema;
 pub(crate) use site::{CardView, Site, authority};
 pub use span::Span;
@@ -121,6 +126,14 @@ pub struct Settings {
     /// The agents and MCP servers that flags and the file declare.
     #[serde(skip)]
     pub agents: BTreeMap<String, AgentBody>,
+    /// `None` without a settings file.
+    #[serde(skip)]
+    pub rules: Option<RulesFile>,
+    /// Rules that this gateway applies beside the stored ones, until it stops.
+    #[serde(skip)]
+    pub temporary_rules: Vec<RuleBody>,
+    #[serde(rename = "rules")]
+    _written_rules: serde::de::IgnoredAny,
     // These two are empty once the file has been read, which moves them to `agents`.
     #[serde(rename = "agents")]
     written_agents: BTreeMap<toml::Spanned<String>, AgentSettings>,
@@ -170,6 +183,9 @@ impl Default for Settings {
             oidc: None,
             agents: BTreeMap::new(),
             card_bindings: Vec::new(),
+            rules: None,
+            temporary_rules: Vec::new(),
+            _written_rules: serde::de::IgnoredAny,
             written_agents: BTreeMap::new(),
             written_servers: BTreeMap::new(),
         }
@@ -222,6 +238,7 @@ impl Settings {
             let offset = keys.get_key_value(key).map_or(0, |(key, _)| key.span().start);
             *secret = read_secret(secret, folder).map_err(|error| at(offset, error.message()))?;
         }
+        settings.rules = Some(RulesFile::parse(path, text)?);
         Ok(settings)
     }
 

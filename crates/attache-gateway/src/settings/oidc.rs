@@ -58,6 +58,8 @@ struct Rule {
     concurrency: Option<NonZeroU32>,
     for_agent: Option<String>,
     require_delegation: Option<bool>,
+    tools: Option<Vec<String>>,
+    quota: Option<super::Quota>,
 }
 
 impl Oidc {
@@ -114,6 +116,8 @@ impl Oidc {
                 concurrency: rule.concurrency.or(usual.concurrency),
                 for_agent: rule.for_agent.clone().or_else(|| usual.for_agent.clone()),
                 require_delegation: rule.require_delegation.unwrap_or(usual.require_delegation),
+                tools: rule.tools.clone().or_else(|| usual.tools.clone()),
+                quota: rule.quota.or(usual.quota),
             },
             None => usual.clone(),
         };

@@ -45,6 +45,34 @@ pub struct Rights {
     /// Refuse a call that acts for nobody.
     #[serde(alias = "require-delegation", skip_serializing_if = "std::ops::Not::not")]
     pub require_delegation: bool,
+    /// The only tools of MCP servers that it sees, as `SERVER__TOOL`, where `*` stands for anything.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(inner(regex(pattern = "__")))]
+    pub tools: Option<Vec<String>>,
+    /// Sends and tool calls for each hour, day or month.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quota: Option<super::Quota>,
+}
+
+impl Rights {
+    pub(crate) fn allows_tool(&self, server: &str, tool: &str) -> bool {
+        self.tools.as_ref().is_none_or(|patterns| {
+            let name = format!("{server}__{tool}");
+            patterns.iter().any(|pattern| fits(pattern, &name))
+        })
+    }
+}
+
+/// Whether `name` is `pattern`, with any text in place of each `*`.
+fn fits(pattern: &str, name: &str) -> bool {
+    let Some((start, rest)) = pattern.split_once('*') else { return pattern == name };
+    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let inner = name.strip_prefix(start).and_then(|rest| rest.strip_suffix(end));
+    inner
+        .and_then(|inner| {
+            middle.split('*').try_fold(inner, |rest, piece| Some(rest.split_once(piece)?.1))
+        })
+        .is_some()
 }
 
 /// To JSON Schema, and to some writers of JSON, `60.0` is an integer.
@@ -71,5 +99,22 @@ pub enum Tier {
 impl fmt::Display for Tier {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_star_stands_for_any_text() {
+        for (pattern, expected) in [
+            ("files__read_file", true),
+            ("files__read", false),
+            ("files__read*", true),
+            ("*__*_file", true),
+            ("files__read_file*file", false),
+            ("file__*", false),
+        ] {
+            assert_eq!(super::fits(pattern, "files__read_file"), expected, "{pattern}");
+        }
     }
 }

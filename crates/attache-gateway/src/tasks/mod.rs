@@ -45,3 +45,10 @@ pub(crate) struct Tasks {
     pub(crate) webhooks: Arc<Webhooks>,
     pub(crate) background: Background,
 }
+
+impl Tasks {
+    /// Makes the task's background followers poll now.
+    pub(crate) fn wake_followers(&self, key: &attache_store::TaskKey) {
+        self.feeds.sessions(key).iter().for_each(Session::wake);
+    }
+}

@@ -20,7 +20,7 @@ use crate::access::Caller;
 use crate::backend::{A2aAgent, Backend, Forwarded, Principal, Target, forwarded};
 use crate::problem::store_failed;
 use crate::registry::Entry;
-use crate::response::{Findings, ResponsePath};
+use crate::response::{Asked, Findings, ResponsePath};
 use crate::settings::Disclosure;
 
 /// Clones share the call, and so what its receipt will say.
@@ -43,6 +43,7 @@ struct Inner {
     key: OnceLock<Arc<Caller>>,
     /// The call's part of the gateway's capacity, which is taken for as long as any work for it lasts.
     claims: OnceLock<Arc<[Option<Claim>; 2]>>,
+    asked: OnceLock<Asked>,
     woken: Notify,
 }
 
@@ -65,6 +66,7 @@ impl Session {
             aliases: OnceLock::new(),
             key: OnceLock::new(),
             claims: OnceLock::new(),
+            asked: OnceLock::new(),
             woken: Notify::new(),
         })))
     }
@@ -82,6 +84,7 @@ impl Session {
             aliases: self.0.aliases.clone(),
             key: self.0.key.clone(),
             claims: self.0.claims.clone(),
+            asked: self.0.asked.clone(),
             woken: Notify::new(),
         }))
     }
@@ -94,6 +97,15 @@ impl Session {
     pub(crate) fn made_for(self, principal: Option<Arc<Principal>>) -> Self {
         *self.0.principal.lock() = principal;
         self
+    }
+
+    pub(crate) fn answering(self, asked: Asked) -> Self {
+        self.0.asked.get_or_init(|| asked);
+        self
+    }
+
+    pub(super) fn asked(&self) -> Asked {
+        self.0.asked.get().cloned().unwrap_or_default()
     }
 
     pub(super) fn principal(&self) -> Option<Arc<Principal>> {
@@ -257,7 +269,7 @@ impl Session {
         modes: &[String],
     ) -> ResponsePath {
         let (shared, entry) = (Arc::clone(&self.tasks().responses), Arc::clone(self.entry()));
-        ResponsePath::new(shared, entry, self.caller(), known, modes)
+        ResponsePath::new(shared, entry, (self.caller(), self.asked()), known, modes)
     }
 
     /// The repairs that the client has made since this was last called.
@@ -272,8 +284,11 @@ impl Session {
         task: Task,
         findings: &mut Findings,
     ) -> Result<Task, Error> {
-        let event = Event::Task(task).into();
-        let checked = path.check(&event, self.take_repairs()).await;
+        let mut event = Event::Task(task).into();
+        let mut checked = path.check(&event, self.take_repairs()).await;
+        if checked.is_ok() {
+            checked = path.apply_rules(&mut event).await;
+        }
         findings.merge(&path.findings);
         self.store(attache_store::Entry { task: path.task.take_change(), ..Default::default() })
             .await?;
@@ -291,9 +306,16 @@ impl Session {
         self.tasks().store.append(entry).await.map_err(store_failed)
     }
 
-    /// Makes the task's background followers poll now.
-    pub(crate) fn wake_followers(&self, task: &str) {
-        self.tasks().feeds.sessions(&self.key(task)).iter().for_each(|it| it.0.woken.notify_one());
+    /// Applies the rules on responses to an error that the caller is about to get.
+    pub(crate) fn redact_error(&self, error: &mut Error, findings: &mut Findings) {
+        let mut path = self.response_path(None, &[]);
+        path.redact_error(error);
+        findings.merge(&path.findings);
+    }
+
+    /// Ends the pause between two polls.
+    pub(super) fn wake(&self) {
+        self.0.woken.notify_one();
     }
 
     /// Gives the task's background followers this caller's credential, which has just worked.

@@ -34,7 +34,8 @@ const MIGRATIONS: &[Migration] = &[
         both: concat!(
             include_str!("0002.sql"),
             include_str!("0002_outbox.sql"),
-            include_str!("0002_delegations.sql")
+            include_str!("0002_delegations.sql"),
+            include_str!("0002_rules.sql")
         ),
         sqlite: runs::add_context_filters,
         postgres: postgres_2,

@@ -32,7 +32,8 @@ impl Store {
     }
 
     /// Stores `new` only if the sealed text still is `old`, and returns whether it did. `None`
-    /// stands for no row. The change is on disk when this returns `true`.
+    /// stands for no row. The change is on disk when this returns `true`, and a request that
+    /// waited for approval under this task is gone.
     pub async fn swap_named_task(
         &self,
         key: &TaskKey,
@@ -54,7 +55,11 @@ impl Store {
                     params![&task, now, &new, old],
                 ),
             };
-            Ok(changed? > 0)
+            let has_changed = changed? > 0;
+            if has_changed && old.is_some() {
+                db.send("DELETE FROM approvals WHERE task = ?1", params![&task])?;
+            }
+            Ok(has_changed)
         })
         .await
     }
@@ -80,7 +85,8 @@ fn prune_batch(
     let old = "SELECT stored, task, agent, id FROM named_tasks
         WHERE stored < ?1 AND (stored, task) > (?2, ?3) ORDER BY stored, task LIMIT ?4";
     let delete = "DELETE FROM named_tasks WHERE task = ?1 AND stored < ?2
-        AND NOT EXISTS (SELECT 1 FROM watches WHERE watches.task = ?1)";
+        AND NOT EXISTS (SELECT 1 FROM watches WHERE watches.task = ?1)
+        AND NOT EXISTS (SELECT 1 FROM approvals WHERE approvals.task = ?1)";
     let found = db.query(old, params![before, after.0, &after.1, ROWS_PER_PRUNE])?;
     for row in &found {
         let (agent, id) = (row.text("agent")?, row.text("id")?);

@@ -32,6 +32,7 @@ mod named_tasks;
 mod push;
 mod receipts;
 #[cfg(feature = "postgres-tests")]
+mod rules;
 mod shared;
 #[cfg(feature = "postgres-tests")]
 mod shared_calls;

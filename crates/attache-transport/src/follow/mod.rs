@@ -134,6 +134,11 @@ impl<O: TaskSource> Follower<O> {
         Self { recovers: false, ..Self::new(agent, Source::Live(events)) }
     }
 
+    /// The agent that it follows.
+    pub fn source(&self) -> &O {
+        &self.agent
+    }
+
     /// Whether the event that was last passed on is known to be the final one.
     pub fn is_done(&self) -> bool {
         matches!(self.source, Source::Ended) && self.ready.is_empty()

@@ -13,12 +13,14 @@ mod pairs;
 mod process;
 mod proxy;
 mod registry;
+mod rules;
 mod stored;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-const SECTIONS: [&str; 10] = [
-    "proxy", "tls", "cluster", "pairs", "streams", "file", "artifact", "registry", "keys", "stored",
+const SECTIONS: [&str; 11] = [
+    "proxy", "tls", "cluster", "pairs", "streams", "file", "artifact", "registry", "keys", "rules",
+    "stored",
 ];
 
 #[tokio::main(flavor = "current_thread")]
@@ -41,6 +43,7 @@ async fn main() -> Result {
             "artifact" => memory::artifact().await?,
             "registry" => registry::run().await?,
             "keys" => keys::run().await?,
+            "rules" => rules::run().await?,
             "stored" => stored::run().await?,
             "baseline" => baseline::run().await?,
             _ => {

@@ -12,7 +12,8 @@ use crate::{Result, agent};
 
 async fn warm_gateway() -> Result<(Gateway, Client, TempDir)> {
     let data = TempDir::new()?;
-    let gateway = Gateway::start(data.path(), &[]).await?;
+    // One caller and one agent get only their share of the open calls, and here they need all.
+    let gateway = Gateway::start(data.path(), &["--max-open-calls", "20000"]).await?;
     gateway.add("canned", &agent::start(agent::JSON_RPC).await?).await?;
     let client = gateway.client("canned", agent::JSON_RPC)?;
     client.send_message(&Call::default(), agent::request(Part::text("warm"))).await?;

@@ -17,6 +17,7 @@ use crate::{Result, median};
 
 const RECEIPTS: usize = 5_000_000;
 const AT_ONCE: usize = 100;
+const CHAIN: usize = 1000;
 
 /// Stores calls like `model`, each with a task and a context of its own, and returns an early one.
 async fn fill(data: &Path, model: &Receipt) -> Result<Receipt> {
@@ -51,9 +52,20 @@ async fn fill(data: &Path, model: &Receipt) -> Result<Receipt> {
             .map(|()| receipt)
     };
     let early = append().await?;
+    let child = || Receipt {
+        id: Uuid::now_v7().to_string(),
+        root: Some(early.id.clone()),
+        parent: Some(early.id.clone()),
+        depth: Some(1),
+        ..model.clone()
+    };
     let share = async || {
-        for _ in 0..RECEIPTS / AT_ONCE {
+        for round in 0..RECEIPTS / AT_ONCE {
             append().await?;
+            // One chain is spread over the whole store.
+            if round % (RECEIPTS / CHAIN) == 0 {
+                store.append(Entry { receipt: Some(child()), ..Entry::default() }).await?;
+            }
         }
         Result::Ok(())
     };
@@ -104,6 +116,7 @@ pub(crate) async fn run() -> Result {
         ("the latest 50", "".to_owned(), true),
         ("one by id", format!("/{}", early.id), true),
         ("those of a task", format!("?task={}", early.task_id.unwrap_or_default()), true),
+        ("the 1,000 of a chain", format!("?root={}&limit={CHAIN}", early.id), true),
         ("50 before a time", format!("?until={}", early.time), true),
         ("those that failed, of which there are none", "?error=any".into(), false),
         ("those of a caller that has none", "?caller=nobody".into(), false),

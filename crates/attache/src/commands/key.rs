@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 
-use attache_gateway::{Disclosure, KeyInfo, NewSecret, Rights, Tier};
+use attache_gateway::{Disclosure, KeyInfo, NewSecret, Quota, Rights, Tier};
 use serde_json::{Value, json};
 
 use crate::admin::Connection;
@@ -51,6 +51,12 @@ enum Command {
         /// Refuse the key unless it acts for someone
         #[arg(long, requires = "for_agent")]
         require_delegation: bool,
+        /// Show and allow only these tools of MCP servers, such as 'files__read*' (repeatable) [default: all]
+        #[arg(long, value_name = "SERVER__TOOL")]
+        tool: Vec<String>,
+        /// The most sends and tool calls in each hour, day or month, such as 1000/day
+        #[arg(long, value_name = "N/PERIOD")]
+        quota: Option<Quota>,
     },
     /// List the callers and their rights
     #[command(after_help = "Example:\n  attache key list")]
@@ -82,6 +88,8 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
                 concurrency,
                 for_agent,
                 require_delegation,
+                tool,
+                quota,
             } => {
                 let rights = Rights {
                     agents: Some(agent).filter(|agents| !agents.is_empty()),
@@ -91,6 +99,8 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
                     concurrency,
                     for_agent,
                     require_delegation,
+                    tools: Some(tool).filter(|tools| !tools.is_empty()),
+                    quota,
                 };
                 show_secret(
                     &admin.post(&["keys"], &json!({"name": name, "rights": rights})).await?,
@@ -108,7 +118,7 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
             }
             Command::List => {
                 let keys: Vec<KeyInfo> = admin.list(&["keys"], &(), usize::MAX).await?;
-                let rows = keys.iter().map(|KeyInfo { name, created, rights }| {
+                let rows = keys.iter().map(|KeyInfo { name, created, rights, quota_used }| {
                     let agents =
                         rights.agents.as_ref().map_or("all".into(), |agents| agents.join(", "));
                     [
@@ -120,6 +130,10 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
                         word(&rights.concurrency),
                         word(&rights.for_agent)
                             + if rights.require_delegation { " (required)" } else { "" },
+                        rights.tools.as_ref().map_or("all".into(), |tools| tools.join(", ")),
+                        rights
+                            .quota
+                            .map_or("-".into(), |it| format!("{} of {it}", word(quota_used))),
                         created.to_string(),
                     ]
                 });
@@ -131,6 +145,8 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
                     "RATE",
                     "CONCURRENCY",
                     "FOR AGENT",
+                    "TOOLS",
+                    "QUOTA",
                     "CREATED",
                 ];
                 out.result(&keys, || {

@@ -5,6 +5,7 @@ use crate::failure::Failure;
 use crate::output::Output;
 
 mod agent;
+mod approvals;
 mod auth;
 mod card;
 mod changes;
@@ -17,6 +18,7 @@ mod operator;
 mod policy;
 mod radar;
 mod receipts;
+mod rules;
 mod schema;
 mod send;
 mod serve;
@@ -49,6 +51,8 @@ commands! {
     Receipts => receipts,
     Operator => operator,
     Policy => policy,
+    Rules => rules,
+    Approvals => approvals,
     Changes => changes,
     Store => store,
     Send => send,

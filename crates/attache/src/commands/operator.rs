@@ -28,7 +28,7 @@ enum Command {
         /// The operator, as the record of changes names it
         name: String,
         /// What the token may do
-        #[arg(long, value_name = "admin|read-only|metrics", value_parser = choice::<Role>)]
+        #[arg(long, value_name = "admin|approver|read-only|metrics", value_parser = choice::<Role>)]
         role: Role,
     },
     /// List the tokens, other than the one in the data folder

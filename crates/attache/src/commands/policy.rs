@@ -1,4 +1,4 @@
-//! `attache policy`: the rules that hold for all callers.
+//! `attache policy`: the limits that hold for all callers.
 
 use std::num::NonZeroU32;
 
@@ -12,7 +12,7 @@ use crate::input::choice;
 use crate::output::{Output, word};
 use crate::runtime;
 
-/// Show or set the rules for all callers and agents of a running gateway
+/// Show or set the policy for all callers and agents of a running gateway
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  attache policy set --a2a-version 1.0 --min-tier probed")]
 pub(crate) struct Args {
@@ -27,7 +27,7 @@ enum Command {
     /// Show the policy
     #[command(after_help = "Example:\n  attache policy show")]
     Show,
-    /// Change the rules that are named, and leave the others
+    /// Change the parts that are named, and leave the others
     #[command(after_help = "Example:\n  attache policy set --a2a-version 1.0 --require-signature")]
     Set {
         /// The lowest tier that may be called: listed, probed, verified or trusted

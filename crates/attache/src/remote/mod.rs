@@ -246,13 +246,23 @@ impl Session<'_> {
         }
     }
 
-    /// Reads `task` again until it has ended or needs its caller.
-    pub(crate) async fn wait(&self, mut task: Task, history: Option<i32>) -> Result<Task, Failure> {
-        if !task.state().is_settled() {
+    /// Reads `task` again until it has ended or needs its caller. An approval can take a day, so
+    /// it is waited for only with `outlasts_approval`.
+    pub(crate) async fn wait(
+        &self,
+        mut task: Task,
+        history: Option<i32>,
+        outlasts_approval: bool,
+    ) -> Result<Task, Failure> {
+        let goes_on = |task: &Task| {
+            !task.state().is_settled()
+                || outlasts_approval && attache_protocol::answer::awaits_approval(task)
+        };
+        if goes_on(&task) {
             self.pending.replace(Some(task.id.clone()));
             self.out.note(format_args!("Waiting for task {}", task.id));
         }
-        while !task.state().is_settled() {
+        while goes_on(&task) {
             tokio::time::sleep(self.remote.poll_interval).await;
             let mut request = GetTaskRequest::default().with_id(task.id);
             request.history_length = history;

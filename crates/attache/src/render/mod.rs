@@ -164,7 +164,7 @@ impl Session<'_> {
 
     fn show_next_step(&self, task: &Task) {
         let state = task.state();
-        if state.is_interrupted() {
+        if state.is_interrupted() && !answer::awaits_approval(task) {
             let task_id = format!("--task-id={}", task.id);
             let words: &[&str] =
                 if task.id.starts_with('-') { &[&task_id] } else { &["--task-id", &task.id] };

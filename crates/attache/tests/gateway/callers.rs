@@ -13,7 +13,7 @@ async fn card(gateway: &Gateway, agent: &str, headers: &[(&str, &str)]) -> (u16,
     (answer.status.as_u16(), String::from_utf8_lossy(&answer.body).into())
 }
 
-fn stored_bytes(folder: &std::path::Path) -> String {
+pub(crate) fn stored_bytes(folder: &std::path::Path) -> String {
     let read = |path: std::path::PathBuf| match path.is_dir() {
         true => stored_bytes(&path),
         false => String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into(),

@@ -1,6 +1,7 @@
 //! The gateway as a real process, in front of agents that run in the test.
 
 mod abuse;
+mod approvals;
 mod bad_input;
 mod callers;
 mod card_site;
@@ -33,10 +34,12 @@ mod probes;
 mod puppet;
 mod push;
 mod raw_agent;
+mod redaction;
 mod repairs;
 mod request_headers;
 mod resume;
 mod retries;
+mod rules;
 mod scripted;
 mod search;
 mod setting_up;

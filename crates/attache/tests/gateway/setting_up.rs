@@ -21,11 +21,11 @@ fn the_commands_that_the_demo_prints_work() {
     let mut gateway = serve.stdout(Stdio::piped()).spawn().unwrap();
     let lines = BufReader::new(gateway.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
     let run = |line: String| attache().args(&shlex::split(&line).unwrap()[1..]).output().unwrap();
-    let outputs: Vec<_> = lines.filter(|line| line.starts_with("  ")).take(7).map(run).collect();
+    let outputs: Vec<_> = lines.filter(|line| line.starts_with("  ")).take(9).map(run).collect();
     gateway.kill().unwrap();
     gateway.wait().unwrap();
 
-    assert_eq!(outputs.len(), 7);
+    assert_eq!(outputs.len(), 9);
     let expected = [
         "echo hello",
         "chunk 4",
@@ -34,6 +34,8 @@ fn the_commands_that_the_demo_prints_work() {
         "planner",
         "GRPC 0.3",
         "legacy",
+        "waiting for approval",
+        "large-refunds",
     ];
     for (output, expected) in outputs.iter().zip(expected) {
         assert!(output.status.success() && text(output).contains(expected), "{}", text(output));

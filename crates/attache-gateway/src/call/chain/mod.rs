@@ -4,6 +4,7 @@
 //! cancels the tasks beneath a canceled one. `docs/security.md` has the threat model.
 
 pub(super) mod cascade;
+mod claims;
 mod headers;
 mod token;
 
@@ -16,6 +17,7 @@ use attache_transport::Call;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+pub(crate) use claims::ClaimStore;
 use token::Claims;
 pub(crate) use token::Tokens;
 
@@ -25,6 +27,7 @@ use crate::access::{Access, Identity, is_offered};
 use crate::backend::{Principal, forwarded};
 use crate::problem::store_failed;
 use crate::registry::{Entry, Registry};
+use crate::rules::{Asker, Party};
 use crate::telemetry::SpanIds;
 use crate::vault::Vault;
 
@@ -35,6 +38,7 @@ const PATH_ENDS: usize = 16;
 
 pub(crate) struct Chains {
     pub(crate) tokens: Tokens,
+    pub(crate) claims: ClaimStore,
     pub(crate) store: Store,
     pub(crate) vault: Vault,
     pub(crate) registry: Arc<Registry>,
@@ -62,6 +66,8 @@ pub(super) struct Link {
     pub(super) parent_span: Option<SpanIds>,
     parent_agent: String,
     principal: String,
+    stored_claims: Option<claims::Digest>,
+    pub(super) token: String,
 }
 
 /// What it takes to cancel a child's task. It is stored encrypted.
@@ -114,8 +120,8 @@ struct CallStatus {
 impl Chains {
     /// A token that is bad or has expired is ignored.
     pub(super) fn link(&self, call: &Call) -> Option<Box<Link>> {
-        let (parent, claims) =
-            headers::tokens(call.received().0).find_map(|token| self.tokens.read(token))?;
+        let ((parent, claims), token) =
+            headers::tokens(call.received().0).find_map(|it| Some((self.tokens.read(it)?, it)))?;
         let (root, depth) = claims.beneath.unwrap_or((parent.into_bytes(), 0));
         let root = Uuid::from_bytes(root).to_string();
         Some(Box::new(Link {
@@ -123,6 +129,8 @@ impl Chains {
             parent_span: claims.span,
             parent_agent: claims.agent.into_owned(),
             principal: claims.principal.into_owned(),
+            stored_claims: claims.stored_claims,
+            token: String::from_utf8_lossy(token).into(),
         }))
     }
 
@@ -153,6 +161,25 @@ impl Chains {
         }
         let message = format!("this key may only act for someone else, and {why_not}");
         Err(Error::new(ErrorKind::PermissionDenied, message))
+    }
+
+    /// What rules are told of a caller that has a JWT or a parent.
+    pub(super) async fn asker(
+        &self,
+        link: Option<&Link>,
+        identity: &Identity,
+        on_behalf_of: Option<&String>,
+    ) -> Result<Arc<Asker>, Error> {
+        let inherited =
+            match link.and_then(|link| link.stored_claims).filter(|_| on_behalf_of.is_some()) {
+                Some(digest) => self.claims.find(digest).await?,
+                None => None,
+            };
+        Ok(Arc::new(Asker {
+            claims: identity.caller.claims.clone(),
+            on_behalf_of: on_behalf_of.map(|name| Party { name: name.clone(), claims: inherited }),
+            depth: link.map_or(0, |link| link.position.depth),
+        }))
     }
 
     /// Whether the parent call or its task is open.
@@ -190,13 +217,14 @@ impl Chains {
     }
 
     /// Refuses a call that is past a limit. `child` is given for a send or a tool call, which is
-    /// counted, and stored so that a cancellation can find it.
+    /// stored so that a cancellation can find it, and counted unless it was when it was held.
     pub(super) async fn admit(
         &self,
         link: &Link,
         receipt: &Receipt,
         identity: &Identity,
         child: Option<Child>,
+        was_counted: bool,
     ) -> Result<(), Error> {
         let (policy, Position { parent, root, depth }) =
             (self.registry.policy(), link.position.clone());
@@ -208,7 +236,10 @@ impl Chains {
                 let (sealed, parent_agent) =
                     (self.vault.seal(&place(&id), &child)?, link.parent_agent.clone());
                 let call = Delegation { id, parent, root, agent, parent_agent, sealed };
-                let added = self.store.add_delegation(call, policy.max_calls).await;
+                let added = self
+                    .store
+                    .add_delegation(call, policy.max_calls.filter(|_| !was_counted))
+                    .await;
                 match (added.map_err(store_failed)?, policy.max_calls) {
                     (false, Some(most)) => format!("{most} calls (max-calls)"),
                     _ => return Ok(()),
@@ -229,7 +260,13 @@ impl Chains {
     }
 
     /// Gives a send or a tool call its token. No call passes on the token that it came with.
-    pub(super) fn give_token(&self, recorder: &Recorder, starts_work: bool, call: &mut Call) {
+    pub(super) fn give_token(
+        &self,
+        recorder: &Recorder,
+        starts_work: bool,
+        stored_claims: Option<claims::Digest>,
+        call: &mut Call,
+    ) {
         let write = || {
             let receipt = &recorder.receipt;
             let root = receipt.root.as_deref().and_then(|root| Uuid::try_parse(root).ok());
@@ -238,6 +275,7 @@ impl Chains {
                 agent: receipt.agent.as_str().into(),
                 principal: recorder.on_behalf_of.get().or(receipt.caller.as_ref())?.into(),
                 span: recorder.span_ids(),
+                stored_claims,
             };
             let mut entry = String::with_capacity(128);
             entry.push_str(headers::ENTRY);

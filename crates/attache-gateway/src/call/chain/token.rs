@@ -34,6 +34,8 @@ pub(super) struct Claims<'a> {
     /// Whom the call was made by or for.
     pub(super) principal: Cow<'a, str>,
     pub(super) span: Option<SpanIds>,
+    /// Where the claims of that one's JWT are stored, if rules read them.
+    pub(super) stored_claims: Option<super::claims::Digest>,
 }
 
 const PURPOSE: &str = "attache delegation token 1";
@@ -96,7 +98,13 @@ mod tests {
 
     fn claims(agent: &str, principal: &str) -> Claims<'static> {
         let (agent, principal) = (agent.to_owned().into(), principal.to_owned().into());
-        Claims { beneath: Some(([7; 16], 3)), agent, principal, span: Some(([1; 16], [2; 8], 1)) }
+        Claims {
+            beneath: Some(([7; 16], 3)),
+            agent,
+            principal,
+            span: Some(([1; 16], [2; 8], 1)),
+            stored_claims: Some([5; 16]),
+        }
     }
 
     fn token(secret: &str, receipt: Uuid, claims: &Claims<'_>) -> String {

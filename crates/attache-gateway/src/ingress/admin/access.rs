@@ -26,7 +26,13 @@ pub(super) fn routes(api: Api) -> Api {
 }
 
 async fn list_keys(services: Shared, Query(paging): Query<Paging>) -> Answer<Page<KeyInfo>> {
-    Ok(Json(paging.page(services.keys.secrets(Kind::Key).await?, |key: &KeyInfo| &key.name)))
+    let mut page = paging.page(services.keys.secrets(Kind::Key).await?, |key: &KeyInfo| &key.name);
+    for key in &mut page.items {
+        if let Some(quota) = key.rights.quota {
+            key.quota_used = Some(services.store.quota_used(quota.period_of(&key.name)).await?);
+        }
+    }
+    Ok(Json(page))
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -163,7 +163,8 @@ async fn show_manifest(
     Query(query): Query<ManifestQuery>,
 ) -> Answer<Value> {
     let entry = services.registry.require(&name)?;
-    Ok(Json(manifest(&services.cards, &entry, query.disclose, query.budget.unwrap_or(4096))?))
+    let (every_right, budget) = (Default::default(), query.budget.unwrap_or(4096));
+    Ok(Json(manifest(&services.cards, &entry, query.disclose, &every_right, budget)?))
 }
 
 async fn versions(

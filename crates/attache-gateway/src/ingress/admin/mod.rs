@@ -1,4 +1,4 @@
-//! The admin API under `/api/v1`. Reading takes a read-only token, and changing an admin's.
+//! The admin API under `/api/v1`. `roles` says who may use each route.
 
 mod access;
 mod agents;
@@ -9,6 +9,8 @@ mod openapi;
 mod operations;
 mod paging;
 mod receipts;
+mod roles;
+mod rules;
 mod tasks;
 
 use std::sync::Arc;
@@ -30,7 +32,7 @@ use paging::Paging;
 pub use tasks::TaskSummary;
 
 use super::{Services, error_response, problem_response, unread_body_response};
-use crate::access::{Operator, Role, bearer};
+use crate::access::{Operator, bearer};
 use crate::problem::Problem;
 
 const MAX_REQUEST_BYTES: usize = 8 << 20;
@@ -53,6 +55,7 @@ pub(super) fn router(services: &Arc<Services>) -> Router {
         messages::routes,
         tasks::routes,
         access::routes,
+        rules::routes,
         receipts::routes,
         operations::routes,
     ];
@@ -110,23 +113,7 @@ pub(super) async fn answer(
 
 fn authorize(services: &Services, head: &Parts) -> Result<Operator, Problem> {
     let operator = services.console_sessions.operator(bearer(&head.headers))?;
-    let needed = match head.method {
-        Method::GET | Method::HEAD if head.uri.path() == METRICS => Role::Metrics,
-        Method::GET | Method::HEAD => Role::ReadOnly,
-        _ => Role::Admin,
-    };
-    require_role(needed, &operator.name, operator.role).map(|()| operator)
-}
-
-fn require_role(needed: Role, name: &str, held: Role) -> Result<(), Problem> {
-    if held >= needed {
-        return Ok(());
-    }
-    let [held, needed] = [held, needed].map(|role| serde_json::json!(role));
-    let message = format!(
-        "the token {name:?} has the role {held}, and this needs {needed}; an admin can make such a token with `attache operator create`"
-    );
-    Err(Problem { status: 403, code: "PermissionDeniedError", message })
+    roles::check(&head.method, head.uri.path(), &operator.name, operator.role).map(|()| operator)
 }
 
 impl IntoResponse for Problem {

@@ -11,8 +11,8 @@ use http::header::CONTENT_TYPE;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Api, By, Input, Query, Shared, require_role};
-use crate::access::{ConsoleSession, Role, bearer};
+use super::{Answer, Api, By, Input, Query, SESSIONS, Shared, roles};
+use crate::access::{ConsoleSession, bearer};
 use crate::audit::record_change;
 use crate::ingress::unreadable_records;
 use crate::registry::pending_change;
@@ -28,7 +28,7 @@ pub(super) fn routes(api: Api) -> Api {
 
 async fn sign_in(services: Shared, headers: HeaderMap) -> Answer<ConsoleSession> {
     let session = services.console_sessions.sign_in(bearer(&headers).unwrap_or_default())?;
-    require_role(Role::ReadOnly, &session.name, session.role).map(|()| Json(session))
+    roles::check(&http::Method::POST, SESSIONS, &session.name, session.role).map(|()| Json(session))
 }
 
 pub(super) async fn metrics(services: Shared) -> impl IntoResponse {

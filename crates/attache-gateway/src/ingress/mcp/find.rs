@@ -28,7 +28,8 @@ pub(super) async fn search(mcp: &McpRequest, mut query: SearchQuery) -> CallTool
             is_offered(&policy, entry, &identity)
         });
         let matches = found.iter().take(limit).map(|(_, entry)| {
-            let Ok(mut short) = manifest(&services.cards, entry, identity.disclosure, MATCH_BYTES) else {
+            let (level, rights) = (identity.disclosure, &identity.caller.rights);
+            let Ok(mut short) = manifest(&services.cards, entry, level, rights, MATCH_BYTES) else {
                 return json!({"name": entry.name, "kind": entry.spec.kind, "tier": entry.tier(), "truncated": true});
             };
             // These are of no use in choosing, and `describe_agent` has them.
@@ -54,12 +55,17 @@ pub(super) struct Describe {
 }
 
 pub(super) async fn describe(mcp: &McpRequest, wanted: Describe) -> CallToolResult {
-    let (cards, level, call) =
-        (Arc::clone(&mcp.services.cards), mcp.identity().disclosure, mcp.call_to(&wanted.agent));
+    let (cards, identity, call) =
+        (Arc::clone(&mcp.services.cards), mcp.identity().clone(), mcp.call_to(&wanted.agent));
     let (notes, budget) = (call.notes_only(), wanted.budget.unwrap_or(DEFAULT_BYTES));
     let kind = CallKind::builtin(Some("describe_agent"), true, async move |entry| {
-        let mut described =
-            manifest(&cards, &*entry.ok_or_else(|| no_such_agent(""))?, level, budget)?;
+        let mut described = manifest(
+            &cards,
+            &*entry.ok_or_else(|| no_such_agent(""))?,
+            identity.disclosure,
+            &identity.caller.rights,
+            budget,
+        )?;
         described["receiptId"] = notes.receipt().into();
         Ok(CallToolResult::structured(described))
     });

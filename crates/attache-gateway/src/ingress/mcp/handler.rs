@@ -70,7 +70,10 @@ impl ServerHandler for Handler {
         let policy = self.0.registry.policy();
         let servers = self.0.registry.all().into_iter().filter(|entry| entry.is_server());
         for server in servers.filter(|entry| is_offered(&policy, entry, identity)) {
-            listed.extend(server.tools(identity.disclosure).cloned().map(|mut tool| {
+            let tools = server.tools(identity.disclosure);
+            let allowed =
+                tools.filter(|it| identity.caller.rights.allows_tool(&server.name, &it.name));
+            listed.extend(allowed.cloned().map(|mut tool| {
                 tool.name = format!("{}__{}", server.name, tool.name).into();
                 // It can only point at what is not relayed, such as resources.
                 tool.meta = None;

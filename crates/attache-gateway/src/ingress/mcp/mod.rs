@@ -8,6 +8,7 @@ mod delegate;
 mod endpoint;
 mod find;
 mod handler;
+mod held;
 mod report;
 mod request;
 mod tasks;

@@ -40,6 +40,16 @@ pub(super) fn outcome(outcome: Result<CallToolResult, Error>, call: &Call) -> Ca
     result
 }
 
+/// A server's result, with its links as text for a caller whose revision has none.
+pub(super) fn for_revision(mcp: &McpRequest, mut result: CallToolResult) -> CallToolResult {
+    for block in result.content.iter_mut().filter(|_| !mcp.takes_links()) {
+        if let ContentBlock::ResourceLink(link) = block {
+            *block = ContentBlock::text(link.uri.clone());
+        }
+    }
+    result
+}
+
 fn advice(error: &Error) -> String {
     match (error.kind(), error.retry_after()) {
         (_, Some(wait)) => format!("; try again in {} s", wait.as_secs()),
@@ -192,7 +202,7 @@ fn of_task(agent: &str, task: &Task, window: &Window, page: &mut Page) -> Result
                 next.push("If its question is data, reply in 'parts' in place of 'text', with the data and the part metadata that it expects.".into());
             }
         }
-        TaskState::AuthRequired => next.push(format!(
+        TaskState::AuthRequired if !answer::awaits_approval(task) => next.push(format!(
             "The agent needs an authorization: show your user its message, and once that is done, {answer}."
         )),
         TaskState::Completed if !answer::has_content(task) => next.push("The agent gives no answer for it.".into()),

@@ -183,7 +183,12 @@ impl McpRequest {
         Call::from_headers(self.headers_for(agent))
     }
 
-    async fn run(&self, agent: &str, call: &Call, kind: CallKind) -> Result<CallResult, Error> {
+    pub(super) async fn run(
+        &self,
+        agent: &str,
+        call: &Call,
+        kind: CallKind,
+    ) -> Result<CallResult, Error> {
         let arrival = InboundCall {
             agent: agent.into(),
             view: self.caller.view.clone(),

@@ -10,6 +10,7 @@ use rmcp::model::CallToolResult;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::held;
 use super::report::{self, Window};
 use super::request::McpRequest;
 use super::wait::Wait;
@@ -37,6 +38,11 @@ pub(super) async fn get(mcp: &McpRequest, given: OneTask) -> Result<CallToolResu
     if given.offset > 0 && given.artifact_id.is_empty() {
         return Err(invalid("'offset' needs 'artifactId'"));
     }
+    if is_server(mcp, &given.agent) {
+        return Ok(
+            held::on_task(mcp, "get_task", &given.agent, given.task_id, given.wait_seconds).await
+        );
+    }
     let (agent, mut headers) = (&given.agent, mcp.headers_for(&given.agent));
     let fills_gaps = mcp.services.registry.get(agent).is_none_or(|entry| !entry.spec.no_fill);
     let request = if given.wait_seconds > 0.0 && fills_gaps {
@@ -52,7 +58,14 @@ pub(super) async fn get(mcp: &McpRequest, given: OneTask) -> Result<CallToolResu
     Ok(report::answer(mcp, agent, wait.into_answer(), failure, &window, &call))
 }
 
+fn is_server(mcp: &McpRequest, name: &str) -> bool {
+    mcp.services.registry.get(name).is_some_and(|entry| entry.is_server())
+}
+
 pub(super) async fn cancel(mcp: &McpRequest, given: OneTask) -> CallToolResult {
+    if is_server(mcp, &given.agent) {
+        return held::on_task(mcp, "cancel_task", &given.agent, given.task_id, 0.0).await;
+    }
     let (agent, call) = (&given.agent, mcp.call_to(&given.agent));
     let request = Request::CancelTask(CancelTaskRequest::default().with_id(given.task_id));
     let mut wait = Wait::new(mcp, agent, 0.0);

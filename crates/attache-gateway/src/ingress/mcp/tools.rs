@@ -4,14 +4,15 @@ use std::sync::{Arc, LazyLock};
 
 use attache_protocol::ErrorKind;
 use rmcp::ErrorData;
-use rmcp::model::{CallToolRequestParams, CallToolResult, ContentBlock, Tool};
+use rmcp::model::{CallToolRequestParams, CallToolResult, Tool};
 use serde_json::json;
 
 use super::arguments::read;
 use super::request::McpRequest;
-use super::{delegate, find, report, tasks};
+use super::wait::DEFAULT_WAIT_SECONDS;
+use super::{delegate, find, held, report, tasks};
 use crate::backend::ToolRequest;
-use crate::call::{CallKind, no_such_tool};
+use crate::call::{CallKind, CallResult, no_such_tool};
 use crate::settings::DataSchema;
 
 static FIXED: LazyLock<Vec<(Tool, DataSchema)>> = LazyLock::new(|| {
@@ -70,7 +71,13 @@ async fn relay(
         None => CallKind::refused(Some(tool), no_such_tool(tool)),
     };
     let call = mcp.call_to(server);
-    match mcp.call_tool(server, &call, kind).await {
+    let result = match mcp.run(server, &call, kind).await {
+        Ok(CallResult::HeldTool(task)) => {
+            Ok(held::wait(mcp, server, task, DEFAULT_WAIT_SECONDS).await)
+        }
+        other => other.and_then(CallResult::of_tool),
+    };
+    match result {
         Err(error)
             if error.kind() == ErrorKind::MethodNotFound && error.received_as().is_none() =>
         {
@@ -83,13 +90,6 @@ async fn relay(
             result.structured_content = None;
             Ok(result)
         }
-        Ok(mut result) => {
-            for block in result.content.iter_mut().filter(|_| !mcp.takes_links()) {
-                if let ContentBlock::ResourceLink(link) = block {
-                    *block = ContentBlock::text(link.uri.clone());
-                }
-            }
-            Ok(report::outcome(Ok(result), &call))
-        }
+        Ok(result) => Ok(report::outcome(Ok(report::for_revision(mcp, result)), &call)),
     }
 }

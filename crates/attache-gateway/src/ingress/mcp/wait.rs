@@ -71,9 +71,17 @@ impl<'a> Wait<'a> {
                 }
             };
             match reply {
-                Reply::Stream(events) => self.take_events(events).await,
-                Reply::One(response) => self.poll(call, response).await,
+                Reply::Stream(events) => {
+                    self.take_events(events).await?;
+                    if !self.said.task().is_some_and(answer::awaits_approval) {
+                        return Ok(());
+                    }
+                }
+                Reply::One(Response::Sent(sent)) => self.said.answer = sent.payload,
+                Reply::One(Response::Task(task)) => self.said.answer = Some(Answer::Task(task)),
+                Reply::One(_) => {}
             }
+            self.poll(call).await
         };
         let followed = tokio::select! {
             // The stream comes first, so that its receipt has the reason for its end.
@@ -121,17 +129,13 @@ impl<'a> Wait<'a> {
         }
     }
 
-    /// For an agent that is not called by stream. Each read of the task has its own receipt.
-    async fn poll(&mut self, call: &Call, response: Response) -> Result<(), Error> {
-        self.said.answer = match response {
-            Response::Sent(sent) => sent.payload,
-            Response::Task(task) => Some(Answer::Task(task)),
-            _ => None,
-        };
+    /// For an agent that is not called by stream, and a request that waits for approval. Each read
+    /// of the task has its own receipt.
+    async fn poll(&mut self, call: &Call) -> Result<(), Error> {
+        let goes_on = |task: &&Task| !task.state().is_settled() || answer::awaits_approval(task);
         let source = Reads { mcp: self.mcp, agent: self.agent, call };
         let mut poller = Poller::new(Backoff::new(Duration::from_millis(250), HEARTBEAT));
-        while let Some(id) =
-            self.said.task().filter(|it| !it.state().is_settled()).map(|it| it.id.clone())
+        while let Some(id) = self.said.task().filter(goes_on).map(|it| it.id.clone())
             && Instant::now() < self.deadline
         {
             self.report().await;

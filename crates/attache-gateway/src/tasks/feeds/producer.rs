@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use attache_protocol::{Error, ErrorKind, Event};
+use attache_protocol::{Error, ErrorKind, Event, StreamResponse};
 use attache_store::TaskKey;
-use attache_transport::internal::{Failure, Followed, Follower, Offloadable, end_offload};
+use attache_transport::internal::{
+    Failure, Followed, Follower, Offloadable, Progress, end_offload,
+};
 use tokio::time::{Instant, sleep};
 
 use super::feed::{Feed, Item};
@@ -23,6 +25,8 @@ pub(super) struct Producer {
     /// An event that was taken from the follower already.
     pub(super) first: Option<Box<Followed>>,
     pub(super) path: ResponsePath,
+    /// What subscribers have been given, where rules make that differ from what the follower has had.
+    pub(super) shown: Option<Box<Progress>>,
     pub(super) sending: Sending,
     /// Where the feed is listed, once its task is known.
     pub(super) key: Option<TaskKey>,
@@ -73,40 +77,72 @@ impl Producer {
                 None => self.follower.next().await,
             };
             self.feed.note(self.follower.method, &self.path.findings);
-            let Some(followed) = next.map_err(|error| self.session.sanitize_error(error))? else {
-                return Ok(());
-            };
-            let item = Box::pin(self.check_event(followed)).await;
+            let followed = next.map_err(|error| self.session.sanitize_error(error))?;
+            let has_ended = followed.is_none();
+            let items = Box::pin(self.items_for(followed)).await;
             self.feed.note(self.follower.method, &self.path.findings);
-            self.feed.publish(item?);
+            items?.into_iter().for_each(|item| self.feed.publish(item));
+            if has_ended {
+                return Ok(());
+            }
             end_offload();
         }
     }
 
-    async fn check_event(&mut self, Followed { event, before }: Followed) -> Result<Item, Error> {
+    /// `None` stands for the end of the stream, at which rules give up what they have held.
+    async fn items_for(&mut self, followed: Option<Followed>) -> Result<Vec<Item>, Error> {
+        if let Some(Followed { event, .. }) = &followed {
+            self.check_event(event).await?;
+        }
+        let (progress, is_last) = (&self.follower.progress, self.follower.is_done());
+        if !self.path.has_rules() {
+            return Ok(Vec::from_iter(followed.map(|it| item(it, progress, is_last))));
+        }
+        let shown = self.shown.get_or_insert_with(|| {
+            // Until now subscribers have had all that the follower has, but for this event.
+            let mut shown = progress.clone();
+            if let Some((id, before)) =
+                followed.as_ref().and_then(|it| artifact_of(&it.event).zip(it.before.clone()))
+            {
+                shown.set_position(id, before);
+            }
+            Box::new(shown)
+        });
+        let ends = is_last || followed.is_none();
+        let events = self.path.apply_rules_in_stream(followed.map(|it| it.event), ends).await?;
+        let count = events.len();
+        let note = |(event, number): (StreamResponse, usize)| {
+            let before = artifact_of(&event).and_then(|id| shown.position(id)).cloned();
+            shown.note(&event);
+            item(Followed { event, before }, shown, is_last && number == count)
+        };
+        Ok(events.into_iter().zip(1..).map(note).collect())
+    }
+
+    async fn check_event(&mut self, event: &StreamResponse) -> Result<(), Error> {
         let (session, progress) = (&self.session, &self.follower.progress);
-        let checked = self.path.check(&event, session.take_repairs()).await;
+        let checked = self.path.check(event, session.take_repairs()).await;
         if self.key.is_none() && self.path.task.known().is_some_and(|it| it.id == progress.task_id)
         {
             let key = self.key.insert(session.key(&progress.task_id));
             self.feed.name_task(&key.task);
             session.tasks().feeds.list(key.clone(), &self.feed);
         }
-        self.sending.store_event(session, &event, &mut self.path).await?;
-        checked?;
-        let chunk = match &event.payload {
-            Some(Event::ArtifactUpdate(update)) => update
-                .artifact
-                .as_ref()
-                .and_then(|artifact| progress.position(&artifact.artifact_id)),
-            _ => None,
-        };
-        Ok(Item {
-            chunk: chunk.map(|position| Box::new((before, position.clone()))),
-            fingerprint: progress.fingerprint(),
-            is_last: self.follower.is_done(),
-            event,
-        })
+        self.sending.store_event(session, event, &mut self.path).await.and(checked)
+    }
+}
+
+/// `after` has noted the event.
+fn item(Followed { event, before }: Followed, after: &Progress, is_last: bool) -> Item {
+    let position = artifact_of(&event).and_then(|id| after.position(id));
+    let chunk = position.map(|position| Box::new((before, position.clone())));
+    Item { chunk, fingerprint: after.fingerprint(), is_last, event }
+}
+
+fn artifact_of(event: &StreamResponse) -> Option<&str> {
+    match &event.payload {
+        Some(Event::ArtifactUpdate(update)) => Some(&update.artifact.as_ref()?.artifact_id),
+        _ => None,
     }
 }
 

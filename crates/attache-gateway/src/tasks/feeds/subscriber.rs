@@ -76,13 +76,13 @@ impl Subscriber {
     pub(crate) fn first_of(
         session: &Session,
         (follower, first): (Follower<Session>, Option<Box<Followed>>),
-        path: ResponsePath,
+        mut path: ResponsePath,
         sending: Sending,
     ) -> Box<Self> {
         let feed = Feed::new(session);
         let subscriber = Self::new(session, Some(Cursor::new(Arc::clone(&feed), 0, true)));
-        Producer { feed, session: session.clone(), follower, first, path, sending, key: None }
-            .start();
+        let (session, shown) = (session.clone(), path.has_rules().then(Box::default));
+        Producer { feed, session, follower, first, path, shown, sending, key: None }.start();
         subscriber
     }
 
@@ -292,25 +292,30 @@ impl Subscriber {
             let next = feed.next_number();
             Cursor::new(feed, next, false)
         });
-        let (task, path) = self.check(get_task(&session, &id, None).await?).await?;
+        let task = get_task(&session, &id, None).await?;
+        // A new feed follows on from the task as the agent has it, not as rules have left it.
+        let follower =
+            running.is_none().then(|| Box::new(Follower::after(session.detached(), &task)));
+        let (task, mut path) = self.check(task).await?;
         self.detach();
         if task.state().is_terminal() {
             return Ok(task);
         }
-        if let Some(cursor) = running {
-            self.cursor = Some(Cursor { snapshot_at: cursor.feed.next_number(), ..cursor });
+        let Some(follower) = follower else {
+            self.cursor = running.map(|it| Cursor { snapshot_at: it.feed.next_number(), ..it });
             return Ok(task);
-        }
+        };
         // The feed may outlive this call, so it has a session of its own.
-        let session = session.detached();
+        let session = follower.source().clone();
         let feed = Feed::new(&session);
         self.cursor = Some(match feeds.list_unless_running(key.clone(), &feed) {
             Some(other) => Cursor::new(other, 0, false),
             None => {
                 let cursor = Cursor::new(Arc::clone(&feed), 0, false);
-                let (follower, sending) =
-                    (Follower::after(session.clone(), &task), Sending::default());
-                Producer { feed, session, follower, first: None, path, sending, key: Some(key) }
+                let mut shown = path.has_rules().then(Box::<Progress>::default);
+                shown.iter_mut().for_each(|shown| shown.note_task(&task));
+                let (follower, sending, key) = (*follower, Sending::default(), Some(key));
+                Producer { feed, session, follower, first: None, path, shown, sending, key }
                     .start();
                 cursor
             }

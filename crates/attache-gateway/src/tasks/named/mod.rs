@@ -6,7 +6,7 @@
 pub(super) mod route;
 
 use attache_protocol::*;
-use attache_store::{Store, TaskKey};
+use attache_store::{Store, TaskKey, TaskRecord};
 use serde::{Deserialize, Serialize};
 
 use crate::problem::store_failed;
@@ -32,6 +32,8 @@ pub(crate) struct NamedTask {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Stage {
+    /// Its request waits for approval. It is shown as this task meanwhile.
+    Held(Box<Task>),
     /// A gateway waits for the agent's answer, for as long as this receipt is open.
     Waiting { receipt: String },
     /// The agent has the task, and is asked for it.
@@ -57,16 +59,63 @@ impl NamedTask {
         }
     }
 
+    /// One whose request waits for approval, and the task that says so.
+    pub(crate) fn held(
+        context_id: &str,
+        why: &str,
+        expires: Timestamp,
+    ) -> Result<(Self, Task), Error> {
+        let named = Self::new(context_id, "");
+        let mut task = named.ended(TaskState::AuthRequired, why);
+        let mark =
+            JsonObject::new(&serde_json::json!({answer::APPROVAL_KEY: {"expires": expires}}))?;
+        if let Some(message) = task.status.as_mut().and_then(|status| status.message.as_mut()) {
+            message.metadata = Some(mark);
+        }
+        Ok((Self { stage: Stage::Held(Box::new(task.clone())), ..named }, task))
+    }
+
+    /// The record of a task whose state the gateway has set.
+    pub(crate) fn record(task: &Task, agent: &str, caller: &str) -> TaskRecord {
+        let updated =
+            task.status.as_ref().and_then(|it| it.timestamp).unwrap_or_else(Timestamp::now);
+        TaskRecord {
+            agent: agent.into(),
+            id: task.id.clone(),
+            caller: caller.into(),
+            context_id: task.context_id.clone(),
+            state: task.state().clone(),
+            updated: Timestamp::from_unix_millis(updated.unix_millis()),
+            gone: false,
+        }
+    }
+
     /// The context as the agent knows it. One that gave none gets the UUID, as if the caller chose it.
     pub(super) fn context_at_agent(&self) -> &str {
         match self.context_id.strip_prefix(CONTEXT_PREFIX) {
-            Some(uuid) if self.upstream_context_id.is_empty() && !self.is_waiting() => uuid,
+            Some(uuid)
+                if self.upstream_context_id.is_empty() && !self.is_waiting() && !self.is_held() =>
+            {
+                uuid
+            }
             _ => &self.upstream_context_id,
         }
     }
 
     pub(crate) fn is_waiting(&self) -> bool {
         matches!(self.stage, Stage::Waiting { .. })
+    }
+
+    pub(crate) fn is_held(&self) -> bool {
+        matches!(self.stage, Stage::Held(_))
+    }
+
+    /// The task as far as the gateway itself knows it.
+    pub(crate) fn as_task(&self) -> Task {
+        match &self.stage {
+            Stage::Held(task) | Stage::Kept(task) => Task::clone(task),
+            Stage::Waiting { .. } | Stage::AtAgent => self.submitted(),
+        }
     }
 
     /// The task as callers see it while the agent has said nothing.
@@ -106,8 +155,12 @@ pub(crate) struct NamedTasks {
 impl NamedTasks {
     pub(crate) async fn create(&self, agent: &str, task: &NamedTask) -> Result<(), Error> {
         let key = TaskKey { agent: agent.into(), task: task.id.clone() };
-        let sealed = self.vault.seal(&place(&key), task)?;
+        let sealed = self.seal(&key, task)?;
         self.store.swap_named_task(&key, None, &sealed).await.map(drop).map_err(store_failed)
+    }
+
+    pub(crate) fn seal(&self, key: &TaskKey, task: &NamedTask) -> Result<String, Error> {
+        self.vault.seal(&place(key), task)
     }
 
     /// `None` if this gateway's store did not name the task. Another gateway behind it may have.
@@ -132,7 +185,7 @@ impl NamedTasks {
             let (mut task, old) =
                 self.read(key).await?.ok_or_else(|| Error::task_not_found(&key.task))?;
             change(&mut task);
-            let new = self.vault.seal(&place(key), &task)?;
+            let new = self.seal(key, &task)?;
             if self.store.swap_named_task(key, Some(&old), &new).await.map_err(store_failed)? {
                 return Ok(task);
             }

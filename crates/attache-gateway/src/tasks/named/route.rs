@@ -88,7 +88,7 @@ async fn read(
     get.id.clone_from(&task.upstream_id);
     let (own, may_have_moved_on): (_, fn(&Task, &Task) -> bool) = match task.stage {
         Stage::AtAgent => return Ok(None),
-        Stage::Kept(kept) => (*kept, |kept, now| now.state() != kept.state()),
+        Stage::Held(kept) | Stage::Kept(kept) => (*kept, |kept, now| now.state() != kept.state()),
         // The agent's copy of a settled task may lack the answer that the gateway is about to keep.
         Stage::Waiting { .. } => (task.submitted(), |_, now| {
             !now.state().is_settled() || now.state() == &TaskState::Canceled
@@ -113,7 +113,10 @@ async fn cancel_task(
     session.confirm_access().await?;
     let why = "The task was canceled before the agent had named it. The agent is told as soon as it does, and may finish the work until then.";
     let canceled = task.ended(TaskState::Canceled, why);
+    let unsent =
+        task.ended(TaskState::Canceled, "The request was canceled while it waited for approval.");
     let change = |task: &mut NamedTask| match &task.stage {
+        Stage::Held(_) => task.stage = Stage::Kept(Box::new(unsent.clone())),
         Stage::Waiting { .. } if task.upstream_id.is_empty() => {
             task.stage = Stage::Kept(Box::new(canceled.clone()))
         }
@@ -122,7 +125,7 @@ async fn cancel_task(
     };
     let task = session.tasks().named.update(&session.key(&task.id), change).await?;
     match task.stage {
-        Stage::Kept(kept) if *kept == canceled => Ok(Some(canceled)),
+        Stage::Kept(kept) if *kept == canceled || *kept == unsent => Ok(Some(*kept)),
         Stage::Kept(_) => {
             Err(Error::new(ErrorKind::TaskNotCancelable, format!("task {} has ended", task.id)))
         }
@@ -140,7 +143,9 @@ async fn hand_over(session: &Session, task: NamedTask) -> Result<String, Error> 
         Stage::Kept(kept) if kept.state().is_terminal() => {
             Err(task_has_ended(&task.id, invalid("")))
         }
-        Stage::Waiting { .. } if task.upstream_id.is_empty() => Err(still_waiting(&task)),
+        Stage::Held(_) | Stage::Waiting { .. } if task.upstream_id.is_empty() => {
+            Err(still_waiting(&task))
+        }
         Stage::Kept(_) => {
             let key = session.key(&task.id);
             Ok(session
@@ -182,8 +187,10 @@ async fn route_references(session: &Session, message: &mut Message) -> Result<()
 }
 
 fn still_waiting(task: &NamedTask) -> Error {
+    let what =
+        if task.is_held() { "nobody has yet approved" } else { "the agent has not yet answered" };
     let message = format!(
-        "the agent has not yet answered the message that began task {}; wait for that task, and then send this one",
+        "{what} the message that began task {}; wait for that task, and then send this one",
         task.id
     );
     Error::new(ErrorKind::UnsupportedOperation, message)

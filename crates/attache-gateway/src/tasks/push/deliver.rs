@@ -31,6 +31,8 @@ pub(super) struct OutboxEntry {
     repairs: Vec<String>,
     #[serde(default)]
     upstream_task_id: Option<String>,
+    #[serde(default)]
+    rules: Vec<attache_store::RuleMatch>,
 }
 
 impl OutboxEntry {
@@ -47,6 +49,7 @@ impl OutboxEntry {
             state: progress.state.to_string(),
             upstream: session.call().dialect_used(),
             repairs: findings.repairs.names(),
+            rules: findings.matches().map(|matches| matches.listed()).unwrap_or_default(),
             upstream_task_id: session.upstream_task_id(&progress.task_id),
             losses: losses.as_slice().to_vec(),
         }
@@ -63,6 +66,7 @@ impl OutboxEntry {
             state: task.state.to_string(),
             upstream: None,
             repairs: Vec::new(),
+            rules: Vec::new(),
             upstream_task_id: None,
             losses: Vec::new(),
         }
@@ -125,6 +129,7 @@ pub(super) async fn deliver_all(notifier: &Notifier, key: &TaskKey, id: &str) ->
         (receipt.context_id, receipt.state, receipt.losses) =
             (Some(queued.context_id), Some(queued.state), queued.losses);
         (receipt.repairs, receipt.upstream_task_id) = (queued.repairs, queued.upstream_task_id);
+        receipt.rules = queued.rules;
         receipt.duration_ms = started.elapsed().as_micros() as f64 / 1000.0;
         if let Err(error) = outcome {
             let next = if is_done {

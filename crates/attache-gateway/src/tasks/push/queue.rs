@@ -28,6 +28,7 @@ pub(crate) fn outbox_bounds(webhook: usize) -> OutboxBounds {
 /// Whether the agent's answer cannot be passed on, as when the task is larger than a message may be.
 pub(super) fn is_unusable(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::InvalidAgentResponse | ErrorKind::TooLarge)
+        || crate::rules::is_withheld(error)
 }
 
 /// Lasts as long as one subscription, which always begins with the whole task.

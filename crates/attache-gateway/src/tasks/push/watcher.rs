@@ -18,6 +18,7 @@ use super::webhooks::{WatchRecord, Webhook};
 use super::{Notifier, Webhooks};
 use crate::problem::store_failed;
 use crate::registry::Entry;
+use crate::response::Asked;
 use crate::settings::ago;
 use crate::tasks::{Session, Subscriber};
 
@@ -134,7 +135,9 @@ impl Watcher<'_> {
             {
                 break;
             }
-            if !matches!(cause.kind(), ErrorKind::Unauthenticated | ErrorKind::PermissionDenied) {
+            if unusable > 0
+                || !matches!(cause.kind(), ErrorKind::Unauthenticated | ErrorKind::PermissionDenied)
+            {
                 backoff.sleep().await;
             } else if self.sealed_record().await?.as_ref() == Some(&sealed) {
                 let why = "following is paused until the caller presents a new token";
@@ -198,7 +201,11 @@ impl Watcher<'_> {
         let call = record.call(entry.spec.forwards())?;
         let session =
             Session::new(&self.notifier.tasks, entry, &record.caller, record.level, call)?
-                .made_for(record.principal.clone().map(Arc::new));
+                .made_for(record.principal.clone().map(Arc::new))
+                .answering(Asked {
+                    operation: Operation::SubscribeToTask.name(),
+                    asker: record.asker.clone(),
+                });
         let capacity = &self.notifier.tasks.capacity;
         let session = session.holding(capacity.admit(&record.caller, &self.key.agent)?);
         let room = capacity.admit_followed(&record.caller);
@@ -239,7 +246,9 @@ impl Watcher<'_> {
         }
         let mut path = session.response_path(known, &[]);
         let task = session.check_task(&mut path, task, &mut Default::default()).await?;
-        Ok(Subscriber::of_one(session, Event::Task(task).into()))
+        let mut subscriber = Subscriber::of_one(session, Event::Task(task).into());
+        subscriber.findings = path.findings;
+        Ok(subscriber)
     }
 
     /// Returns when nothing more will be queued and the outbox is empty. A dead webhook delays no other.

@@ -33,6 +33,9 @@ pub(super) struct WatchRecord {
     pub(super) query: Vec<(String, String)>,
     #[serde(default)]
     pub(super) principal: Option<Principal>,
+    /// What rules know of the caller.
+    #[serde(default)]
+    pub(super) asker: Option<std::sync::Arc<crate::rules::Asker>>,
     /// The agent's address, which is the only one that those credentials may go to.
     #[serde(default)]
     pub(super) address: Option<String>,
@@ -50,6 +53,7 @@ impl WatchRecord {
             headers,
             query,
             principal: session.principal().as_deref().cloned(),
+            asker: session.asked().asker,
             address: Some(session.entry().spec.address()),
             ended: false,
         }

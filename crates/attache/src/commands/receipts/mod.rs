@@ -209,6 +209,7 @@ fn show(receipt: &Receipt, out: Output) {
     }
     let single = [
         ("On behalf of", &receipt.on_behalf_of),
+        ("Approver", &receipt.approver),
         ("Parent", &receipt.parent),
         ("Root", &receipt.root),
         ("Depth", &receipt.depth.map(|depth| depth.to_string())),
@@ -228,6 +229,9 @@ fn show(receipt: &Receipt, out: Output) {
         ("Violation", &receipt.violations),
     ] {
         values.iter().for_each(|value| out.field(label, value));
+    }
+    for rule in &receipt.rules {
+        out.field("Rule", format_args!("{} ({})", rule.name, rule.action));
     }
     for artifact in &receipt.artifacts {
         out.field(

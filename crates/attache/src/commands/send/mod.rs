@@ -101,7 +101,7 @@ async fn send(
     session.announce();
     // Some agents answer a blocking send before the task has settled.
     if wait && let Some(Answer::Task(task)) = &mut response.payload {
-        *task = session.wait(std::mem::take(task), None).await?;
+        *task = session.wait(std::mem::take(task), None, false).await?;
     }
     match &response.payload {
         Some(Answer::Task(task)) => session.show_task(&response, task),

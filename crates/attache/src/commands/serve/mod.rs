@@ -6,7 +6,7 @@ mod log;
 use std::io::IsTerminal;
 use std::path::Path;
 
-use attache_gateway::{AgentBody, Gateway, Rights, Settings};
+use attache_gateway::{Action, AgentBody, Gateway, Rights, RuleBody, Settings};
 use attache_protocol::{Binding, Dialect, Version};
 use attache_transport::Server;
 use serde_json::json;
@@ -41,6 +41,7 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
         let planner = Planner::default();
         if with_demo {
             start_demo_agents(&mut settings, planner.clone()).await?;
+            settings.temporary_rules.push(demo_rule());
         }
         let data = settings.data.clone();
         let started = Gateway::start(settings).await?;
@@ -88,6 +89,16 @@ async fn start_demo_agents(settings: &mut Settings, planner: Planner) -> Result<
     Ok(())
 }
 
+fn demo_rule() -> RuleBody {
+    RuleBody {
+        name: "large-refunds".into(),
+        when: Some("data.exists(d, type(d) == map && has(d.amount) && d.amount > 1000)".into()),
+        action: Action::Approve,
+        message: Some("A refund over 1,000 needs a manager.".into()),
+        ..RuleBody::default()
+    }
+}
+
 async fn listen() -> Result<(TcpListener, String), Failure> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("http://{}", listener.local_addr()?);
@@ -128,7 +139,7 @@ fn announce(started: &Gateway, data: &Path, with_demo: bool, out: Output) {
     let key = if anonymous { "" } else { " --bearer KEY" };
     out.line(format_args!(
         "\nDemo agents: modern (JSON-RPC 1.0), legacy (gRPC 0.3), basic (HTTP+JSON 1.0, cannot stream),\n\
-         and planner, which delegates to modern and legacy.\n\
+         and planner, which delegates to modern and legacy. A rule holds a large refund for approval.\n\
          Paste these into another terminal:\n\n  \
          {attache} send -a {url}/agents/legacy{key} 'echo hello'\n  \
          {attache} send -a {url}/agents/basic{key} --transport GRPC --stream 'stream 5'\n  \
@@ -136,6 +147,8 @@ fn announce(started: &Gateway, data: &Path, with_demo: bool, out: Output) {
          {attache} send -a {url}/agents/planner{key} 'a trip'\n  \
          {attache} receipts tree --agent planner{folder}\n  \
          {attache} receipts list{folder}\n  \
-         {attache} agent show legacy{folder}\n"
+         {attache} agent show legacy{folder}\n  \
+         {attache} send -a {url}/agents/modern{key} refund --parts '{{\"data\": {{\"amount\": 5000}}}}'\n  \
+         {attache} approvals list{folder}\n"
     ));
 }

@@ -122,7 +122,7 @@ async fn get(
     request.history_length = history;
     let mut task = session.client.get_task(&session.call, request).await?;
     if wait {
-        task = session.wait(task, history).await?;
+        task = session.wait(task, history, true).await?;
     }
     task.limit_history(history);
     session.show_task(&task, &task);
