@@ -65,8 +65,8 @@ def test_a_quota_is_exact_across_gateways(pair):
 @pytest.mark.parametrize("sdk", SDKS, ids=str)
 def test_official_clients_pass_while_answers_are_scanned(attache, agent_url, tmp_path, sdk):
     finds = "detect = ['secret', 'iban'], action = 'redact'"
-    with attache.gateway() as gateway:
-        gateway.json("agent", "add", agent_url(PYTHON_1), "--name", "demo")
+    with attache.gateway("--allow-net", "127.0.0.0/8") as gateway:
+        gateway.json("agent", "add", agent_url(PYTHON_1), "--name", "demo", "--forward-auth")
         set_rules(gateway, tmp_path, f"{{name = 'a', on = 'response', {finds}}}")
         check_client(sdk, f"{gateway.url}/agents/demo/", "JSONRPC", skip="stream-crash")
 

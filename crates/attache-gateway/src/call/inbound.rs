@@ -16,6 +16,7 @@ use crate::access::Identity;
 use crate::backend::ToolRequest;
 use crate::problem::internal;
 use crate::registry::Entry;
+use crate::rules::TOOL_CALL;
 use crate::settings::CardView;
 
 /// A malformed or unauthenticated request is a call too, so that it gets a receipt.
@@ -95,6 +96,11 @@ impl CallKind {
 
     pub(super) fn request(&self) -> Option<&Request> {
         if let Self::Agent { request, .. } = self { request.as_ref().ok() } else { None }
+    }
+
+    /// As receipts and rules call it.
+    pub(super) fn operation_name(&self) -> &'static str {
+        self.request().map_or(TOOL_CALL, |request| request.operation().name())
     }
 
     /// Whether it is a send or a tool call, which may lead to calls of the peer's own.

@@ -5,7 +5,8 @@
 //! response  store receipt ◀ rules ◀ check links ◀ (record task ◀ verify) ◀ repair ◀──────────────────────────────────── backend
 //! ```
 //!
-//! The stages in brackets are about tasks and messages, which a tool call does not have.
+//! The stages in brackets are about tasks and messages, which a tool call does not have. `dispatch`
+//! runs the request stages from there on.
 //! `ingress` decodes and identifies before this, and encodes after it. The response stages are in
 //! `response`, because events that outlive their call pass them too.
 
@@ -18,6 +19,7 @@ mod contract;
 mod credentials;
 mod deduplicate;
 mod detached;
+mod dispatch;
 mod inbound;
 mod late_answer;
 mod list;
@@ -46,17 +48,16 @@ pub(crate) use chain::cascade::keep_canceling;
 pub(crate) use chain::{Chains, ClaimStore, Tokens};
 pub(crate) use contract::{AgentResolver, no_such_agent, no_such_tool};
 use detached::Detached;
+use dispatch::{Admitted, AgentsCaller};
 pub(crate) use inbound::{CallKind, CallResult, InboundCall, Origin};
 pub(crate) use receipt::Receipts;
 use receipt::Recorder;
 use state::{CallState, Outcome};
 
-use crate::backend::Target;
 use crate::problem::store_failed;
 use crate::registry::Cards;
 use crate::response::Asked;
-use crate::rules::TOOL_CALL;
-use crate::tasks::{IdempotencyCache, Session, Tasks};
+use crate::tasks::{IdempotencyCache, Tasks};
 
 /// A call that is still open after this long gets a receipt, in case the gateway dies under it.
 const OPEN_RECEIPT_AFTER: Duration = Duration::from_secs(1);
@@ -170,36 +171,31 @@ impl Calls {
             }
             Origin::Gateway(own) => (own.principal.clone(), None),
             Origin::Approved(it) => {
-                (it.check(&entry, on_behalf_of).map(|()| it.principal.clone())?, Some(it))
+                (it.check(&entry, on_behalf_of).map(|()| it.principal.clone())?, Some(&**it))
             }
         };
 
         // Apply the operators' rules. The cancellations that the gateway makes itself pass none.
-        let (mut asker, mut want_approval, mut stored_claims) = (None, Vec::new(), None);
+        let mut asker = None;
         if link.is_some() || caller.claims.is_some() {
             asker =
                 Some(Box::pin(self.chains.asker(link.as_deref(), &identity, on_behalf_of)).await?);
         }
+        let mut ruled = rules::Ruled::default();
         if let Some(set) =
             responses.rules.in_force().filter(|_| !matches!(origin, Origin::Gateway(_)))
         {
-            let check =
-                rules::check(&set, &entry, &caller.name, asker.as_deref(), &mut kind, state);
-            want_approval = Box::pin(check).await?;
-            let inherited = asker.as_ref().and_then(|asker| asker.principals_claims());
-            if let Some(claims) =
-                inherited.filter(|_| set.reads_inherited_claims && kind.starts_work())
-            {
-                stored_claims = Some(Box::pin(self.chains.claims.keep(claims)).await?);
-            }
+            let who = (caller.name.as_str(), asker.as_deref());
+            ruled =
+                Box::pin(rules::check(&set, &self.chains, &entry, who, &mut kind, state)).await?;
         }
 
         // Choose which of the caller's headers go on. The gateway's own keys never do.
         let last_event_id = call.header("last-event-id").map(str::to_owned);
         credentials::forward(&mut call, &entry, access.issuer.as_deref())?;
-        let hold = (approved.is_none() && !want_approval.is_empty()).then(|| {
+        let hold = (approved.is_none() && !ruled.want_approval.is_empty()).then(|| {
             let token = link.as_ref().map(|link| &*link.token);
-            Hold::new(want_approval, &entry, &identity, &call, principal.clone(), token)
+            Hold::new(ruled.want_approval, &entry, &identity, &call, principal.clone(), token)
         });
         // An agent that hangs must leave room for calls to the others.
         let agents_share = capacity.admit_to_agent(&entry.name)?;
@@ -210,81 +206,28 @@ impl Calls {
                 self.chains.admit(&link, &recorder.receipt, &identity, child, approved.is_some());
             Box::pin(admit).await?;
         }
-        self.chains.give_token(recorder, kind.starts_work(), stored_claims, &mut call);
+        self.chains.give_token(recorder, kind.starts_work(), ruled.stored_claims, &mut call);
         // A request that was approved was counted when it was held.
         let quota = caller.rights.quota.filter(|_| kind.starts_work() && approved.is_none());
 
-        let (mut request, answer_within) = match kind {
-            CallKind::Agent { request, answer_within, .. } => (request?, answer_within),
-            CallKind::Tool(request) => {
-                let (level, principal) = (identity.disclosure, principal.as_deref());
-                let target =
-                    Target { entry: &entry, caller: &caller.name, level, call: &call, principal };
-                let (tasks, asked) = (&*self.tasks, Asked { operation: TOOL_CALL, asker });
-                if let Some(quota) = quota {
-                    Box::pin(quota::count(store, &caller.name, quota)).await?;
-                }
-                return match (hold, approved) {
-                    (Some(hold), _) => {
-                        Box::pin(hold.tool_call(tasks, recorder, request.params, state)).await
-                    }
-                    (_, Some(it)) => {
-                        Box::pin(it.tool_call(
-                            tasks,
-                            recorder,
-                            (&entry, target, request, asked),
-                            state,
-                        ))
-                        .await
-                    }
-                    _ => Box::pin(tool::call(tasks, &entry, target, request, asked, state)).await,
+        let asked = Asked { operation: kind.operation_name(), asker };
+        let admitted = Admitted { entry, call, principal, asked, hold, approved, quota };
+        match kind {
+            CallKind::Agent { request, answer_within, .. } => {
+                let shares = [Some(callers_share), Some(agents_share)];
+                let caller = AgentsCaller {
+                    identity: &identity,
+                    view: &view,
+                    shares,
+                    last_event_id,
+                    answer_within,
                 };
+                admitted.call_agent(self, caller, request?, recorder, state).await
             }
-            builtin => return Box::pin(tool::without_backend(builtin, Some(entry))).await,
-        };
-
-        // The stages from here on are about tasks and messages, which only agents have.
-        // The agent sees one client, so only the gateway can keep callers' tasks apart.
-        state.task =
-            ownership::check(store, &entry.name, &identity.caller.name, &mut request).await?;
-        // The agent would fetch these URLs from inside its own network.
-        responses.links.check_request(&self.egress, &request).await?;
-        let session =
-            Session::new(&self.tasks, entry, &identity.caller.name, identity.disclosure, call)?
-                .made_with(&identity.caller)
-                .made_for(principal)
-                .answering(Asked { operation: request.operation().name(), asker })
-                .holding([Some(callers_share), Some(agents_share)]);
-        let push = webhook::take(&session, &mut request);
-        // A message that is sent again must not start a second task. Its context is claimed at the
-        // same time, because on PostgreSQL each of the two is a round trip.
-        let (agent, task) = (&session.entry().name, state.task.as_ref());
-        let idempotency = Some(&self.idempotency).filter(|it| !it.is_off() && approved.is_none());
-        let ((), send) = tokio::try_join!(
-            ownership::claim_context(store, agent, session.caller(), &request, task),
-            deduplicate::check(idempotency, &session, &request, push, &mut state.detail),
-        )?;
-        let is_new = send.first.is_none();
-        if let Some(quota) = quota.filter(|_| is_new) {
-            Box::pin(quota::count(store, &caller.name, quota)).await?;
-        }
-
-        let (cards, identity, view) = (&*self.cards, &identity, &view);
-        let agent_call = agent::AgentCall {
-            session,
-            send,
-            answer_within,
-            last_event_id,
-            cards,
-            identity,
-            view,
-            recorder,
-            state,
-        };
-        match (hold.filter(|_| is_new), approved) {
-            (Some(hold), _) => Box::pin(hold.send(agent_call, request)).await,
-            (_, Some(approved)) => Box::pin(approved.send(agent_call, request)).await,
-            _ => agent_call.run(request).await,
+            CallKind::Tool(request) => {
+                Box::pin(admitted.call_tool(&self.tasks, &identity, request, recorder, state)).await
+            }
+            builtin => Box::pin(tool::without_backend(builtin, Some(admitted.entry))).await,
         }
     }
 }

@@ -4,20 +4,29 @@ use std::sync::Arc;
 
 use attache_protocol::{Error, ErrorKind};
 
-use super::{CallKind, CallState};
+use super::chain::Digest;
+use super::{CallKind, CallState, Chains};
 use crate::registry::Entry;
 use crate::rules::{Asker, Content, Rule, RuleSet, Subject, TOOL_CALL, evaluate};
 use crate::settings::Action;
 
-/// Returns the rules that want a person to approve the call.
+/// What the rules leave for later stages.
+#[derive(Default)]
+pub(super) struct Ruled {
+    pub(super) want_approval: Vec<Arc<Rule>>,
+    /// Where the calls beneath this one find its claims, if a rule will read them.
+    pub(super) stored_claims: Option<Digest>,
+}
+
 pub(super) async fn check(
     rules: &RuleSet,
+    chains: &Chains,
     entry: &Entry,
-    caller: &str,
-    asker: Option<&Asker>,
+    (caller, asker): (&str, Option<&Asker>),
     kind: &mut CallKind,
     state: &mut CallState,
-) -> Result<Vec<Arc<Rule>>, Error> {
+) -> Result<Ruled, Error> {
+    let passes_claims_on = rules.reads_inherited_claims && kind.starts_work();
     let mut no_arguments = Default::default();
     let (operation, tool, mut content) = match kind {
         CallKind::Agent { request: Ok(request), .. } => (
@@ -29,13 +38,23 @@ pub(super) async fn check(
             let arguments = request.params.arguments.as_mut().unwrap_or(&mut no_arguments);
             (TOOL_CALL, &*request.params.name, Content::Arguments(arguments))
         }
-        _ => return Ok(Vec::new()),
+        _ => return Ok(Ruled::default()),
     };
     let subject = Subject { tool, ..Subject::new(entry, caller, asker, operation) };
     let matches = evaluate(rules.about(&content), &subject, &mut content).await;
     state.findings.add_matches(&matches);
-    match matches.explain(Action::Deny, "a rule of the gateway does not allow this request") {
-        Some(refusal) => Err(Error::new(ErrorKind::PermissionDenied, refusal)),
-        None => Ok(matches.with_action(Action::Approve).cloned().collect()),
+    if let Some(refusal) =
+        matches.explain(Action::Deny, "a rule of the gateway does not allow this request")
+    {
+        return Err(Error::new(ErrorKind::PermissionDenied, refusal));
     }
+    let stored_claims = match asker.and_then(Asker::principals_claims).filter(|_| passes_claims_on)
+    {
+        Some(claims) => Some(chains.claims.keep(claims).await?),
+        None => None,
+    };
+    Ok(Ruled {
+        want_approval: matches.with_action(Action::Approve).cloned().collect(),
+        stored_claims,
+    })
 }

@@ -10,7 +10,7 @@ use cel::common::value::CowVal;
 use cel::{Context, Env, ExecutionError, IdedExpr, RuntimeOptions, Value};
 use regex::Regex;
 
-use super::input::{CONTENT_VARIABLES, Input, VARIABLES};
+use super::input::{CONTENT_VARIABLES, Input, VARIABLES, why_never_equal};
 use super::rule::Fault;
 
 const MAX_STEPS: u64 = 100_000;
@@ -154,6 +154,7 @@ impl Checker<'_> {
             },
             Expr::Call(call) => {
                 self.check_function(id, call)?;
+                self.check_comparison(call)?;
                 let target = call.target.as_deref_mut().into_iter();
                 target.chain(&mut call.args).try_for_each(|inner| self.check(inner, depth))
             }
@@ -240,6 +241,36 @@ impl Checker<'_> {
         Ok(())
     }
 
+    /// Catches a comparison with a text that the other side can never be.
+    fn check_comparison(&self, call: &CallExpr) -> Result<(), Fault> {
+        let ([left, right], "_==_" | "_!=_" | "@in") = (&call.args[..], call.func_name.as_str())
+        else {
+            return Ok(());
+        };
+        let others = match &right.expr {
+            Expr::List(list) if call.func_name == "@in" => &list.elements[..],
+            _ => std::slice::from_ref(right),
+        };
+        let turned = (call.func_name != "@in").then_some((right, left));
+        for (subject, other) in others.iter().map(|other| (left, other)).chain(turned) {
+            let (name, field) = match &subject.expr {
+                Expr::Ident(name) => (name, ""),
+                Expr::Select(select) => match &select.operand.expr {
+                    Expr::Ident(name) => (name, select.field.as_str()),
+                    _ => continue,
+                },
+                _ => continue,
+            };
+            if let Expr::Literal(LiteralValue::String(text)) = &other.expr
+                && !self.bound.contains(name)
+                && let Some(message) = why_never_equal(name, field, text.inner())
+            {
+                return Err(self.fault(other.id, message));
+            }
+        }
+        Ok(())
+    }
+
     /// Catches the plainest conditions that are neither true nor false, such as `agent.name`.
     fn check_outcome(&self, whole: &IdedExpr) -> Result<(), Fault> {
         let is_value = match &whole.expr {
@@ -286,6 +317,9 @@ mod tests {
             ("text.matches('(')", "'(')", "no regular expression"),
             ("text.matches(tool)", "(tool)", "in quotes"),
             ("'é' == 'é' &&\n depth > > 1", "> 1", "Syntax error"),
+            ("agent == 'billing'", "'billing'", "compare `agent.name`"),
+            ("'verifed' != agent.tier", "'verifed' != agent.tier", "listed, probed, verified"),
+            ("operation in ['GetTask', 'message/send']", "'message/send']", "SendMessage"),
             ("agent.name", ".name", "neither true nor false"),
         ] {
             let fault = Condition::compile(source).err().unwrap();

@@ -25,7 +25,7 @@ impl Content<'_> {
         if let Self::Arguments(arguments) = self { Some(arguments) } else { None }
     }
 
-    /// The parts of each message and artifact. Of a task, those of its answer.
+    /// The parts of each message and artifact. Of a task, its answer and what else the agent said.
     pub(super) fn part_lists(&self) -> Vec<Cow<'_, [Part]>> {
         fn of_message(message: Option<&Message>) -> Vec<Cow<'_, [Part]>> {
             Vec::from_iter(message.map(|message| Cow::Borrowed(&message.parts[..])))
@@ -40,8 +40,15 @@ impl Content<'_> {
         };
         match &event.payload {
             Some(Event::Task(task)) => {
-                let said = answer::message(task).map(|message| message.parts.clone().into());
-                task.artifacts.iter().map(|it| Cow::Borrowed(&it.parts[..])).chain(said).collect()
+                let (said, pieces) = (answer::message(task), answer::in_history(task).len());
+                let is_other = |it: &&Message| {
+                    it.role != Role::User && said.as_ref().is_none_or(|said| said.parts != it.parts)
+                };
+                let earlier = task.history[..task.history.len() - pieces].iter().filter(is_other);
+                let lists =
+                    task.artifacts.iter().map(|it| &it.parts).chain(earlier.map(|it| &it.parts));
+                let said = said.as_ref().map(|message| message.parts.clone().into());
+                lists.map(|parts| Cow::Borrowed(&parts[..])).chain(said).collect()
             }
             Some(Event::Message(message)) => of_message(Some(message)),
             Some(Event::ArtifactUpdate(update)) => {
@@ -65,6 +72,7 @@ impl Content<'_> {
         match self {
             Self::Nothing => {}
             Self::Send(send) => {
+                scanner.parts_are_whole = true;
                 scanner.metadata(&mut send.metadata);
                 send.message.iter_mut().for_each(|message| scan_message_fields(scanner, message));
                 scan_messages(scanner, &mut send.message);
@@ -211,5 +219,37 @@ fn scan_block(scanner: &mut Scanner, block: &mut Value) {
             ("_meta", meta) => scan_as_json(scanner, meta),
             _ => {}
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use attache_protocol::{TaskState, TaskStatus};
+
+    use super::super::RuleSet;
+    use super::*;
+
+    #[test]
+    fn each_part_of_a_request_is_a_text_of_its_own() {
+        let rules =
+            r"rules = [{name = 'a', action = 'redact', detect = ['email'], pattern = '\bcat\b'}]";
+        let mut scanner = Scanner::new(RuleSet::for_tests(rules).unwrap().all(), true);
+        let parts = ["refund", "ada@example.de", "never", "cat"].map(Part::text);
+        let mut send = SendMessageRequest::from(Message::user("m", parts));
+        let mut content = Content::Send(&mut send);
+        content.scan(&mut scanner);
+        assert_eq!(content.text(), "refund\n[redacted]\nnever\n[redacted]");
+    }
+
+    #[test]
+    fn the_text_of_a_task_has_all_that_the_agent_said_once() {
+        let said = |text| Message::agent("m", [Part::text(text)]);
+        let mut status = TaskStatus::now(TaskState::Completed);
+        status.message = Some(said("done"));
+        let task = Task::default()
+            .with_status(status)
+            .with_history([Message::user("u", [Part::text("go")]), said("plan"), said("done")])
+            .with_artifacts([Artifact::default().with_parts([Part::text("result")])]);
+        assert_eq!(Content::Event(&mut Event::Task(task).into()).text(), "result\nplan\ndone");
     }
 }

@@ -3,7 +3,10 @@
 //! Each expression is bounded, or matches as soon as it has read its least length, so that a search
 //! takes linear time. `\b` stands for an ASCII word boundary, which keeps the fast engines in use.
 
+use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
+
+use regex::bytes::{Captures, Regex};
 
 use super::matcher::{Confirm, Matcher};
 use crate::settings::Detector;
@@ -65,6 +68,35 @@ pub(super) fn matchers_of(detector: Detector) -> &'static [Arc<Matcher>] {
 fn build(pattern: &str, confirm: Confirm) -> Arc<Matcher> {
     let matcher = Matcher::new(&pattern.replace(r"\b", r"(?-u:\b)"), confirm);
     Arc::new(matcher.expect("the detectors' expressions are valid"))
+}
+
+/// Text often holds JSON, where the letter of an escape such as `\n` would pass for part of the next
+/// word. Each escape becomes spaces, or letters if it stands for one, so that offsets stay.
+pub(super) fn without_escapes(text: &[u8]) -> Cow<'_, [u8]> {
+    static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"\\(?:[\\nrt]|u(?:00[c-fC-F]|01[[:xdigit:]])([[:xdigit:]])|u[[:xdigit:]]{4})")
+            .expect("the expression is valid")
+    });
+    let filler =
+        |it: &Captures<'_>| vec![if it.get(1).is_some() { b'x' } else { b' ' }; it[0].len()];
+    ESCAPE.replace_all(text, filler)
+}
+
+/// Where a match ends that was whole before `next_part`, and has only taken that part's first word.
+pub(super) fn end_before_next_word(
+    matcher: &Matcher,
+    found: &[u8],
+    next_part: usize,
+) -> Option<usize> {
+    let end = matcher.find(&found[..next_part], 0).next().filter(|own| own.start == 0)?.end;
+    let (whole, rest) = found.split_at(end);
+    let begins_sentence = matches!(
+        rest.strip_prefix(b".").unwrap_or(rest),
+        [b'A'..=b'Z', others @ ..] if others.iter().all(u8::is_ascii_lowercase)
+    );
+    let follows_domain = rest.iter().all(u8::is_ascii_alphabetic)
+        && [b".com", b".org", b".net", b".edu", b".gov"].iter().any(|it| whole.ends_with(*it));
+    (begins_sentence || follows_domain).then_some(end)
 }
 
 /// The letters and digits of a candidate, each with the length of the candidate up to it.

@@ -10,8 +10,8 @@ use attache_protocol::*;
 use super::content::{messages_of, said_in, scan_conversation, scan_fields};
 use super::scan::{Place, Scanner, continues, readable, set_bytes};
 
-/// Enough for a word boundary, and for the digit and point before a fraction.
-const CONTEXT_BYTES: usize = 4;
+/// Enough for a word boundary, an escape of JSON, and the digit and point before a fraction.
+const CONTEXT_BYTES: usize = 8;
 /// Held text is scanned again with each chunk up to here, and then each time that it has doubled.
 const ALWAYS_RESCANNED: usize = 4096;
 const MAX_HELD_BYTES: usize = 1 << 20;
@@ -300,6 +300,40 @@ mod tests {
             holdback.push(status(TaskState::Completed, None), &mut out).unwrap();
             assert_eq!(text_of(&mut out), REDACTED, "round {round}");
             assert_eq!(out.last().unwrap().status().unwrap().state, TaskState::Completed);
+        }
+    }
+
+    #[test]
+    fn a_match_at_the_end_of_a_message_leaves_the_first_word_of_the_next() {
+        for (first, next, shown) in [
+            ("Ask ada@example.com", "Not approved", "Ask [redacted]Not approved"),
+            ("Ask ada@example.de.", "Not approved", "Ask [redacted].Not approved"),
+            ("Ask ada@example.com", "not approved", "Ask [redacted]not approved"),
+            ("Ask ada@example.com", ".au now", "Ask [redacted] now"),
+            ("Ask ada@example.co", "m now", "Ask [redacted] now"),
+            (&format!("hf_{}", "a".repeat(34)), "No access", "[redacted]No access"),
+        ] {
+            let (mut holdback, mut out) = (holdback("detect = ['email', 'secret']"), Vec::new());
+            holdback.push(status(TaskState::Working, Some(first)), &mut out).unwrap();
+            holdback.push(status(TaskState::Completed, Some(next)), &mut out).unwrap();
+            assert_eq!(text_of(&mut out), shown);
+        }
+    }
+
+    #[test]
+    fn json_in_text_is_redacted_after_its_escapes_and_stays_json() {
+        let text =
+            r#"["a\n4111111111111111\tada@example.com", "\u003cjos\u00e9@example.com\u003e"]"#;
+        for cut in (0..36).chain([text.len()]) {
+            let (mut holdback, mut out) =
+                (holdback("detect = ['email', 'card-number']"), Vec::new());
+            holdback.push(chunk(Part::text(&text[..cut]), false), &mut out).unwrap();
+            holdback.push(chunk(Part::text(&text[cut..]), true), &mut out).unwrap();
+            holdback.finish(&mut out);
+            assert_eq!(
+                text_of(&mut out),
+                r#"["a\n[redacted]\t[redacted]", "\u003c[redacted]\u003e"]"#
+            );
         }
     }
 

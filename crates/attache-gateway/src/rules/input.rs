@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use attache_protocol::{Json, Part};
+use attache_protocol::{Json, Operation, Part};
 use cel::Deadline;
 use cel::common::types::{CelInt, CelString};
 use cel::common::value::{CowVal, Val};
@@ -37,6 +37,23 @@ pub(super) const CONTENT_VARIABLES: [&str; 3] = ["text", "data", "files"];
 const MAX_JSON_BYTES: usize = 4 << 20;
 /// For all conditions of one call together. It is far above their steps, so that load cannot reach it.
 const TIME_LIMIT: Duration = Duration::from_secs(1);
+
+/// Says why a variable, or its field, can never be `text`.
+pub(super) fn why_never_equal(variable: &str, field: &str, text: &str) -> Option<String> {
+    let (what, values) = match (variable, field) {
+        ("agent" | "caller" | "onBehalfOf", "") => {
+            return Some(format!("`{variable}` is no text; compare `{variable}.name`"));
+        }
+        ("agent", "kind") => ("agent.kind", vec!["a2a", "mcp"]),
+        ("agent", "tier") => ("agent.tier", vec!["listed", "probed", "verified", "trusted"]),
+        ("operation", "") => {
+            ("operation", Operation::all().map(Operation::name).chain([TOOL_CALL]).collect())
+        }
+        _ => return None,
+    };
+    let known = values.join(", ");
+    (!values.contains(&text)).then(|| format!("`{what}` is never {text:?}; it is one of {known}"))
+}
 
 /// What rules know of a caller beyond its name. Most calls have none of it.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -17,12 +17,17 @@ pub(super) struct Matcher {
     /// Matches an end of the text at which `candidate` is still waiting for what comes next.
     unfinished: Regex,
     confirm: Confirm,
-    /// An operator wrote it, so it may be short enough to match by chance in a piece of a word.
+    /// An operator wrote it, so nothing is known of what it matches.
     pub(super) is_pattern: bool,
 }
 
 impl Matcher {
     pub(super) fn of_pattern(pattern: &str) -> Result<Self, Fault> {
+        if let Some(offset) = pattern.find('\u{8}') {
+            let message =
+                "between double quotes `\\b` is a backspace; put the pattern between single quotes";
+            return Err(Fault::at("pattern", offset, message));
+        }
         Self::new(pattern, |_, found| Some(found.len())).map(|it| Self { is_pattern: true, ..it })
     }
 

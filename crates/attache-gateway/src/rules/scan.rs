@@ -6,6 +6,8 @@ use std::sync::Arc;
 use attache_protocol::{Content, Json, JsonObject, Part};
 
 use super::Rule;
+use super::detectors::{end_before_next_word, without_escapes};
+use super::matcher::Matcher;
 use crate::settings::Action;
 
 const REDACTED: &[u8] = b"[redacted]";
@@ -17,6 +19,8 @@ pub(super) struct Scanner {
     rules: Vec<(Arc<Rule>, bool)>,
     /// Without this, it only looks.
     redacts: bool,
+    /// No stream has cut the text, as in a request, so a part's own match ends where the part does.
+    pub(super) parts_are_whole: bool,
 }
 
 /// A place in a list of parts.
@@ -29,7 +33,8 @@ pub(super) struct Place {
 impl Scanner {
     pub(super) fn new<'a>(rules: impl IntoIterator<Item = &'a Arc<Rule>>, redacts: bool) -> Self {
         let scans = rules.into_iter().filter(|rule| !rule.matchers.is_empty());
-        Self { rules: scans.map(|rule| (Arc::clone(rule), false)).collect(), redacts }
+        let rules = scans.map(|rule| (Arc::clone(rule), false)).collect();
+        Self { rules, redacts, parts_are_whole: false }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -125,18 +130,12 @@ impl Scanner {
         let Some(from) = pieces.first().map(|it| it.start).filter(|from| *from < cut) else {
             return (Vec::new(), cut);
         };
+        let plain = without_escapes(text);
         for (index, (rule, _)) in self.rules.iter().enumerate() {
             for matcher in &rule.matchers {
-                found.extend(matcher.find(text, from).map(|range| (range, index)));
-                // Parts may also be texts of their own, and then a match ends where its part does.
-                let is_alone =
-                    |piece: &&Range<usize>| (SHORTEST_MATCH..text.len()).contains(&piece.len());
-                for piece in pieces.iter().filter(is_alone).filter(|_| !matcher.is_pattern) {
-                    let within = matcher.find(&text[piece.clone()], 0);
-                    found.extend(
-                        within.map(|it| (piece.start + it.start..piece.start + it.end, index)),
-                    );
-                }
+                let text = if matcher.is_pattern { text } else { &plain };
+                let all = matches_in(matcher, text, pieces, self.parts_are_whole);
+                found.extend(all.into_iter().map(|range| (range, index)));
                 if more_may_come {
                     cut = cut.min(
                         matcher.undecided_from(&text[..whole_characters(text).max(from)], from),
@@ -162,6 +161,38 @@ impl Scanner {
         }
         (ranges, cut)
     }
+}
+
+/// The matches in the pieces as one text, and in each piece alone, since it may be a text of its own.
+fn matches_in(
+    matcher: &Matcher,
+    text: &[u8],
+    pieces: &[Range<usize>],
+    are_whole: bool,
+) -> Vec<Range<usize>> {
+    // An operator's pattern may be short enough to match by chance in a piece of a word.
+    let is_searched = |piece: &&Range<usize>| {
+        piece.len() < text.len()
+            && (are_whole || !matcher.is_pattern && piece.len() >= SHORTEST_MATCH)
+    };
+    let alone = Vec::from_iter(pieces.iter().filter(is_searched).flat_map(|piece| {
+        let found = matcher.find(&text[piece.clone()], 0);
+        found.map(|it| piece.start + it.start..piece.start + it.end)
+    }));
+    let has_own_match = |range: &Range<usize>| {
+        let next = alone.get(alone.partition_point(|own| own.end <= range.start));
+        next.is_some_and(|own| own.start < range.end)
+    };
+    let without_next_word = |range: Range<usize>| {
+        let last_piece = pieces[pieces.partition_point(|piece| piece.end < range.end)].start;
+        let end = (!matcher.is_pattern && last_piece > range.start)
+            .then(|| end_before_next_word(matcher, &text[range.clone()], last_piece - range.start));
+        end.flatten().map_or(range.clone(), |end| range.start..range.start + end)
+    };
+    let joined = matcher.find(text, pieces[0].start).filter(|it| !(are_whole && has_own_match(it)));
+    let mut all = Vec::from_iter(joined.map(without_next_word));
+    all.extend(alone);
+    all
 }
 
 /// A piece of `text` without the ranges, if any is in it. The mark goes where a range begins.

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub(crate) use claims::ClaimStore;
+pub(super) use claims::Digest;
 use token::Claims;
 pub(crate) use token::Tokens;
 
