@@ -42,16 +42,17 @@ mod vault;
 mod problem;
 
 pub use access::{KeyInfo, OperatorInfo, Role};
-pub use app::Gateway;
+pub use app::{Gateway, Reloader, check_settings};
 pub use call::approval::{Approval, Decision, Reason};
 pub use ingress::TaskSummary;
-pub use manage::NewSecret;
+pub use manage::{ApplyOptions, NewSecret, Plan, PlannedAction, PlannedChange, Wanted};
 pub use registry::{
-    Contract, Difference, Evidence, EvidenceKind, KEY_SCHEME, PendingChange, Provider, SearchQuery,
-    ToolContract, Verdict,
+    Contract, Difference, Evidence, EvidenceKind, KEY_SCHEME, PendingChange, Provider,
+    ReplicaStatus, SearchQuery, ToolContract, Verdict,
 };
 pub use rules::{Sample, Trial, check_rules, try_rules};
 pub use settings::{
-    Action, AgentBody, AgentKind, AgentSettings, Anonymous, Disclosure, LogFormat, LogLevel, Oidc,
-    Policy, Quota, Rights, RuleBody, RulesFile, Settings, Side, Span, Tier, read_secret,
+    Action, AgentBody, AgentKind, AgentSettings, Anonymous, Disclosure, KeyBody, LogFormat,
+    LogLevel, Oidc, Policy, Quota, ReplicaBody, Rights, RuleBody, RulesFile, Settings, Side, Span,
+    Tier, header_lines, read_secret, shown_settings,
 };

@@ -31,6 +31,11 @@ impl Problem {
         Self { status: 409, code: "ConflictError", message: message.into() }
     }
 
+    /// Says which of many things it is about.
+    pub(crate) fn about(self, kind: &str, name: &str) -> Self {
+        Self { message: format!("{kind} {name:.64}: {}", self.message), ..self }
+    }
+
     /// An agent's failure is no failure of the operator's own request or token.
     pub(crate) fn of_agent(error: Error) -> Self {
         Self { status: 422, ..error.into() }

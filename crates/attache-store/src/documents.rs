@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 
 use crate::error::{Result, StoreError};
 use crate::sql::{Db, params};
-use crate::{CardVersion, Change, Kind, Page, Store};
+use crate::{CardVersion, Change, Kind, Page, Store, Swap};
 
 /// A kind is stored as its index in this list, so add new ones at the end.
 const KINDS: [Kind; 4] = [Kind::Agent, Kind::Key, Kind::Operator, Kind::Setting];
@@ -20,6 +20,11 @@ fn code(kind: Kind) -> i64 {
 fn document(db: &mut Db, kind: Kind, name: &str) -> Result<Option<String>> {
     let sql = "SELECT body FROM documents WHERE kind = ?1 AND name = ?2 AND present = 1";
     db.first(sql, params![code(kind), name])?.map(|row| row.text("body")).transpose()
+}
+
+fn add_change(db: &mut Db, change: &Change) -> Result<()> {
+    let (number, body) = (db.next("serial")?, serde_json::to_vec(change)?);
+    db.send("INSERT INTO changes VALUES (?1, ?2)", params![number, &body])
 }
 
 impl Store {
@@ -44,15 +49,27 @@ impl Store {
         new: Option<&str>,
     ) -> Result<bool> {
         let (name, old, new) = (name.to_owned(), old.map(String::from), new.map(String::from));
+        self.swap_all(vec![Swap { kind, name, old, new }], Vec::new()).await
+    }
+
+    /// Makes all the swaps and records the changes, or does nothing if any document has changed.
+    pub async fn swap_all(&self, swaps: Vec<Swap>, changes: Vec<Change>) -> Result<bool> {
         self.write(move |db| {
-            if document(db, kind, &name)? != old {
-                return Ok(false);
+            for Swap { kind, name, old, .. } in &swaps {
+                if document(db, *kind, name)? != *old {
+                    return Ok(false);
+                }
             }
             let sql = "INSERT INTO documents VALUES (?1, ?2, ?3, ?4, ?5)
                 ON CONFLICT (kind, name) DO UPDATE SET revision = ?3, present = ?4, body = ?5";
-            let (revision, present) = (db.next("serial")?, i64::from(new.is_some()));
-            db.send(sql, params![code(kind), &name, revision, present, &new.unwrap_or_default()])?;
-            Ok(true)
+            for Swap { kind, name, new, .. } in swaps {
+                let (revision, present) = (db.next("serial")?, i64::from(new.is_some()));
+                db.send(
+                    sql,
+                    params![code(kind), &name, revision, present, &new.unwrap_or_default()],
+                )?;
+            }
+            changes.iter().try_for_each(|change| add_change(db, change)).map(|()| true)
         })
         .await
     }
@@ -96,12 +113,8 @@ impl Store {
     }
 
     pub async fn record_change(&self, change: &Change) -> Result<()> {
-        let body = serde_json::to_vec(change)?;
-        self.write(move |db| {
-            let number = db.next("serial")?;
-            db.send("INSERT INTO changes VALUES (?1, ?2)", params![number, &body])
-        })
-        .await
+        let change = change.clone();
+        self.write(move |db| add_change(db, &change)).await
     }
 
     /// Newest first, and at most 1,000.

@@ -54,6 +54,7 @@ pub(crate) struct Engine {
     pub(crate) signing_key: Mutex<Option<Arc<SigningKey>>>,
     /// The last revision of a document that `Store::changed` has reported.
     pub(crate) revision: AtomicI64,
+    pub(crate) keeps_notices: AtomicBool,
     sync_each_answer: bool,
     progress: watch::Sender<Progress>,
     /// Set while a flush is queued, so that many appends queue only one.
@@ -73,6 +74,7 @@ impl Engine {
         Ok(Self {
             writer: Pool::start("store-writer", 1, &location)?,
             readers: Pool::start("store-reader", 3, &location)?,
+            keeps_notices: AtomicBool::new(false),
             lookups: Pool::start("store-lookup", if is_sqlite { 1 } else { 3 }, &location)?,
             shared: (!is_sqlite).then(|| Shared::new(&location, gateway)).transpose()?,
             location,

@@ -6,8 +6,9 @@
 //! goes to the `log` in memory, and the `engine` moves the log into the database in batches:
 //! receipts into the hash `chain`, tasks and contexts into the rows of `tasks`, and the ids of both
 //! into the `index`. What changes less often is written directly: `documents`, `push`, `counters`,
-//! `approvals`, `quotas`, `delegations` and `tasks::named`. On PostgreSQL a batch goes to the tables of `shared` instead, where
-//! gateways need not take turns, and its receipts join the chain afterwards.
+//! `approvals`, `quotas`, `delegations`, `placements`, `sinks` and `tasks::named`. On PostgreSQL a batch
+//! goes to the tables of `shared` instead, where gateways need not take turns, and its receipts join
+//! the chain afterwards.
 //!
 //! `lifecycle` opens and closes the store, `maintenance` is its periodic work, `retention` prunes
 //! it, and `transfer` copies it. `sql` hides the differences between the two databases, and runs
@@ -27,12 +28,14 @@ mod log;
 mod maintenance;
 mod outbox;
 mod panics;
+mod placements;
 mod push;
 mod quotas;
 mod receipt;
 mod records;
 mod retention;
 mod shared;
+mod sinks;
 mod sql;
 mod store;
 mod tasks;
@@ -44,9 +47,11 @@ pub use counters::{Counter, Counts, Step, Subject};
 pub use delegations::{Delegation, DueCancel};
 pub use error::StoreError;
 pub use outbox::{Enqueued, OutboxBounds, OutboxEvent};
+pub use placements::{Placed, Placement};
 pub use quotas::QuotaPeriod;
 pub use receipt::*;
 pub use records::*;
 pub use shared::rates::Granted;
 pub use shared::sends::{SendOutcome, SendState, SendTicket};
+pub use sinks::{EventSource, SinkCursor, SinkEvent};
 pub use store::{Options, Store};

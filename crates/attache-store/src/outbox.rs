@@ -44,6 +44,14 @@ pub struct Enqueued {
 }
 
 impl Store {
+    /// How many notifications wait for their webhooks, and the bytes of their events.
+    pub async fn push_backlog(&self) -> Result<(i64, i64)> {
+        let sql = "SELECT (SELECT COUNT(*) FROM notifications) AS waiting,
+            (SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT) FROM events) AS bytes";
+        let row = self.read(move |db| db.one(sql, &[])).await?;
+        Ok((row.int("waiting")?, row.int("bytes")?))
+    }
+
     /// Adds an event for each of its webhooks that has room for it.
     pub async fn enqueue(&self, event: OutboxEvent, bounds: OutboxBounds) -> Result<Enqueued> {
         self.write(move |db| enqueue(db, event, bounds)).await

@@ -41,6 +41,9 @@ pub struct Receipt {
     pub inbound: Option<Leg>,
     /// `None` when the agent was not called.
     pub upstream: Option<Leg>,
+    /// The origin of the replica that the call went to, where the agent has replicas.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replica: Option<String>,
     pub compat_mode: CompatMode,
     pub extensions: Vec<String>,
     pub losses: Vec<String>,

@@ -45,6 +45,25 @@ pub struct Change {
     pub action: String,
     pub subject: String,
     pub detail: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fields: Vec<FieldChange>,
+}
+
+/// A setting before and after a change. It is null where it is not set, and a secret is not shown.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct FieldChange {
+    pub name: String,
+    pub from: serde_json::Value,
+    pub to: serde_json::Value,
+}
+
+/// Replaces a document that still is `old`. `None` is a document that does not exist.
+#[derive(Clone, Debug)]
+pub struct Swap {
+    pub kind: Kind,
+    pub name: String,
+    pub old: Option<String>,
+    pub new: Option<String>,
 }
 
 /// Who owns a task, and its state when the gateway last saw it.

@@ -15,8 +15,8 @@ const RECEIPTS_PER_SLICE: i64 = 16_384;
 
 impl Store {
     /// Removes what the gateway last stored before `before`: receipts, task records, retry keys,
-    /// delegations, and the push configurations and named tasks that are no longer in use. Returns how many
-    /// receipts went.
+    /// delegations, placements, notices, and the push configurations and named tasks that are no longer
+    /// in use. What a sink has yet to get stays. Returns how many receipts went.
     pub async fn prune(&self, before: Timestamp) -> Result<u64> {
         self.update_chain().await?;
         let sql = "SELECT receipts - pruned AS stored FROM head";
@@ -36,6 +36,8 @@ impl Store {
         }
         self.write(move |db| push::prune(db, millis)).await?;
         self.forget_delegations(before).await?;
+        self.prune_placements(millis).await?;
+        self.prune_notices(millis).await?;
         // After the task records, so that a named task goes in the same pass as its record.
         named::prune(self, millis).await?;
         Ok(receipts)

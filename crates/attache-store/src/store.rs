@@ -149,6 +149,15 @@ impl Store {
 
     /// A page of the export. Each item is one line, without its line break.
     pub async fn export(&self, cursor: Option<&str>) -> Result<Page<String>> {
+        self.export_after(None, cursor).await
+    }
+
+    /// The same for the receipts after the one with this `seq`.
+    pub async fn export_after(
+        &self,
+        seq: Option<i64>,
+        cursor: Option<&str>,
+    ) -> Result<Page<String>> {
         let key = self.engine.signing_key.lock().clone().ok_or_else(|| {
             StoreError::new("an export must be signed, and the store has not been given a key")
         })?;
@@ -156,7 +165,7 @@ impl Store {
         if cursor.is_none() {
             self.update_chain().await?;
         }
-        self.read(move |db| chain::export::page(db, &key, cursor.as_deref())).await
+        self.read(move |db| chain::export::page(db, &key, cursor.as_deref(), seq)).await
     }
 
     /// Moves every entry so far into the database, so that a query sees it.

@@ -13,7 +13,7 @@ use crate::sql::{Access, Cell, Db, Param, params};
 
 /// The tables that are copied many rows at a time. `gateways` is not copied. The index, tasks and
 /// sends are converted, because each database keeps them in its own way.
-const TABLES: [&str; 15] = [
+const TABLES: [&str; 18] = [
     "documents",
     "cards",
     "changes",
@@ -29,6 +29,9 @@ const TABLES: [&str; 15] = [
     "chain_calls",
     "quotas",
     "claims",
+    "placements",
+    "notices",
+    "sink_cursors",
 ];
 const ROWS_PER_INSERT: i64 = 64;
 

@@ -43,6 +43,8 @@ pub struct Notes {
     pub activated: Vec<String>,
     /// The id of a gateway's receipt for the call.
     pub receipt: Option<String>,
+    /// Which of an agent's replicas a gateway has called.
+    pub replica: Option<String>,
     /// Set before the call, by whoever makes calls for several callers.
     pub owner: Option<Owner>,
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use futures_util::Stream;
 use tokio::runtime::Builder;
 
 use crate::failure::Failure;
@@ -52,4 +53,17 @@ pub(crate) fn stop_signal() -> io::Result<impl Future<Output = ()>> {
     Ok(async move {
         interrupt.recv().await;
     })
+}
+
+/// Gives an item for each SIGHUP, which is caught from the moment of this call.
+#[cfg(unix)]
+pub(crate) fn reload_signals() -> io::Result<impl Stream<Item = ()>> {
+    let mut hangup = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup())?;
+    Ok(futures_util::stream::poll_fn(move |context| hangup.poll_recv(context)))
+}
+
+/// Windows has no such signal.
+#[cfg(windows)]
+pub(crate) fn reload_signals() -> io::Result<impl Stream<Item = ()>> {
+    Ok(futures_util::stream::empty())
 }

@@ -44,11 +44,26 @@ pub struct OperatorInfo {
 pub(crate) struct StoredSecret<T> {
     sha256: String,
     pub(crate) info: T,
+    /// Unset if an operator made it by itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) made_by: Option<MadeBy>,
+}
+
+/// What made a key from a file, and so may remove it when the file no longer has it.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum MadeBy {
+    Apply,
+    Settings,
 }
 
 impl<T> StoredSecret<T> {
     pub(crate) fn new(secret: &str, info: T) -> Self {
-        Self { sha256: hex::encode(fingerprint(secret)), info }
+        Self { sha256: hex::encode(fingerprint(secret)), info, made_by: None }
+    }
+
+    pub(crate) fn with_secret(self, secret: &str) -> Self {
+        Self { made_by: self.made_by, ..Self::new(secret, self.info) }
     }
 
     /// A record that cannot be read may hold a limit that this version would not apply, so its
@@ -63,7 +78,7 @@ impl<T> StoredSecret<T> {
         read.ok()
     }
 
-    fn hash(&self) -> [u8; 32] {
+    pub(crate) fn hash(&self) -> [u8; 32] {
         hex::FromHex::from_hex(&self.sha256).unwrap_or_default()
     }
 }
@@ -95,22 +110,21 @@ impl<T> Secrets<T> {
     }
 
     /// Takes on what the store has under `name`. Returns the holder of a secret that this ends.
+    /// `holder` also gets the former one, if the secret is the same.
     pub(super) fn set<I: DeserializeOwned>(
         &mut self,
         name: &str,
         document: Option<&str>,
-        holder: impl FnOnce(I) -> T,
+        holder: impl FnOnce(I, Option<T>) -> T,
     ) -> Option<T> {
         let stored = document.and_then(|document| StoredSecret::<I>::read(name, document));
         self.unreadable.remove(name);
         self.unreadable.extend((document.is_some() && stored.is_none()).then(|| name.into()));
-        if self.hashes.get(name).copied() == stored.as_ref().map(StoredSecret::hash) {
-            return None;
-        }
-        let former = self.hashes.remove(name).and_then(|hash| self.by_hash.remove(&hash));
+        let is_same = self.hashes.get(name).copied() == stored.as_ref().map(StoredSecret::hash);
+        let mut former = self.hashes.remove(name).and_then(|hash| self.by_hash.remove(&hash));
         if let Some(stored) = stored {
             self.hashes.insert(name.into(), stored.hash());
-            self.by_hash.insert(stored.hash(), holder(stored.info));
+            self.by_hash.insert(stored.hash(), holder(stored.info, former.take_if(|_| is_same)));
         }
         former
     }
@@ -137,7 +151,7 @@ mod tests {
     fn a_change_ends_only_the_secret_that_it_replaces() {
         let mut secrets = Secrets::default();
         let mut set = |name, document: Option<String>| {
-            secrets.set(name, document.as_deref(), |number: u8| number)
+            secrets.set(name, document.as_deref(), |number: u8, _| number)
         };
         let stored =
             |secret, number: u8| serde_json::to_string(&StoredSecret::new(secret, number)).ok();

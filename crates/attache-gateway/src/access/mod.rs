@@ -28,7 +28,9 @@ use credentials::unauthenticated;
 pub(crate) use credentials::{KEY_HEADER, bearer, has_credential, holds_gateway_secret};
 pub(crate) use issuer::Issuer;
 use keys::Secrets;
-pub(crate) use keys::{FIRST_OPERATOR, KEY_PREFIX, OPERATOR_PREFIX, Operator, StoredSecret};
+pub(crate) use keys::{
+    FIRST_OPERATOR, KEY_PREFIX, MadeBy, OPERATOR_PREFIX, Operator, StoredSecret,
+};
 pub use keys::{KeyInfo, OperatorInfo, Role};
 pub(crate) use sessions::{ConsoleSession, ConsoleSessions};
 pub(crate) use throttle::Permit;
@@ -68,11 +70,7 @@ impl Access {
         issuer: Option<Arc<Issuer>>,
         site: &Site,
     ) -> Result<Self, Error> {
-        if admin_token.len() < 16 {
-            return Err(invalid(
-                "the admin token needs at least 16 characters; leave it unset to have one made",
-            ));
-        }
+        Self::check_admin_token(admin_token)?;
         let usages = Usages::default();
         let anonymous = Arc::new(Caller::new(ANONYMOUS, Rights::default(), &usages));
         Ok(Self {
@@ -86,6 +84,15 @@ impl Access {
             failed_logins: FailedLogins::default(),
             loading: tokio::sync::Mutex::default(),
         })
+    }
+
+    pub(crate) fn check_admin_token(token: &str) -> Result<(), Error> {
+        if token.len() < 16 {
+            return Err(invalid(
+                "the admin token needs at least 16 characters; leave it unset to have one made",
+            ));
+        }
+        Ok(())
     }
 
     /// From a request's headers to a caller. `forwards` says that `Authorization` is meant for the agent.
@@ -244,11 +251,15 @@ impl Access {
     fn install(&self, kind: Kind, name: &str, document: Option<&str>) {
         let mut known = self.known.write();
         if kind == Kind::Operator {
-            known.operators.set(name, document, |info: OperatorInfo| Operator::from(&info));
+            known.operators.set(name, document, |info: OperatorInfo, _| Operator::from(&info));
             return;
         }
-        let caller =
-            |KeyInfo { name, rights, .. }| Arc::new(Caller::new(&name, rights, &self.usages));
+        let caller = |KeyInfo { name, rights, .. }, same: Option<Arc<Caller>>| {
+            let mut caller = Caller::new(&name, rights, &self.usages);
+            // A later revocation must still end the streams that were opened under the old rights.
+            caller.revoked = same.map_or(caller.revoked, |same| same.revoked.clone());
+            Arc::new(caller)
+        };
         if let Some(former) = known.callers.set(name, document, caller) {
             former.revoked.cancel();
         }

@@ -8,14 +8,10 @@ use tokio::time::sleep;
 
 use super::sync::{Outdated, sync};
 use crate::ingress::Services;
-use crate::settings::ago;
+use crate::settings::{Settings, Span, ago};
 use crate::tasks::Notifier;
 
-pub(super) fn start(
-    services: &Arc<Services>,
-    notifier: Arc<Notifier>,
-    retention: Option<Duration>,
-) {
+pub(super) fn start(services: &Arc<Services>, notifier: Arc<Notifier>, settings: &Settings) {
     let Services { monitor, conformance, telemetry, calls, access, store, background, .. } =
         &**services;
     macro_rules! supervise {
@@ -27,6 +23,10 @@ pub(super) fn start(
     supervise!("refresh agents", monitor, crate::monitor::Monitor::keep_agents_fresh);
     supervise!("store repair counts", monitor, crate::monitor::Monitor::keep_storing_repairs);
     supervise!("check agents", conformance, crate::monitor::Conformance::keep_agents_checked);
+    let probing =
+        (Arc::clone(&services.registry), calls.tasks.backends.clone(), settings.probe_interval.0);
+    supervise!("probe replicas", probing, crate::monitor::keep_probing_replicas);
+    supervise!("follow draining replicas", calls.tasks, crate::tasks::keep_draining);
     supervise!("push notifications", notifier, Notifier::keep_watching);
     supervise!("cancel subtasks", calls, crate::call::keep_canceling);
     supervise!("expire approvals", calls, crate::call::approval::keep_expiring);
@@ -42,7 +42,7 @@ pub(super) fn start(
     if store.is_shared() {
         supervise!("sync with other gateways", (Arc::clone(services), Outdated::default()), sync);
     }
-    if let Some(retention) = retention {
+    if let Some(Span(retention)) = settings.retention {
         supervise!("prune", (store.clone(), retention), prune);
     }
 }

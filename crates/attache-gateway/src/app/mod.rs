@@ -2,6 +2,7 @@
 
 mod jobs;
 mod parts;
+mod reload;
 mod sync;
 
 use std::net::SocketAddr;
@@ -16,6 +17,8 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
+pub use reload::{Reloader, check_settings};
+
 use crate::access::Issuer;
 use crate::ingress::{Router, Serves, Services};
 use crate::manage::apply_settings;
@@ -27,7 +30,7 @@ use crate::tasks::Notifier;
 pub struct Gateway {
     services: Arc<Services>,
     notifier: Arc<Notifier>,
-    retention: Option<Duration>,
+    settings: Settings,
     listener: Listener,
     admin_listener: Option<Listener>,
     /// Where callers reach it.
@@ -41,7 +44,7 @@ pub struct Gateway {
 
 impl Gateway {
     pub async fn start(settings: Settings) -> Result<Self, Error> {
-        settings.rules.iter().try_for_each(crate::rules::check_rules)?;
+        check_settings(&settings)?;
         let http = Http::new(settings.egress()?, Tls::default());
         let issuer = settings.oidc.as_ref().map(|oidc| Issuer::new(oidc, &http)).transpose()?;
         let tls = server_tls(&settings)?;
@@ -61,23 +64,29 @@ impl Gateway {
         let written = tokio::fs::write(settings.data.join("server.url"), format!("{admin_url}\n"));
         written.await.map_err(internal)?;
 
-        let Services { access, registry, store, agents, calls, rules, .. } = &services;
+        let Services { access, registry, store, calls, rules, sinks, .. } = &services;
         access.load().await?;
         registry.load().await?;
         rules.reload().await?;
-        apply_settings(agents, rules, &settings).await?;
+        sinks.set(&settings.sinks).await?;
+        apply_settings(services.managers(), &settings).await?;
         calls.idempotency.restore(store).await?;
         Ok(Self {
             services: Arc::new(services),
             notifier: Arc::new(notifier),
-            retention: settings.retention.map(|retention| retention.0),
             listener,
             admin_listener: admin.map(|admin| admin.0),
             url,
             local_url: Site::local_url(&settings, address)?,
             admin_url,
             allows_anonymous,
+            settings,
         })
+    }
+
+    pub fn reloader(&self) -> Reloader {
+        let (services, tls) = (Arc::clone(&self.services), self.listener.tls.clone());
+        Reloader { services, tls, started_with: self.settings.clone() }
     }
 
     /// Opens the console signed in, once.
@@ -95,9 +104,9 @@ impl Gateway {
 
     /// Serves until `shutdown` completes, and then lets open calls end.
     pub async fn serve(self, shutdown: impl Future<Output = ()>) {
-        let Self { services, notifier, retention, listener, admin_listener, .. } = self;
+        let Self { services, notifier, settings, listener, admin_listener, .. } = self;
         let stop = services.background.stop_on_drop();
-        jobs::start(&services, notifier, retention);
+        jobs::start(&services, notifier, &settings);
         let (closing, drain) = (CancellationToken::new(), listener.drain);
         let serve = |mut listener: Listener, serves| {
             listener.drain_expired = services.calls.drain_expired.clone();

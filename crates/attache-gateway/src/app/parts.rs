@@ -22,7 +22,7 @@ use crate::response::{LinkGuard, Responses};
 use crate::rules::Rules;
 use crate::settings::{OpenLimits, Settings, Site, make_folder};
 use crate::tasks::{Feeds, IdempotencyCache, NamedTasks, Notifier, Tasks, Webhooks, outbox_bounds};
-use crate::telemetry::Telemetry;
+use crate::telemetry::{Sinks, Telemetry};
 use crate::vault::{Vault, secret_file};
 
 const SIGNING_KEY: &str = "signing-key";
@@ -80,6 +80,7 @@ pub(super) async fn build(
         vault: vault.clone(),
         interval: settings.check_interval.0,
     });
+    let sinks = Sinks::new(store.clone(), egress.clone(), background.clone());
     let rules =
         Arc::new(Rules::new(store.clone(), egress.clone(), settings.temporary_rules.clone()));
     let responses = Arc::new(Responses {
@@ -166,6 +167,7 @@ pub(super) async fn build(
         rules,
         cards,
         telemetry,
+        sinks,
         store,
         site,
         limits,

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use attache_protocol::card::Interface;
 use attache_protocol::{Error, GetTaskRequest, Operation, Request};
-use attache_transport::internal::{Failure, Owner, Reply, in_other_version, refuses_version};
+use attache_transport::internal::{Failure, Http, Owner, Reply, in_other_version, refuses_version};
 use attache_transport::{Call, Client, Limits};
 use futures_util::future::join_all;
 
+use super::replica::Relocation;
 use super::{Backend, Connection, Target, probe};
-use crate::registry::{Entry, Evidence, EvidenceKind};
+use crate::registry::{Entry, Evidence, EvidenceKind, Replica};
 use crate::settings::{Disclosure, Policy};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -20,6 +21,11 @@ pub(crate) struct A2aAgent {
     pub(crate) connection: Arc<Connection>,
     /// For public and for extended callers.
     clients: [Client; 2],
+    pub(crate) http: Http,
+    /// Set if this is the backend of one replica.
+    relocation: Option<Relocation>,
+    /// One for each origin, if the card gives a dialect at several. A task may be at any of them.
+    pub(crate) mirrors: Vec<A2aAgent>,
     limits: Limits,
 }
 
@@ -29,14 +35,88 @@ impl A2aAgent {
         connection: Arc<Connection>,
         limits: Limits,
     ) -> Result<Self, Error> {
-        let routing = entry.routing()?;
+        let (order, http) = (&entry.routing()?.order, connection.http.clone());
+        let with = |interfaces: &[Interface]| {
+            Self::with(entry, interfaces, (Arc::clone(&connection), http.clone()), limits)
+        };
+        let origin = |interface: &Interface| interface.http_url().ok().map(|url| url.origin());
+        let is_mirrored = |one: &&Interface| {
+            order
+                .iter()
+                .any(|other| other.dialect() == one.dialect() && origin(other) != origin(one))
+        };
+        let mut mirrors = Vec::<&Interface>::new();
+        for interface in order.iter().filter(is_mirrored) {
+            if mirrors.iter().all(|earlier| origin(earlier) != origin(interface)) {
+                mirrors.push(interface);
+            }
+        }
+        let mirrors = mirrors.into_iter().map(|one| with(std::slice::from_ref(one)));
+        Ok(Self { mirrors: mirrors.collect::<Result<_, _>>()?, ..with(order)? })
+    }
+
+    pub(super) fn of_replica(
+        entry: &Entry,
+        replica: &Replica,
+        connection: Arc<Connection>,
+        limits: Limits,
+    ) -> Result<Self, Error> {
+        let (relocation, http) =
+            (Relocation::new(entry, replica), Relocation::http(entry, replica, &connection.http));
+        let order =
+            Vec::from_iter(entry.routing()?.order.iter().filter_map(|it| relocation.of(it)));
+        Ok(Self {
+            relocation: Some(relocation),
+            ..Self::with(entry, &order, (connection, http), limits)?
+        })
+    }
+
+    fn with(
+        entry: &Entry,
+        interfaces: &[Interface],
+        (connection, http): (Arc<Connection>, Http),
+        limits: Limits,
+    ) -> Result<Self, Error> {
+        let card = &entry.routing()?.card;
         let client = |level| {
-            let (card, options) =
-                (Arc::clone(&routing.card), entry.spec.client_options(level, limits));
-            Client::assemble(card, &routing.order, connection.http.clone(), &options)
+            Client::assemble(
+                Arc::clone(card),
+                interfaces,
+                http.clone(),
+                &entry.spec.client_options(level, limits),
+            )
         };
         let clients = [client(Disclosure::Public)?, client(Disclosure::Extended)?];
-        Ok(Self { connection, clients, limits })
+        Ok(Self { connection, clients, http, relocation: None, mirrors: Vec::new(), limits })
+    }
+
+    /// The origin that requests to this replica name.
+    pub(crate) fn replica_origin(&self) -> Option<&str> {
+        self.relocation.as_ref().map(Relocation::origin)
+    }
+
+    /// The interfaces of the card that lead here, each with the address at which they do.
+    pub(crate) fn reachable<'a>(
+        &self,
+        interfaces: &'a [Interface],
+    ) -> Vec<(&'a Interface, Interface)> {
+        let here = |it: &'a Interface| {
+            Some((it, self.relocation.as_ref().map_or(Some(it.clone()), |to| to.of(it))?))
+        };
+        interfaces.iter().filter_map(here).collect()
+    }
+
+    /// Why no interface passes its probe, if none does.
+    pub(crate) async fn fault(&self, entry: &Entry) -> Option<String> {
+        let mut first = None;
+        for (interface, _) in self.reachable(&entry.routing().ok()?.order) {
+            let (evidence, _) = self.probe_interface(entry, interface).await;
+            if evidence.passed() {
+                return None;
+            }
+            first = first.or(evidence.detail);
+        }
+        first
     }
 
     async fn send(
@@ -93,8 +173,10 @@ impl A2aAgent {
         let (card, level) = (entry.card()?, Disclosure::Public);
         let mut options = entry.spec.client_options(level, self.limits);
         options.timeout = options.timeout.min(PROBE_TIMEOUT);
-        let (only, http) = (std::slice::from_ref(interface), self.connection.http.clone());
-        let client = Client::assemble(Arc::clone(card), only, http, &options)?;
+        let only = Vec::from_iter(
+            self.reachable(std::slice::from_ref(interface)).into_iter().map(|it| it.1),
+        );
+        let client = Client::assemble(Arc::clone(card), &only, self.http.clone(), &options)?;
         let call = entry.with_required_extensions(Call::default());
         let request = Request::GetTask(GetTaskRequest::default().with_id(id));
         Ok(self
@@ -134,7 +216,10 @@ impl Backend for A2aAgent {
 
     async fn probe(&self, entry: &Entry, policy: &Policy) -> Vec<Evidence> {
         let declared = entry.routing().map_or(&[][..], |routing| &routing.candidates);
-        let probes = declared.iter().map(|interface| self.probe_declared(entry, policy, interface));
+        let probes = self
+            .reachable(declared)
+            .into_iter()
+            .map(|(interface, _)| self.probe_declared(entry, policy, interface));
         join_all(probes).await.concat()
     }
 }

@@ -10,6 +10,7 @@ mod logins;
 mod mcp;
 mod principal;
 mod probe;
+mod replica;
 mod secrets;
 mod tokens;
 
@@ -27,10 +28,10 @@ pub(crate) use mcp::{
     DELEGATION_META, McpServer, ProgressSender, ToolRequest, implementation, leg,
 };
 pub(crate) use principal::{Acting, IdentitySigner, Principal};
-pub(crate) use secrets::{Forwarded, forwarded, with_forwarded};
+pub(crate) use secrets::{Forwarded, forwarded, with_forwarded, without_secrets};
 
 use crate::background::Background;
-use crate::registry::{Entry, Evidence};
+use crate::registry::{Entry, Evidence, Replica};
 use crate::settings::{AgentSpec, Disclosure, Policy};
 use crate::vault::Vault;
 
@@ -82,6 +83,28 @@ impl Backends {
         }
     }
 
+    pub(crate) fn replica(&self, entry: &Entry, replica: &Replica) -> Result<Arc<A2aAgent>, Error> {
+        let kept = entry.cache.get_or_make(replica::ReplicaBackends::default);
+        let mut kept = kept.0.lock();
+        // The same origin is reached in another way once DNS has given it.
+        let key = |replica: &Replica| format!("{} {}", replica.url, replica.address.is_some());
+        if let Some(agent) = kept.get(&key(replica)) {
+            return Ok(Arc::clone(agent));
+        }
+        let present = Vec::from_iter(entry.replicas().iter().map(key));
+        kept.retain(|key, _| present.contains(key));
+        let agent = A2aAgent::of_replica(entry, replica, self.connection(entry), self.limits)?;
+        Ok(Arc::clone(kept.entry(key(replica)).or_insert(Arc::new(agent))))
+    }
+
+    /// What probes and checks of the agent as a whole go to: of replicas, one that is up.
+    pub(crate) fn representative(&self, entry: &Entry) -> Result<Arc<A2aAgent>, Error> {
+        match entry.replicas().iter().min_by_key(|it| (it.fault.is_some(), it.weight == 0)) {
+            Some(replica) => self.replica(entry, replica),
+            None => self.agent(entry),
+        }
+    }
+
     /// `None` for an A2A agent, and for a stdio server that this gateway may not run.
     pub(crate) fn server(&self, entry: &Entry) -> Option<Arc<McpServer>> {
         let make = || self.new_server(&entry.spec, self.connection(entry));
@@ -111,7 +134,7 @@ impl Backends {
 
     /// Probes whichever kind of backend the entry has.
     pub(crate) async fn probe(&self, entry: &Entry, policy: &Policy) -> Vec<Evidence> {
-        match (self.server(entry), self.agent(entry)) {
+        match (self.server(entry), self.representative(entry)) {
             (Some(server), _) => server.probe(entry, policy).await,
             (_, Ok(agent)) => agent.probe(entry, policy).await,
             _ => Vec::new(),

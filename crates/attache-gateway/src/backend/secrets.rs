@@ -26,8 +26,15 @@ pub(crate) fn with_forwarded(call: Call, (headers, query): &Forwarded) -> Result
 }
 
 /// Hides each stored secret that the peer gets to see, in every form in which it is sent.
-pub(super) fn without_secrets(error: Error, spec: &AgentSpec) -> Error {
+pub(crate) fn without_secrets(error: Error, spec: &AgentSpec) -> Error {
     let mut secrets: Vec<_> = spec.program.iter().flat_map(|it| it.env.values().cloned()).collect();
+    secrets.extend(spec.headers().map(|(_, value)| value.to_owned()));
+    for query in spec.queries() {
+        // A short value, such as a version, is no key and may be in the text by chance.
+        let values =
+            url::form_urlencoded::parse(query.as_bytes()).filter(|(_, value)| value.len() >= 8);
+        secrets.extend([query.clone()].into_iter().chain(values.map(|(_, value)| value.into())));
+    }
     for credential in spec.credentials() {
         match credential {
             Credential::Basic { user, password } => {

@@ -146,6 +146,21 @@ impl Lister<'_> {
                 let task = (!forwards).then_some(TaskRecord { gone: true, ..record });
                 self.session.store(Entry { task, ..Entry::default() }).await.map(|()| None)?
             }
+            // A replica that is down must not hide the tasks of the others.
+            Err(error)
+                if error.kind() == ErrorKind::Unavailable
+                    && !forwards
+                    && self.session.entry().spec.replicas.is_some() =>
+            {
+                let mut status = TaskStatus::default().with_state(record.state);
+                status.timestamp = Some(record.updated);
+                Some(
+                    Task::default()
+                        .with_id(record.id)
+                        .with_context_id(record.context_id)
+                        .with_status(status),
+                )
+            }
             // One task that may not be shown must not hide the others.
             Err(error)
                 if matches!(

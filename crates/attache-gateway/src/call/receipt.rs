@@ -143,6 +143,7 @@ impl Recorder {
         receipt.approver = self.approver.get().cloned();
         receipt.task_id = self.task_id.get().cloned().or(receipt.task_id);
         receipt.upstream = notes.upstream.map(Into::into).or(receipt.upstream);
+        receipt.replica.clone_from(&notes.replica);
         receipt.compat_mode = compat_mode([&receipt.inbound, &receipt.upstream]);
         receipt.losses = notes.losses.as_slice().to_vec();
         receipt.duration_ms = (self.started.elapsed().as_secs_f64() * 1e5).round() / 100.0;
@@ -209,8 +210,9 @@ impl Recorder {
         let is_known =
             receipt.card_hash.is_some() || self.receipts.registry.get(&receipt.agent).is_some();
         self.receipts.telemetry.end(receipt, is_known, self.observation.as_mut());
-        let call = self.call;
-        self.receipts.store.append(entry).map(move |stored| {
+        let (call, receipts, queued) = (self.call, self.receipts, Instant::now());
+        receipts.store.append(entry).map(move |stored| {
+            receipts.telemetry.note_store_latency(queued.elapsed());
             if let Some((reservation, first)) = first {
                 reservation.settle(first);
             }

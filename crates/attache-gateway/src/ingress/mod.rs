@@ -32,12 +32,12 @@ use mcp::Endpoint;
 use crate::access::{Access, ConsoleSessions};
 use crate::background::Background;
 use crate::call::Calls;
-use crate::manage::{AgentManager, KeyManager};
+use crate::manage::{AgentManager, KeyManager, Managers};
 use crate::monitor::{Conformance, Monitor};
 use crate::problem::{ErrorBody, Problem};
 use crate::registry::{Cards, Registry};
 use crate::settings::{Site, authority};
-use crate::telemetry::Telemetry;
+use crate::telemetry::{Sinks, Telemetry};
 
 /// The parts that the routes use.
 pub(crate) struct Services {
@@ -52,12 +52,19 @@ pub(crate) struct Services {
     pub(crate) rules: Arc<crate::rules::Rules>,
     pub(crate) cards: Arc<Cards>,
     pub(crate) telemetry: Arc<Telemetry>,
+    pub(crate) sinks: Sinks,
     pub(crate) store: Store,
     pub(crate) site: Arc<Site>,
     pub(crate) limits: Limits,
     /// The data folder, for backups.
     pub(crate) data: PathBuf,
     pub(crate) background: Background,
+}
+
+impl Services {
+    pub(crate) fn managers(&self) -> Managers<'_> {
+        Managers { agents: &self.agents, keys: &self.keys, rules: &self.rules }
+    }
 }
 
 /// What one listener offers.

@@ -7,8 +7,8 @@ use attache_store::Store;
 use serde_json::{Map, Value};
 
 use super::registration::{self, fetch_keys_and_card, has_same_files, new_record};
-use super::undeclared;
-use crate::audit::{SETTINGS_OPERATOR, record_change};
+use super::{fields, undeclared};
+use crate::audit::{SETTINGS_OPERATOR, change, record_change};
 use crate::backend::{Backends, forget_login};
 use crate::monitor::{CardSource, Conformance, Monitor};
 use crate::problem::Problem;
@@ -16,7 +16,7 @@ use crate::registry::{
     Entry, Evidence, EvidenceKind, Record, Registry, oauth_origins, probe_reason,
     usable_interfaces, without_query,
 };
-use crate::settings::{AgentBody, AgentSpec, Site, StoredAgent, check_name, patched};
+use crate::settings::{AgentBody, AgentKind, AgentSpec, Site, StoredAgent, check_name, patched};
 
 pub(crate) struct AgentManager {
     pub(crate) store: Store,
@@ -27,27 +27,25 @@ pub(crate) struct AgentManager {
     pub(crate) site: Arc<Site>,
 }
 
+/// An agent whose card has been read, and that is not stored yet.
+struct NewAgent {
+    name: String,
+    spec: Arc<AgentSpec>,
+    record: Record,
+    max_age: Option<std::time::Duration>,
+}
+
 impl AgentManager {
     /// Reads the card first, so that nothing is stored of an agent that cannot be used.
-    pub(crate) async fn add(
-        &self,
-        by: &str,
-        name: Option<&str>,
-        body: AgentBody,
-    ) -> Result<Arc<Entry>, Problem> {
-        let taken = |name| {
-            Problem::conflict(format!(
-                "there is an agent {name:?} already; choose another --name, or use `agent update`"
-            ))
-        };
+    async fn prepare(&self, name: Option<&str>, body: &AgentBody) -> Result<NewAgent, Problem> {
         // An import has no one to ask, so its name is replaced if it is invalid or taken.
         let name = name.filter(|name| !body.imported || check_name(name).is_ok());
         if let Some(name) = name.filter(|_| !body.imported) {
             check_name(name)?;
-            self.registry.get(name).map_or(Ok(()), |_| Err(taken(name.to_owned())))?;
+            self.registry.get(name).map_or(Ok(()), |_| Err(taken(name)))?;
         }
-        refuse_command(&body)?;
-        let spec = registration::check(&self.registry, &self.site, name, &body)?;
+        refuse_command(body)?;
+        let spec = registration::check(&self.registry, &self.site, name, body)?;
         if spec.imported
             && let Some(same) = self.registry.all().iter().find(|old| old.spec.url == spec.url)
         {
@@ -59,14 +57,49 @@ impl AgentManager {
             (None, Some(seen)) => name_from(&seen.title()?)?,
             (name, _) => name.unwrap_or_default().to_owned(),
         };
-        let others = (2..).map(|number| format!("{name:.58}-{number}"));
-        let mut others = others.filter(|other| self.registry.get(other).is_none());
-        let mut name = name.clone();
+        Ok(NewAgent { name, spec, record, max_age })
+    }
+
+    /// The names that an import may take, the first choice first.
+    fn free_names(&self, wished: &str) -> impl Iterator<Item = String> {
+        let others = (2..).map(move |number| format!("{wished:.58}-{number}"));
+        [wished.to_owned()]
+            .into_iter()
+            .chain(others)
+            .filter(|name| self.registry.get(name).is_none())
+    }
+
+    /// The agent as [`AgentManager::add`] would make it. Nothing is stored.
+    pub(crate) async fn try_adding(
+        &self,
+        name: Option<&str>,
+        body: AgentBody,
+    ) -> Result<Arc<Entry>, Problem> {
+        let NewAgent { name, mut record, .. } = self.prepare(name, &body).await?;
+        let free = self.free_names(&name).next().filter(|free| body.imported || *free == name);
+        let name = free.ok_or_else(|| taken(&name))?;
+        record.sealed_spec =
+            self.registry.seal_settings(&name, &StoredAgent::default().with(&body))?;
+        let unprobed = self.registry.make_entry(&name, record.clone())?;
+        record.set_probes(self.backends.probe(&unprobed, &self.registry.policy()).await);
+        Ok(self.registry.make_entry(&name, record)?)
+    }
+
+    pub(crate) async fn add(
+        &self,
+        by: &str,
+        name: Option<&str>,
+        body: AgentBody,
+    ) -> Result<Arc<Entry>, Problem> {
+        let NewAgent { name: wished, spec, mut record, max_age } =
+            self.prepare(name, &body).await?;
+        let (mut name, mut others) =
+            (wished.clone(), self.free_names(&wished).filter(|other| *other != wished));
         let entry = loop {
             record.sealed_spec =
                 self.registry.seal_settings(&name, &StoredAgent::default().with(&body))?;
             let if_free =
-                |old: Option<Record>| old.map_or(Ok(record.clone()), |_| Err(taken(name.clone())));
+                |old: Option<Record>| old.map_or(Ok(record.clone()), |_| Err(taken(&name)));
             match self.registry.put(&name, if_free).await {
                 Err(problem) if problem.status == 409 && spec.imported => {
                     name = others.next().ok_or(problem)?;
@@ -78,16 +111,23 @@ impl AgentManager {
         // Without a lifetime, the schedule's first turn spreads agents that were added together.
         max_age.inspect(|max_age| self.monitor.card_was_read(&entry, *max_age));
         self.registry.keep_versions(&entry).await?;
-        record_change(&self.store, by, "agent.add", &name, Some(without_query(&spec.url))).await?;
+        let change = change(
+            by,
+            "agent.add",
+            &name,
+            Some(without_query(&spec.url)),
+            fields::of_agent(None, Some(&body)),
+        );
+        self.store.record_change(&change).await?;
         self.monitor.probe(entry).await
     }
 
-    /// `patch` holds the fields to change; `null` returns one to its default.
+    /// `patch` gets the settings, and gives the fields to change; `null` returns one to its default.
     pub(crate) async fn update(
         &self,
         by: &str,
         name: &str,
-        patch: &Map<String, Value>,
+        patch: impl FnOnce(&AgentBody) -> Result<Map<String, Value>, Problem>,
     ) -> Result<Arc<Entry>, Problem> {
         let base = self.registry.reload(name).await?;
         let old = self.registry.require(name)?;
@@ -95,7 +135,9 @@ impl AgentManager {
         let stored = self.registry.stored_settings(name, &old.record)?;
         let old_body = stored.body()?;
         refuse_command(&old_body)?;
-        let body = patched(&old_body, patch, &oauth_origins(&old))?;
+        let (patch, replicas) =
+            (&patch(&old_body)?, Vec::from_iter(old.replicas().into_iter().map(|it| it.url)));
+        let body = patched(&old_body, patch, &oauth_origins(&old), &replicas)?;
         refuse_command(&body)?;
         if body.kind != old.spec.kind {
             return Err(Problem::invalid(
@@ -103,15 +145,7 @@ impl AgentManager {
             ));
         }
         let spec = registration::check(&self.registry, &self.site, Some(name), &body)?;
-        let mut record = new_record(&self.registry, Some((&old.spec, &base)), &spec).await;
-        // The card in use stays good through an outage, so only a new source or new keys must be reached.
-        let must_reach = record.current.is_none() || !has_same_files(&old.spec, &spec);
-        let examined = fetch_keys_and_card(&self.source(&spec, &record), &mut record).await;
-        examined.or_else(|problem| if must_reach { Err(problem) } else { Ok(None) })?;
-        if let Some(fetched) = record.current.as_ref().filter(|_| !old.is_server()) {
-            usable_interfaces(&spec, fetched, &fetched.reliable_card()?)
-                .map_err(Problem::of_agent)?;
-        }
+        let mut record = self.examine(Some((&old.spec, &base)), &spec).await?;
         registration::refuse_new_exposure(&old, (&spec, &record), &body, patch)?;
         record.sealed_spec = self.registry.seal_settings(name, &stored.with(&body))?;
         let if_unchanged = |now: Option<Record>| match now {
@@ -123,8 +157,34 @@ impl AgentManager {
         self.registry.keep_versions(&entry).await?;
         self.forget_logins(&old.spec).await?;
         let changed = patch.keys().cloned().collect::<Vec<_>>().join(", ");
-        record_change(&self.store, by, "agent.update", name, Some(changed)).await?;
+        let change = change(
+            by,
+            "agent.update",
+            name,
+            Some(changed),
+            fields::of_agent(Some(&old_body), Some(&body)),
+        );
+        self.store.record_change(&change).await?;
         self.monitor.probe(entry).await
+    }
+
+    /// The record under new settings, with its card. It fails if the agent could not be used so.
+    pub(super) async fn examine(
+        &self,
+        old: Option<(&AgentSpec, &Record)>,
+        spec: &Arc<AgentSpec>,
+    ) -> Result<Record, Problem> {
+        let mut record = new_record(&self.registry, old, spec).await;
+        // The card in use stays good through an outage, so only a new source or new keys must be reached.
+        let must_reach =
+            record.current.is_none() || old.is_none_or(|(old, _)| !has_same_files(old, spec));
+        let examined = fetch_keys_and_card(&self.source(spec, &record), &mut record).await;
+        examined.or_else(|problem| if must_reach { Err(problem) } else { Ok(None) })?;
+        if let Some(fetched) = record.current.as_ref().filter(|_| spec.kind == AgentKind::A2a) {
+            usable_interfaces(spec, fetched, &fetched.reliable_card()?)
+                .map_err(Problem::of_agent)?;
+        }
+        Ok(record)
     }
 
     /// Stores an agent of the settings file. Its card is read later, so it need not be up.
@@ -132,7 +192,7 @@ impl AgentManager {
         check_name(name)?;
         let spec = registration::check(&self.registry, &self.site, Some(name), body)?;
         // It goes round again only if another gateway has changed the agent meanwhile.
-        let (was_served, former) = loop {
+        let (served, former) = loop {
             let base = self.registry.reload(name).await?;
             let former = match &base {
                 Some(base) => Some((Arc::clone(&self.registry.require(name)?.spec), base.clone())),
@@ -145,6 +205,7 @@ impl AgentManager {
                     return Ok(());
                 }
             }
+            let served = base.as_ref().map(|_| stored.body()).transpose()?;
             let old = former.as_ref().map(|(spec, record)| (&**spec, record));
             let mut record = new_record(&self.registry, old, &spec).await;
             record.declared = true;
@@ -156,16 +217,23 @@ impl AgentManager {
             };
             match self.registry.put(name, if_unchanged).await {
                 Err(problem) if problem.status == 409 => {}
-                stored => break stored.map(|_| (base.is_some(), former))?,
+                stored => break stored.map(|_| (served, former))?,
             }
         };
         undeclared::replace(&self.store, name, None).await?;
         if let Some((former, _)) = &former {
             self.forget_logins(former).await?;
         }
-        let action = if was_served { "agent.update" } else { "agent.add" };
+        let action = if served.is_some() { "agent.update" } else { "agent.add" };
         let source = Some(without_query(&spec.source()));
-        record_change(&self.store, SETTINGS_OPERATOR, action, name, source).await
+        let change = change(
+            SETTINGS_OPERATOR,
+            action,
+            name,
+            source,
+            fields::of_agent(served.as_ref(), Some(body)),
+        );
+        Ok(self.store.record_change(&change).await?)
     }
 
     /// Stops serving an agent that the settings no longer declare, and sets its record aside.
@@ -182,7 +250,7 @@ impl AgentManager {
     }
 
     /// Deletes all that was kept of an agent that is no longer declared. Returns whether there was one.
-    async fn forget_undeclared(&self, name: &str) -> Result<bool, Problem> {
+    pub(super) async fn forget_undeclared(&self, name: &str) -> Result<bool, Problem> {
         // A record that cannot be read must still be removable.
         match undeclared::find(&self.store, &self.registry, name).await {
             Ok(None) => return Ok(false),
@@ -291,7 +359,7 @@ impl AgentManager {
     }
 
     /// Deletes the OAuth logins of settings that were replaced or removed, unless an agent still has them.
-    async fn forget_logins(&self, former: &AgentSpec) -> Result<(), Problem> {
+    pub(super) async fn forget_logins(&self, former: &AgentSpec) -> Result<(), Problem> {
         for first in former.refresh_tokens() {
             let has_it =
                 |entry: &Arc<Entry>| entry.spec.refresh_tokens().any(|token| token == first);
@@ -303,12 +371,18 @@ impl AgentManager {
     }
 }
 
+fn taken(name: &str) -> Problem {
+    Problem::conflict(format!(
+        "there is an agent {name:?} already; choose another --name, or use `agent update`"
+    ))
+}
+
 fn changed_meanwhile() -> Problem {
     Problem::conflict("someone else changed this agent meanwhile; try again")
 }
 
 /// Whoever holds an operator's token must not be able to run programs on the gateway's machine.
-fn refuse_command(body: &AgentBody) -> Result<(), Problem> {
+pub(super) fn refuse_command(body: &AgentBody) -> Result<(), Problem> {
     if body.command.is_empty() {
         return Ok(());
     }

@@ -3,19 +3,20 @@
 use std::sync::Arc;
 
 use attache_protocol::Timestamp;
-use attache_store::{Kind, Store};
+use attache_store::{Change, Kind, Store, Swap};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::fields;
 use crate::access::{
     ANONYMOUS, Access, FIRST_OPERATOR, KEY_PREFIX, KeyInfo, OPERATOR_PREFIX, OperatorInfo, Role,
     StoredSecret,
 };
-use crate::audit::record_change;
+use crate::audit::change;
 use crate::problem::{Problem, internal};
 use crate::registry::Registry;
-use crate::settings::{Rights, check_name};
+use crate::settings::{KeyBody, Rights, check_name};
 use crate::tasks::Webhooks;
 use crate::vault::new_secret;
 
@@ -49,23 +50,17 @@ impl KeyManager {
                 "`anonymous` is the caller without a key; choose another name",
             ));
         }
-        let mut agents = rights.agents.iter().flatten().chain(&rights.for_agent);
-        agents.try_for_each(|agent| check_name(agent))?;
-        if rights.require_delegation && rights.for_agent.is_none() {
-            return Err(Problem::invalid(
-                "--require-delegation needs --for-agent, since only an agent's key can act for someone",
-            ));
-        }
-        if let Some(pattern) = rights.tools.iter().flatten().find(|it| !it.contains("__")) {
-            return Err(Problem::invalid(format!(
-                "{:?} names no server; write a tool as SERVER__TOOL, such as 'files__read*'",
-                format!("{pattern:.100}")
-            )));
-        }
-        let detail = serde_json::to_string(&rights).ok();
+        KeyBody { rights: rights.clone(), secret: None }.check(name)?;
+        let change = change(
+            by,
+            "key.create",
+            name,
+            serde_json::to_string(&rights).ok(),
+            fields::of_rights(None, Some(&rights)),
+        );
         let info =
             KeyInfo { name: name.into(), created: Timestamp::now(), rights, quota_used: None };
-        self.issue(by, Kind::Key, name, info, None, detail).await
+        self.issue(Kind::Key, None, |secret| StoredSecret::new(secret, info), change).await
     }
 
     pub(crate) async fn create_operator(
@@ -80,7 +75,9 @@ impl KeyManager {
             ));
         }
         let info = OperatorInfo { name: name.into(), created: Timestamp::now(), role };
-        self.issue(by, Kind::Operator, name, info, None, serde_json::to_string(&role).ok()).await
+        let change =
+            change(by, "operator.create", name, serde_json::to_string(&role).ok(), Vec::new());
+        self.issue(Kind::Operator, None, |secret| StoredSecret::new(secret, info), change).await
     }
 
     /// The old key stops working at once. The caller keeps its rights and its tasks.
@@ -90,40 +87,35 @@ impl KeyManager {
             .document(Kind::Key, name)
             .await?
             .ok_or_else(|| Problem::not_found("key", name))?;
-        let stored: StoredSecret<KeyInfo> = serde_json::from_str(&old).map_err(internal)?;
-        self.issue(
-            by,
-            Kind::Key,
-            name,
-            KeyInfo { created: Timestamp::now(), ..stored.info },
-            Some(&old),
-            None,
-        )
-        .await
+        let mut stored: StoredSecret<KeyInfo> = serde_json::from_str(&old).map_err(internal)?;
+        stored.info.created = Timestamp::now();
+        let change = change(by, "key.rotate", name, None, Vec::new());
+        self.issue(Kind::Key, Some(old), |secret| stored.with_secret(secret), change).await
     }
 
-    async fn issue(
+    /// Makes a secret for the subject of `change`.
+    async fn issue<T: Serialize>(
         &self,
-        by: &str,
         kind: Kind,
-        name: &str,
-        info: impl Serialize,
-        old: Option<&str>,
-        detail: Option<String>,
+        old: Option<String>,
+        stored: impl FnOnce(&str) -> StoredSecret<T>,
+        change: Change,
     ) -> Result<NewSecret, Problem> {
-        check_name(name)?;
-        let (noun, prefix) = noun_and_prefix(kind);
+        let ((noun, prefix), name) = (noun_and_prefix(kind), change.subject.clone());
+        check_name(&name)?;
         let key = new_secret(prefix)?;
-        let document = serde_json::to_string(&StoredSecret::new(&key, info)).map_err(internal)?;
-        if !self.store.swap(kind, name, old, Some(&document)).await? {
+        let new = Some(serde_json::to_string(&stored(&key)).map_err(internal)?);
+        if !self
+            .store
+            .swap_all(vec![Swap { kind, name: name.clone(), old, new }], vec![change])
+            .await?
+        {
             return Err(Problem::conflict(format!(
                 "the {noun} {name:?} exists already; revoke it first, or choose another name"
             )));
         }
-        self.access.reload(kind, name).await?;
-        let action = format!("{noun}.{}", if old.is_some() { "rotate" } else { "create" });
-        record_change(&self.store, by, &action, name, detail).await?;
-        Ok(NewSecret { name: name.into(), key })
+        self.access.reload(kind, &name).await?;
+        Ok(NewSecret { name, key })
     }
 
     pub(crate) async fn revoke(&self, by: &str, kind: Kind, name: &str) -> Result<(), Problem> {
@@ -134,18 +126,29 @@ impl KeyManager {
                 .document(kind, name)
                 .await?
                 .ok_or_else(|| Problem::not_found(noun, name))?;
-            if self.store.swap(kind, name, Some(&old), None).await? {
-                self.access.reload(kind, name).await?;
-                record_change(&self.store, by, &format!("{noun}.revoke"), name, None).await?;
+            let swap = Swap { kind, name: name.into(), old: Some(old), new: None };
+            if self
+                .store
+                .swap_all(
+                    vec![swap],
+                    vec![change(by, &format!("{noun}.revoke"), name, None, Vec::new())],
+                )
+                .await?
+            {
                 return if kind == Kind::Key {
-                    // A new key of the same name must not inherit what this one asked for.
-                    self.store.expire_requests_of(name).await?;
-                    Ok(self.webhooks.remove_all_of(name, &self.registry).await?)
+                    self.end_all_of(name).await
                 } else {
-                    Ok(())
+                    self.access.reload(kind, name).await
                 };
             }
         }
+    }
+
+    /// Follows the removal of a key. A new one of the same name must not inherit what it asked for.
+    pub(super) async fn end_all_of(&self, name: &str) -> Result<(), Problem> {
+        self.access.reload(Kind::Key, name).await?;
+        self.store.expire_requests_of(name).await?;
+        Ok(self.webhooks.remove_all_of(name, &self.registry).await?)
     }
 
     pub(crate) async fn secrets<T: DeserializeOwned>(&self, kind: Kind) -> Result<Vec<T>, Problem> {

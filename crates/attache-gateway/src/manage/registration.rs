@@ -1,5 +1,6 @@
 //! From an agent's new settings to a record that can be stored.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -137,4 +138,17 @@ pub(super) async fn fetch_keys_and_card(
     record.forget(EvidenceKind::Card);
     adopt_or_hold(&source.spec, record, &card);
     Ok(max_age)
+}
+
+/// Finds two agents of one file that are to be served at the same host.
+pub(crate) fn check_hosts(agents: &BTreeMap<String, AgentBody>) -> Result<(), Problem> {
+    let mut served = BTreeMap::new();
+    for (name, host) in agents.iter().filter_map(|(name, body)| Some((name, body.host.as_ref()?))) {
+        if let Some(other) = served.insert(host.to_ascii_lowercase(), name) {
+            return Err(Problem::invalid(format!(
+                "the agents {other} and {name} have the same `host`; give each its own"
+            )));
+        }
+    }
+    Ok(())
 }

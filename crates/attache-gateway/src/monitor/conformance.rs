@@ -54,6 +54,13 @@ fn failed_with_prompt(entry: &Entry, runs: &Runs) -> bool {
         && runs.report.as_ref().is_some_and(|run| run.prompted)
 }
 
+/// A report names the addresses that it tried, and their queries may hold a key.
+fn without_queries(report: Report, entry: &Entry) -> Result<Report, Problem> {
+    let hide = |text: String, query: String| text.replace(&format!("?{query}"), "");
+    let text = entry.spec.queries().fold(serde_json::json!(report).to_string(), hide);
+    Ok(serde_json::from_str(&text).map_err(internal)?)
+}
+
 fn card_identity(entry: &Entry) -> Option<&str> {
     entry.record.current.as_ref().map(|card| card.identity.as_str())
 }
@@ -126,18 +133,20 @@ impl Conformance {
         let routing = entry.routing().map_err(Problem::of_agent)?;
         let seen =
             entry.record.current.as_ref().ok_or_else(|| internal("the agent has no card"))?;
-        let mut plan =
-            Plan::new(self.backends.connection(entry).http.clone(), self.credentials(entry).await?);
+        let agent = self.backends.representative(entry).map_err(Problem::of_agent)?;
+        let mut plan = Plan::new(agent.http.clone(), self.credentials(entry).await?);
         (plan.prompt, plan.task_timeout) = (prompt, TASK_TIMEOUT);
         plan.keys = entry.record.pinned_keys.clone();
-        let discovery = match seen.url.parse() {
+        let discovery = match entry.spec.with_query(&seen.url).parse() {
             Ok(url @ Reference::Url(_)) if entry.spec.card.is_none() => {
                 Some(plan.discover(&url).await)
             }
             _ => None,
         };
-        let subject = Subject { card: seen.card()?, interfaces: Ok(routing.candidates.clone()) };
-        let report = plan.run(discovery.as_ref(), Some(&subject), &|_| {}).await?;
+        let interfaces = agent.reachable(&routing.candidates).into_iter().map(|(_, here)| here);
+        let subject = Subject { card: seen.card()?, interfaces: Ok(interfaces.collect()) };
+        let report =
+            without_queries(plan.run(discovery.as_ref(), Some(&subject), &|_| {}).await?, entry)?;
 
         let is_same_agent = |now: Arc<Entry>| {
             card_identity(&now) == card_identity(entry) && Arc::ptr_eq(&now.spec, &entry.spec)
@@ -168,12 +177,12 @@ impl Conformance {
         ) {
             (Some(tokens), _) => {
                 let token = tokens.token(&entry.record).await.map_err(Problem::of_agent)?;
-                Call::default().with_header("authorization", &format!("Bearer {token}"))?
+                entry.spec.base_call().with_header("authorization", &format!("Bearer {token}"))?
             }
             (_, Some(credential)) => {
-                Call::default().with_credential(&credential, &entry.routing()?.card)?
+                entry.spec.base_call().with_credential(&credential, &entry.routing()?.card)?
             }
-            _ => Call::default(),
+            _ => entry.spec.base_call(),
         };
         Ok(call)
     }

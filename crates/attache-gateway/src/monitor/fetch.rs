@@ -14,10 +14,12 @@ use http::header::{AGE, CACHE_CONTROL, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, L
 use http::{HeaderMap, HeaderValue, StatusCode};
 use serde_json::json;
 
-use crate::backend::{Backends, Connection, McpServer};
+use crate::backend::{Backends, Connection, McpServer, without_secrets};
 use crate::oauth::fetch_keys;
 use crate::problem::{internal, invalid};
-use crate::registry::{Entry, FetchedCard, Record, content_hash, text_hash, usable_interfaces};
+use crate::registry::{
+    Entry, FetchedCard, Record, content_hash, text_hash, usable_interfaces, without_query,
+};
 use crate::settings::{AgentKind, AgentSpec, Disclosure};
 
 /// The typed hosts that are private now, with their addresses. Any other must stay public.
@@ -57,14 +59,17 @@ impl CardSource {
     /// Lists what is wrong with the card, also with one that cannot be used.
     pub(crate) async fn lint(&self) -> Result<Lint, Error> {
         let with = |call: Call, given| call.with_credential(&given, &AgentCard::default());
-        let call =
-            self.spec.credential(Disclosure::Public).into_iter().try_fold(Call::default(), with)?;
+        let call = self
+            .spec
+            .credential(Disclosure::Public)
+            .into_iter()
+            .try_fold(self.spec.base_call(), with)?;
         match look_for_card(&self.connection.http, &self.spec.url.parse()?, &call, &self.limits)
             .await
         {
             Ok(found) => Ok(lint(found.card.bytes())),
             Err(Miss { document: Some(document), .. }) => Ok(lint(&document)),
-            Err(Miss { error, .. }) => Err(error),
+            Err(Miss { error, .. }) => Err(without_secrets(error, &self.spec)),
         }
     }
 
@@ -93,7 +98,7 @@ impl CardSource {
             kind: AgentKind::Mcp,
             identity: text_hash(&text),
             version: CardVersion { hash: text_hash(&text), fetched_at: Timestamp::now(), text },
-            url: self.spec.source(),
+            url: without_query(&self.spec.source()),
             signature: Signature::default(),
             lapsed_signature: None,
             etag: None,
@@ -118,6 +123,7 @@ impl CardSource {
                 .map_or(Ok(KeySet::default()), |keys| KeySet::read(keys.as_bytes())),
         };
         read.map_err(|error| {
+            let error = without_secrets(error, &self.spec);
             Error::new(error.kind(), format!("the pinned keys cannot be read: {}", error.message()))
         })
     }
@@ -136,7 +142,10 @@ impl CardSource {
                 .await
                 .map(|tools| (tools, None));
         }
-        let (card, url, headers) = self.fetch_card(record).await?;
+        let (card, url, headers) = self
+            .fetch_card(record, None)
+            .await
+            .map_err(|error| without_secrets(error, &self.spec))?;
         let text = String::from_utf8(card.bytes().to_vec()).map_err(internal)?;
         let header = |name| Some(headers.get(name)?.to_str().ok()?.to_owned());
         let fetched = FetchedCard {
@@ -147,10 +156,15 @@ impl CardSource {
             lapsed_signature: None,
             etag: header(ETAG),
             last_modified: header(LAST_MODIFIED),
-            url,
+            url: without_query(&url),
         };
-        let mut refusal = None;
-        for interface in usable_interfaces(&self.spec, &fetched, &fetched.reliable_card()?)? {
+        let (interfaces, mut refusal) =
+            (usable_interfaces(&self.spec, &fetched, &fetched.reliable_card()?)?, None);
+        // Calls go to the replicas, and not to the card's addresses.
+        if self.spec.replicas.is_some() {
+            return Ok((fetched, max_age(&headers)));
+        }
+        for interface in interfaces {
             let (url, egress) = (interface.http_url()?, self.connection.http.egress());
             let host = url.host_str().unwrap_or_default();
             let addresses = egress.resolve(host).await.unwrap_or_default();
@@ -170,9 +184,26 @@ impl CardSource {
         ))
     }
 
-    async fn fetch_card(&self, record: &Record) -> Result<(Card, String, HeaderMap), Error> {
+    pub(super) async fn card_of_replica(
+        &self,
+        record: &Record,
+        http: &Http,
+        url: &str,
+    ) -> Result<Card, Error> {
+        let query = self.spec.url.split_once('?').map(|(_, query)| format!("?{query}"));
+        let url = format!("{url}{}", query.unwrap_or_default());
+        Ok(self.fetch_card(record, Some((http, &url))).await?.0)
+    }
+
+    async fn fetch_card(
+        &self,
+        record: &Record,
+        replica: Option<(&Http, &str)>,
+    ) -> Result<(Card, String, HeaderMap), Error> {
         let limits = self.limits;
-        if let Some(text) = self.spec.card.as_ref().filter(|_| !record.local_files) {
+        if let Some(text) =
+            self.spec.card.as_ref().filter(|_| !record.local_files && replica.is_none())
+        {
             if text.len() > limits.card_bytes {
                 return Err(Error::new(
                     ErrorKind::TooLarge,
@@ -181,7 +212,7 @@ impl CardSource {
             }
             return Ok((Card::read(text.clone())?, self.spec.url.clone(), HeaderMap::new()));
         }
-        let mut call = Call::default();
+        let mut call = self.spec.base_call();
         if let Some(credential) = self.spec.credential(Disclosure::Public) {
             // Only the card in use may say where the credential goes; a key in a query is not sent here.
             let known = record.current.as_ref().and_then(|fetched| fetched.reliable_card().ok());
@@ -191,14 +222,14 @@ impl CardSource {
             )?;
         }
         let Some(tokens) = self.connection.tokens(Disclosure::Public) else {
-            return self.request_card(record, call).await;
+            return self.request_card(record, call, replica).await;
         };
         // Most cards are public, and the first one has to say where tokens come from.
         let token = tokens.token(record).await;
         if let Ok(token) = &token {
             call = call.with_header("authorization", &format!("Bearer {token}"))?;
         }
-        self.request_card(record, call).await.map_err(|error| match token {
+        self.request_card(record, call, replica).await.map_err(|error| match token {
             _ if error.kind() != ErrorKind::Unauthenticated => error,
             Ok(token) => {
                 tokens.refused(&token);
@@ -212,17 +243,24 @@ impl CardSource {
         &self,
         record: &Record,
         mut call: Call,
+        replica: Option<(&Http, &str)>,
     ) -> Result<(Card, String, HeaderMap), Error> {
         let limits = self.limits;
-        if let Some(latest) = record.pending.as_ref().or(record.current.as_ref())
-            && let Some(same) =
-                revalidate(latest, &self.connection.http, call.outgoing().0, limits.card_bytes)
-                    .await
+        if let Some(latest) =
+            record.pending.as_ref().or(record.current.as_ref()).filter(|_| replica.is_none())
+            && let Some(same) = revalidate(
+                latest,
+                &self.spec.with_query(&latest.url),
+                &self.connection.http,
+                call.outgoing().0,
+                limits.card_bytes,
+            )
+            .await
         {
             return Ok(same);
         }
-        let found =
-            find_card(&self.connection.http, &self.spec.url.parse()?, &call, &limits).await?;
+        let (http, url) = replica.unwrap_or((&self.connection.http, &self.spec.url));
+        let found = find_card(http, &url.parse()?, &call, &limits).await?;
         Ok((
             found.card,
             found.url.map_or_else(|| self.spec.url.clone(), String::from),
@@ -234,6 +272,7 @@ impl CardSource {
 /// A conditional request (§8.6.2). `None` sends the caller to look for the card from the start.
 async fn revalidate(
     latest: &FetchedCard,
+    url: &str,
     http: &Http,
     credential: &HeaderMap,
     limit: usize,
@@ -255,7 +294,7 @@ async fn revalidate(
         return None;
     }
     conditions.insert("a2a-version", HeaderValue::from_static("1.0"));
-    let fetched = http.get(&latest.url.parse().ok()?, &conditions, credential, limit).await.ok()?;
+    let fetched = http.get(&url.parse().ok()?, &conditions, credential, limit).await.ok()?;
     match fetched.status {
         StatusCode::NOT_MODIFIED => {
             validators.extend(fetched.headers);

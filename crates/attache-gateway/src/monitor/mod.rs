@@ -4,6 +4,7 @@
 
 mod conformance;
 mod fetch;
+mod replicas;
 mod schedule;
 
 use std::sync::Arc;
@@ -14,18 +15,20 @@ use attache_protocol::{Error, Timestamp};
 use attache_store::Store;
 use attache_transport::Egress;
 use parking_lot::Mutex;
+use serde_json::json;
 use tokio::sync::Semaphore;
 
 pub(crate) use conformance::{CheckOrder, Conformance};
 pub(crate) use fetch::{CardSource, private_hosts};
+pub(crate) use replicas::{keep_probing_replicas, look_up_replicas, note_fault};
 use schedule::{Due, Fetch, Intervals, Schedule};
 
-use crate::audit::record_change;
+use crate::audit::{notify, record_change};
 use crate::backend::Backends;
 use crate::problem::Problem;
 use crate::registry::{
     Entry, Evidence, EvidenceKind, FetchedCard, Record, Registry, adopt_or_hold, interface_works,
-    probes_to_share,
+    probe_reason, probes_to_share,
 };
 use crate::settings::Settings;
 
@@ -207,7 +210,7 @@ impl Monitor {
         let mut after = entry.record.clone();
         apply(&mut after);
         note_card_problem(&mut after, problem);
-        if serde_json::json!(after) == serde_json::json!(entry.record) {
+        if json!(after) == json!(entry.record) {
             return Ok(Reading { entry, failure, was_overtaken: false });
         }
         entry.state.own.lock().card_problem = after.latest(EvidenceKind::Card).cloned();
@@ -229,6 +232,8 @@ impl Monitor {
     }
 
     pub(crate) async fn probe(&self, entry: Arc<Entry>) -> Result<Arc<Entry>, Problem> {
+        replicas::probe_replicas(&self.backends, &entry).await;
+        replicas::compare_cards(&self.backends, &entry).await;
         let results = self.backends.probe(&entry, &self.registry.policy()).await;
         // An interface that passes at the other version is in use, so it needs no early retry.
         let all_work = results.iter().all(|result| interface_works(result, &results));
@@ -259,7 +264,14 @@ impl Monitor {
                 record.set_probes(results);
             }
         });
-        amended.await
+        let probed = amended.await?;
+        // An agent that passes its first probe is no news.
+        if probed.is_probed() != (entry.is_probed() || entry.record.probes().count() == 0) {
+            let detail = (!probed.is_probed()).then(|| probe_reason(&probed));
+            let event = json!({"agent": probed.name, "up": probed.is_probed(), "detail": detail});
+            notify(self.store.clone(), "health", event).await;
+        }
+        Ok(probed)
     }
 
     async fn report_refresh(&self, before: &Entry, after: &Entry) -> Result<(), Problem> {
@@ -280,8 +292,20 @@ impl Monitor {
                 agent = name,
                 "a changed card waits for approval; see `attache agent diff {name}`"
             );
+            notify(
+                self.store.clone(),
+                "drift",
+                json!({"agent": name, "state": "pending", "cardHash": pending}),
+            )
+            .await;
         }
         if before.has_card() && current != hash(&before.record.current) {
+            notify(
+                self.store.clone(),
+                "drift",
+                json!({"agent": name, "state": "adopted", "cardHash": current}),
+            )
+            .await;
             record_change(&self.store, "(refresh)", "agent.adopt", name, current).await?;
         }
         Ok(())

@@ -34,6 +34,13 @@ pub struct Contract {
     pub signature: Signature,
     pub interfaces: Vec<Interface>,
     pub selected: Option<Interface>,
+    #[serde(default)]
+    pub replicas: Vec<ReplicaStatus>,
+    /// The headers that go with every request, without their values.
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
+    #[serde(default)]
+    pub session_header: Option<String>,
     pub compat_mode: CompatMode,
     pub timeout: Span,
     pub auth: Auth,
@@ -63,6 +70,18 @@ pub struct Contract {
     #[serde(default)]
     pub identity: bool,
     pub warnings: Vec<String>,
+}
+
+/// A replica, as the gateway that answers sees it.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ReplicaStatus {
+    pub url: String,
+    pub weight: u32,
+    pub up: bool,
+    /// A list of agents leaves it out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub open_tasks: Option<usize>,
 }
 
 /// What only the contract of an MCP server has.
@@ -196,7 +215,7 @@ pub(crate) fn contract(entry: &Entry, site: &Site) -> Contract {
     let (seen, routing, blank) =
         (entry.record.current.as_ref(), entry.routing().ok(), AgentCard::default());
     let card = entry.card().map_or(&blank, |card| card);
-    let selected = routing.and_then(|routing| routing.selected().cloned());
+    let selected = routing.and_then(|routing| routing.selected().map(shown));
     let is_old = selected.as_ref().is_some_and(|interface| interface.version == Version::V0_3);
     let checked_at = entry.state.last_checked.lock().card;
     Contract {
@@ -222,12 +241,24 @@ pub(crate) fn contract(entry: &Entry, site: &Site) -> Contract {
         signature: seen.map(|seen| seen.signature.clone()).unwrap_or_default(),
         interfaces: routing.map_or(Vec::new(), |routing| {
             if entry.spec.endpoint.is_some() {
-                routing.candidates.clone()
+                routing.candidates.iter().map(shown).collect()
             } else {
-                routing.listed.clone()
+                routing.listed.iter().map(shown).collect()
             }
         }),
         selected,
+        replicas: entry
+            .replicas()
+            .into_iter()
+            .map(|it| ReplicaStatus {
+                url: it.url,
+                weight: it.weight,
+                up: it.fault.is_none(),
+                open_tasks: None,
+            })
+            .collect(),
+        headers: entry.spec.headers().map(|(name, _)| (name.into(), "[secret]".into())).collect(),
+        session_header: entry.spec.session_header.clone(),
         compat_mode: if is_old { CompatMode::V0_3 } else { CompatMode::Native },
         timeout: Span(entry.timeout()),
         auth: Auth {
@@ -258,6 +289,12 @@ pub(crate) fn contract(entry: &Entry, site: &Site) -> Contract {
         identity: entry.spec.identity,
         warnings: warnings(entry),
     }
+}
+
+fn shown(interface: &Interface) -> Interface {
+    let mut shown = interface.clone();
+    shown.url = without_query(&interface.url);
+    shown
 }
 
 /// A query may hold a key.

@@ -198,6 +198,8 @@ pub(crate) fn adopt_or_hold(spec: &AgentSpec, record: &mut Record, candidate: &F
     };
     let keep_validators = |seen: &mut FetchedCard| {
         (seen.etag, seen.last_modified) = (candidate.etag.clone(), candidate.last_modified.clone());
+        // Format 1 stored the query too, which may hold a key.
+        seen.url = super::without_query(&seen.url);
     };
     if let Some(current) = record.current.as_mut().filter(|current| is_same(current)) {
         keep_validators(current);

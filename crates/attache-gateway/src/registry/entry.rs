@@ -110,6 +110,19 @@ impl Entry {
         required.fold(call, |call, extension| call.with_extension(&extension.uri))
     }
 
+    /// Empty for an agent that has none.
+    pub(crate) fn replicas(&self) -> Vec<super::Replica> {
+        self.spec.replicas.as_ref().map(|spec| self.state.replicas.all(spec)).unwrap_or_default()
+    }
+
+    /// Whether this gateway can reach it, as far as it knows.
+    pub(crate) fn is_up(&self) -> bool {
+        match self.spec.replicas {
+            Some(_) => self.has_card() && self.replicas().iter().any(|it| it.fault.is_none()),
+            None => self.is_probed(),
+        }
+    }
+
     pub(crate) fn has_card(&self) -> bool {
         self.record.current.is_some()
     }

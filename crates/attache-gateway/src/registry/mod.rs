@@ -11,6 +11,7 @@ mod findings;
 mod listing;
 mod manifest;
 mod record;
+mod replicas;
 mod routing;
 mod search;
 mod served;
@@ -26,7 +27,7 @@ use attache_store::{Kind, Store};
 use attache_transport::Egress;
 use parking_lot::RwLock;
 
-pub use contract::{Contract, PendingChange, Provider, ToolContract};
+pub use contract::{Contract, PendingChange, Provider, ReplicaStatus, ToolContract};
 pub(crate) use contract::{contract, pending_change, without_query};
 pub use drift::Difference;
 pub(crate) use drift::{adopt_or_hold, new_exposure, oauth_origins};
@@ -36,6 +37,7 @@ pub(crate) use listing::Listing;
 pub(crate) use manifest::{NOTICE, cut, manifest};
 pub use record::{Evidence, EvidenceKind, Verdict};
 pub(crate) use record::{FetchedCard, Record, content_hash, text_hash};
+pub(crate) use replicas::Replica;
 pub(crate) use routing::{Routing, usable_interfaces};
 pub use search::SearchQuery;
 pub(crate) use search::search;
@@ -45,7 +47,7 @@ use state::AgentState;
 pub(crate) use tier::probe_reason;
 
 use crate::problem::{Problem, internal};
-use crate::settings::{AgentBody, AgentSpec, Policy, Program, Settings, StoredAgent};
+use crate::settings::{AgentBody, AgentSpec, Policy, Settings, StoredAgent};
 use crate::vault::Vault;
 
 pub(crate) const POLICY_DOCUMENT: &str = "policy";
@@ -54,10 +56,8 @@ pub(crate) struct Registry {
     store: Store,
     vault: Vault,
     egress: Egress,
-    /// The stdio servers of this gateway's own settings. It runs no others.
-    programs: Vec<Program>,
-    /// The agents of this gateway's own settings.
-    declared: BTreeMap<String, AgentBody>,
+    /// The agents of this gateway's own settings. It runs no stdio servers but theirs.
+    declared: RwLock<BTreeMap<String, AgentBody>>,
     snapshot: RwLock<Snapshot>,
     /// Held from reading a record to installing it, and never across a call to an agent.
     writing: tokio::sync::Mutex<()>,
@@ -75,16 +75,18 @@ struct Snapshot {
 
 impl Registry {
     pub(crate) fn new(settings: &Settings, store: Store, vault: Vault, egress: Egress) -> Self {
-        let programs = settings.agents.values().filter_map(AgentBody::program).collect();
         Self {
             store,
             vault,
             egress,
-            programs,
-            declared: settings.agents.clone(),
+            declared: settings.agents.clone().into(),
             snapshot: RwLock::default(),
             writing: Default::default(),
         }
+    }
+
+    pub(crate) fn set_declared(&self, agents: &BTreeMap<String, AgentBody>) {
+        self.declared.write().clone_from(agents);
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<Arc<Entry>> {
@@ -287,7 +289,8 @@ impl Registry {
         }
     }
 
-    fn make_entry(&self, name: &str, mut record: Record) -> Result<Arc<Entry>, Error> {
+    /// An entry that is not in the registry yet.
+    pub(crate) fn make_entry(&self, name: &str, mut record: Record) -> Result<Arc<Entry>, Error> {
         let old = self.get(name);
         let has_same_settings = |old: &&Arc<Entry>| {
             (&old.record.sealed_spec, &old.record.private_hosts, old.record.disabled)
@@ -304,9 +307,14 @@ impl Registry {
                     self.egress_for(&record.private_hosts),
                     unmoved.as_ref().map(|old| old.state.retired.clone()).unwrap_or_default(),
                     // A row of a shared database must not be able to make this gateway run a program.
-                    spec.program.as_ref().is_some_and(|program| !self.programs.contains(program)),
+                    spec.program.is_some()
+                        && self.declared.read().values().all(|own| own.program() != spec.program),
                     stored.unknown_fields(),
                 );
+                if let Some(old) = &unmoved {
+                    state.replicas = Arc::clone(&old.state.replicas);
+                    state.replicas.forget_turns();
+                }
                 if let Some(old) = unmoved.filter(|old| !old.record.disabled) {
                     state.ends_streams = old.state.ends_streams.clone();
                 }
@@ -316,7 +324,7 @@ impl Registry {
                 };
                 state.has_other_files = self.store.is_shared()
                     && record.local_files
-                    && self.declared.get(name).is_some_and(differs);
+                    && self.declared.read().get(name).is_some_and(differs);
                 (Arc::new(spec), Arc::new(state))
             }
         };

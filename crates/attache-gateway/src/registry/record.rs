@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::Listing;
+use super::{Listing, without_query};
 use crate::problem::internal;
 use crate::settings::AgentKind;
 use crate::vault::fingerprint;
@@ -26,6 +26,9 @@ pub(crate) struct Record {
     pub(crate) sealed_spec: String,
     /// It comes from `--agent` or the settings file, and goes when they no longer name it.
     pub(crate) declared: bool,
+    /// `apply` made it, so `apply --prune` may remove it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) applied: bool,
     /// The typed hosts that were private at registration, with their addresses then.
     pub(crate) private_hosts: Vec<String>,
     /// The files that the spec names are on this machine, so a refresh reads them again.
@@ -184,7 +187,7 @@ impl Evidence {
     }
 
     pub(crate) fn at(self, interface: &Interface) -> Self {
-        let url = Some(interface.url.clone());
+        let url = Some(without_query(&interface.url));
         Self { version: Some(interface.version), binding: Some(interface.binding), url, ..self }
     }
 
@@ -206,8 +209,8 @@ impl Record {
 
     /// A new record for the same agent at another address. Once approved, it stays under review.
     pub(crate) fn started_afresh(&self) -> Self {
-        let Self { ever_approved, declared, disabled, .. } = *self;
-        Self { ever_approved, declared, disabled, ..Self::default() }
+        let Self { ever_approved, declared, applied, disabled, .. } = *self;
+        Self { ever_approved, declared, applied, disabled, ..Self::default() }
     }
 
     /// This record, which was made from `base`, with what has been noted in `now` since. `None` if
@@ -284,7 +287,7 @@ impl Record {
             evidence.kind == EvidenceKind::Probe
                 && (evidence.binding, evidence.version)
                     == (Some(interface.binding), Some(interface.version))
-                && evidence.url.as_ref() == Some(&interface.url)
+                && evidence.url.as_deref().map(without_query) == Some(without_query(&interface.url))
         })
     }
 

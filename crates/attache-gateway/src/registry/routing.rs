@@ -92,7 +92,10 @@ pub(crate) fn usable_interfaces(
     card: &Card,
 ) -> Result<Vec<Interface>, Error> {
     spec.check_oauth_offer(card)?;
-    let source = Url::parse(&fetched.url).ok().filter(|url| url.scheme() != "file");
+    // Replicas put their own origins in place of the card's, so it may name `localhost`.
+    let source = Url::parse(&fetched.url)
+        .ok()
+        .filter(|url| url.scheme() != "file" && spec.replicas.is_none());
     let options = spec.client_options(Disclosure::Public, Limits::default());
     choose_interfaces(card, source.as_ref(), &options)
 }

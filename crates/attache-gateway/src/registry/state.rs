@@ -1,5 +1,6 @@
 //! What is known of an agent in memory only. It lasts as long as the agent's settings stay the same.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use attache_protocol::Timestamp;
@@ -11,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::cache::Cache;
 use super::findings::OwnFindings;
 use super::record::RepairCounts;
+use super::replicas::Replicas;
 
 pub(crate) struct AgentState {
     /// The gateway's egress policy, with the private hosts that the operator typed for this agent.
@@ -30,6 +32,7 @@ pub(crate) struct AgentState {
     pub(super) unknown_settings: Vec<String>,
     pub(crate) last_checked: Mutex<LastChecked>,
     pub(crate) cache: Cache,
+    pub(crate) replicas: Arc<Replicas>,
     repairs: Mutex<RepairCounts>,
     last_violation: Mutex<Option<(Instant, String)>>,
 }
@@ -59,6 +62,7 @@ impl AgentState {
             unknown_settings,
             last_checked,
             cache,
+            replicas: Arc::default(),
             repairs,
             last_violation,
         }

@@ -2,7 +2,7 @@
 
 use attache_protocol::Scheme;
 
-use super::Entry;
+use super::{Entry, Replica};
 use crate::settings::Disclosure;
 
 pub(super) fn warnings(entry: &Entry) -> Vec<String> {
@@ -50,9 +50,26 @@ pub(super) fn warnings(entry: &Entry) -> Vec<String> {
     tool_names(entry)
         .chain(fixed)
         .chain(versions)
+        .chain(replicas(entry))
         .chain(unknown_skills.map(|id| format!("the card has no skill {id:?} to mark as extended")))
         .chain(unknown_settings)
         .collect()
+}
+
+fn replicas(entry: &Entry) -> Vec<String> {
+    let (all, mut warnings) = (entry.replicas(), Vec::new());
+    for Replica { url, fault, card_differs, .. } in &all {
+        warnings.extend(fault.iter().map(|fault| format!("the replica {url} is down: {fault}")));
+        warnings.extend(card_differs.then(|| {
+            format!("the card of the replica {url} differs from the one in use; callers see only that one")
+        }));
+    }
+    if entry.spec.replicas.is_some() && all.iter().all(|replica| replica.weight == 0) {
+        warnings.push(
+            "no replica takes new work; give one a weight with `attache agent replica`".into(),
+        );
+    }
+    warnings
 }
 
 fn tool_names(entry: &Entry) -> impl Iterator<Item = String> {

@@ -31,7 +31,7 @@ pub(crate) use answers::{AnswerRules, is_withheld};
 pub(crate) use content::Content;
 pub(crate) use evaluate::{Matches, evaluate};
 pub(crate) use input::{Asker, Party, Subject, TOOL_CALL};
-pub(crate) use rule::{Rule, RuleSet};
+pub(crate) use rule::{MAX_RULES, Rule, RuleSet};
 pub use trial::{Sample, Trial, check_rules, try_rules};
 
 use crate::problem::Problem;
@@ -46,6 +46,9 @@ pub(crate) struct StoredRules {
     pub(crate) rules: Vec<Value>,
     /// They come from a settings file.
     pub(crate) declared: bool,
+    /// The names of those that `apply` made.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) applied: Vec<String>,
 }
 
 pub(crate) struct Rules {
@@ -77,7 +80,7 @@ impl Rules {
 
     pub(crate) async fn stored(&self) -> Result<StoredRules, Problem> {
         let document = self.store.document(Kind::Setting, RULES_DOCUMENT).await?;
-        let unreadable = |_| StoredRules { rules: vec![Value::Null], declared: false };
+        let unreadable = |_| StoredRules { rules: vec![Value::Null], ..StoredRules::default() };
         Ok(document
             .map(|text| serde_json::from_str(&text).unwrap_or_else(unreadable))
             .unwrap_or_default())

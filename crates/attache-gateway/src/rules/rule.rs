@@ -14,7 +14,7 @@ use super::guard::Guard;
 use super::matcher::Matcher;
 use crate::settings::{Action, RuleBody, RulesFile, Side, check_name, line_and_column};
 
-const MAX_RULES: usize = 500;
+pub(crate) const MAX_RULES: usize = 500;
 const MAX_FIELD_BYTES: usize = 8192;
 const USUAL_EXPIRY: Duration = Duration::from_hours(24);
 

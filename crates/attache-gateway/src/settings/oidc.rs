@@ -15,7 +15,7 @@ const CALLER_PREFIX: &str = "oidc:";
 const CLOCK_SKEW_SECONDS: f64 = 30.0;
 
 /// `docs/authentication.md` explains each field.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, serde::Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Oidc {
     pub issuer: String,
@@ -46,7 +46,7 @@ impl Default for Oidc {
 }
 
 /// What it leaves out stays as the default rights have it.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, serde::Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 struct Rule {
     claim: String,

@@ -74,6 +74,15 @@ impl Policy {
         (policy, (!unread.is_empty()).then(|| format!("the fields {}", unread.join(", "))))
     }
 
+    pub(crate) fn check_lists(&self) -> Result<(), Error> {
+        if self.bindings.is_empty() || self.versions.is_empty() {
+            return Err(crate::problem::invalid(
+                "the policy must allow at least one binding and one version",
+            ));
+        }
+        Ok(())
+    }
+
     pub(crate) fn allows(&self, dialect: Dialect) -> bool {
         self.versions.contains(&dialect.version) && self.bindings.contains(&dialect.binding)
     }

@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-use super::{NAME_PATTERN, Span, read_text};
+use super::{NAME_PATTERN, Span, read_text, shown_setting, with_nearest_key};
 use crate::problem::invalid;
 
 /// A rule matches when all of `when`, `detect` or `pattern`, and `guard` that it has do.
@@ -42,6 +42,14 @@ pub struct RuleBody {
     /// How long a request waits for approval. 24 hours unless given.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expires: Option<Span>,
+}
+
+impl RuleBody {
+    /// Without the query of its guard's URL.
+    pub(crate) fn shown(&self) -> serde_json::Value {
+        let guard = shown_setting("url", &self.guard.clone().into()).as_str().map(Into::into);
+        serde_json::json!(Self { guard, ..self.clone() })
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -112,7 +120,7 @@ impl RulesFile {
             Ok(WithRules { rules }) => Ok(Self { rules, ..file }),
             Err(error) => {
                 let place = file.place(error.span().map_or(0, |span| span.start));
-                Err(invalid(format!("{place}: {}", error.message())))
+                Err(invalid(format!("{place}: {}", with_nearest_key(error.message()))))
             }
         }
     }

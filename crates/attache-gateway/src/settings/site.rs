@@ -63,7 +63,7 @@ impl Site {
     pub(crate) fn new(settings: &Settings, listener: SocketAddr) -> Result<Self, Error> {
         let mut url =
             settings.public_url.clone().map_or_else(|| Self::local_url(settings, listener), Ok)?;
-        if !super::is_plain_url(&url) {
+        if !super::values::is_plain_url(&url) {
             return Err(invalid(
                 "--public-url must be a plain http or https URL, such as https://agents.example",
             ));

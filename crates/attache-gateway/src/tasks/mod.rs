@@ -1,13 +1,15 @@
 //! What outlives a call: following tasks, their subscribers, push notifications, the memory of
-//! recent sends, and the tasks that the gateway names.
+//! recent sends, the tasks that the gateway names, and which replica has each task.
 //!
 //! All of it reaches an agent through a [`Session`], which is one caller's way to one agent.
 
+mod draining;
 mod feeds;
 mod find;
 mod idempotency;
 mod ids;
 mod named;
+mod placement;
 mod push;
 mod sending;
 mod session;
@@ -17,6 +19,7 @@ use std::sync::Arc;
 
 use attache_store::Store;
 
+pub(crate) use draining::{OPEN_STATES, keep_draining, open_tasks, replicas_of};
 pub(crate) use feeds::{Feeds, Subscriber, estimated_size};
 pub(crate) use find::find_by_message;
 pub(crate) use idempotency::{FirstSend, IdempotencyCache, Reservation};

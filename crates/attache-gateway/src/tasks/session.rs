@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::named::route;
-use super::{Aliases, Tasks, ids};
+use super::{Aliases, Tasks, ids, placement};
 use crate::access::Caller;
 use crate::backend::{A2aAgent, Backend, Forwarded, Principal, Target, forwarded};
 use crate::problem::store_failed;
@@ -206,7 +206,13 @@ impl Session {
         let (call, principal) = (self.call(), self.principal());
         let (caller, level, principal) = (self.caller(), self.level(), principal.as_deref());
         let target = Target { entry, caller, level, call: &call, principal };
-        let (reply, aliases) = (agent.call(target, request).await?, self.0.aliases.get().cloned());
+        let reply = if placement::applies_to(entry, agent) {
+            let router = placement::Router { backends: &self.tasks().backends, agent, target };
+            Box::pin(router.call(request)).await?
+        } else {
+            agent.call(target, request).await?
+        };
+        let aliases = self.0.aliases.get().cloned();
         Ok(match reply {
             Reply::One(mut response) => {
                 with_aliases(&aliases, |aliases| aliases.restore_response(&mut response));
@@ -239,7 +245,7 @@ impl Session {
         if !self.entry().spec.judges_callers() {
             return Ok(());
         }
-        let get = GetTaskRequest::default().with_id(uuid::Uuid::new_v4().to_string());
+        let get = GetTaskRequest::default().with_id(placement::ABSENT_TASK);
         let asked = self.ask_agent(Request::GetTask(get.with_history_length(0))).await;
         match asked.map_err(Error::from) {
             Err(error)

@@ -18,6 +18,7 @@ pub(crate) const MEDIA_TYPE: &str = prometheus_text::CONTENT_TYPE;
 /// Agents that are first called after this many share one label.
 const MAX_AGENTS: usize = 500;
 const SECONDS: [f64; 12] = [0.001, 0.005, 0.025, 0.1, 0.25, 1., 2.5, 10., 30., 120., 600., 3600.];
+const STORE_SECONDS: [f64; 9] = [0.0001, 0.0005, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.5, 2.5];
 
 type Word = Cow<'static, str>;
 
@@ -41,7 +42,9 @@ pub(super) struct Metrics {
     in_use: Mutex<HashMap<String, Vec<Series>>>,
     calls: Family<(Target, Course), Counter>,
     durations: Family<Target, Histogram>,
+    rule_matches: Family<[(&'static str, String); 2], Counter>,
     pub(super) open_calls: Gauge,
+    pub(super) store_latency: Histogram,
 }
 
 struct Series {
@@ -57,13 +60,20 @@ impl Default for Metrics {
             in_use: Mutex::default(),
             calls: Family::default(),
             durations: Family::new_with_constructor(|| Histogram::new(SECONDS)),
+            rule_matches: Family::default(),
             open_calls: Gauge::default(),
+            store_latency: Histogram::new(STORE_SECONDS),
         }
     }
 }
 
 impl Metrics {
     pub(super) fn count(&self, agent: &str, receipt: &Receipt) {
+        for rule in &receipt.rules {
+            self.rule_matches
+                .get_or_create(&[("rule", rule.name.clone()), ("action", rule.action.to_string())])
+                .inc();
+        }
         let words = |leg: &Option<Leg>| {
             leg.clone().map(|leg| (leg.binding, leg.version)).unwrap_or_default()
         };
@@ -134,11 +144,55 @@ impl Metrics {
             "Stored agents, keys and policies that this gateway cannot read",
             gauge(status.unreadable_records),
         );
+        all.register("rule_matches", "Calls that a rule has matched", self.rule_matches.clone());
+        all.register(
+            "store_latency_seconds",
+            "How long a call waits for its receipt to be stored",
+            self.store_latency.clone(),
+        );
+        let agents = status
+            .agents_up
+            .iter()
+            .map(|(agent, is_up)| (vec![("agent", agent.clone())], i64::from(*is_up)));
+        all.register(
+            "agent_up",
+            "1 while this gateway can reach the agent or MCP server",
+            gauges(agents),
+        );
+        let replicas = status.replicas_up.iter().map(|(agent, replica, is_up)| {
+            (vec![("agent", agent.clone()), ("replica", replica.clone())], i64::from(*is_up))
+        });
+        all.register("replica_up", "1 while this gateway can reach the replica", gauges(replicas));
+        let sinks = status.sink_lag.iter().map(|(sink, lag)| (vec![("sink", sink.clone())], *lag));
+        all.register("sink_lag_events", "Events that a sink has yet to get", gauges(sinks));
+        if let Some((waiting, bytes)) = status.push_backlog {
+            all.register(
+                "push_backlog_notifications",
+                "Push notifications that wait for their webhooks",
+                gauge(waiting as usize),
+            );
+            all.register(
+                "push_backlog_bytes",
+                "The size of the events that wait for webhooks",
+                gauge(bytes as usize),
+            );
+        }
         let mut page = String::new();
         // Writing to a string cannot fail.
         let _ = prometheus_text::encode(&mut page, &all);
         page
     }
+}
+
+type Labels = Vec<(&'static str, String)>;
+
+/// Values with the same labels are added up.
+fn gauges(values: impl Iterator<Item = (Labels, i64)>) -> Family<Labels, Gauge> {
+    let family = Family::<_, Gauge>::default();
+    for (labels, value) in values {
+        family.get_or_create(&labels).inc_by(value);
+    }
+    family
 }
 
 /// How the gateway stands at the moment of a scrape.
@@ -148,6 +202,12 @@ pub(crate) struct Status {
     pub(crate) pending_changes: usize,
     pub(crate) is_writable: bool,
     pub(crate) unreadable_records: usize,
+    /// Without those that an operator has disabled.
+    pub(crate) agents_up: Vec<(String, bool)>,
+    pub(crate) replicas_up: Vec<(String, String, bool)>,
+    /// These two come from the store, and are left out while it is down.
+    pub(crate) sink_lag: Vec<(String, i64)>,
+    pub(crate) push_backlog: Option<(i64, i64)>,
 }
 
 #[cfg(test)]

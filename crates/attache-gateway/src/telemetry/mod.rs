@@ -1,7 +1,9 @@
-//! What the gateway tells of its calls: the start of a receipt, metrics, traffic over time, spans.
+//! What the gateway tells of its calls: the start of a receipt, metrics, traffic over time, spans,
+//! and events for sinks.
 
 mod metrics;
 mod otlp;
+mod sinks;
 mod spans;
 mod traffic;
 
@@ -13,6 +15,7 @@ use attache_transport::Call;
 use prometheus_client::metrics::gauge::Gauge;
 
 pub(crate) use metrics::{MEDIA_TYPE as METRICS_MEDIA_TYPE, Status};
+pub(crate) use sinks::Sinks;
 pub(crate) use spans::SpanIds;
 pub(crate) use traffic::{Period, Traffic};
 
@@ -91,6 +94,10 @@ impl Telemetry {
             ms = receipt.duration_ms,
             "call"
         );
+    }
+
+    pub(crate) fn note_store_latency(&self, wait: std::time::Duration) {
+        self.metrics.store_latency.observe(wait.as_secs_f64());
     }
 
     pub(crate) fn metrics_page(&self, status: &Status) -> String {

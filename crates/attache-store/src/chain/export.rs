@@ -68,11 +68,17 @@ pub(super) fn ending(seq: i64, chain: &Hash) -> String {
     format!(r#","seq":{seq},"chain":"{}"}}"#, hex::encode(chain))
 }
 
-pub(crate) fn page(db: &mut Db, key: &SigningKey, cursor: Option<&str>) -> Result<Page<String>> {
+/// The first page has no `cursor`, and begins after the receipt `after`, or with the oldest.
+pub(crate) fn page(
+    db: &mut Db,
+    key: &SigningKey,
+    cursor: Option<&str>,
+    after: Option<i64>,
+) -> Result<Page<String>> {
     let head = Head::read(db)?;
     let start = db.one("SELECT pruned, pruned_chain FROM head", &[])?;
     let (pruned, pruned_chain) = (start.int("pruned")?, read_hash(&start, "pruned_chain")?);
-    let mut items = Vec::new();
+    let (mut items, after) = (Vec::new(), after.filter(|_| cursor.is_none()).unwrap_or(pruned));
     let mut number = if let Some(cursor) = cursor {
         let parsed = cursor.split_once('.').and_then(|(number, seq)| {
             Some((i64::from(number.parse::<u32>().ok()?), seq.parse::<i64>().ok()?))
@@ -86,8 +92,18 @@ pub(crate) fn page(db: &mut Db, key: &SigningKey, cursor: Option<&str>) -> Resul
         }
         number
     } else {
-        items.push(sign(key, Role::Start, pruned, &pruned_chain)?);
-        first_block(db)?
+        check_start(after, pruned, head.receipts)?;
+        let number = block_after(db, after, &head)?;
+        let chain = match Block::load(db, number)? {
+            _ if after == pruned => pruned_chain,
+            Some(block) => {
+                let before = block.text.lines().take((after - block.earlier).max(0) as usize);
+                before.fold(block.previous, |chain, line| link(&chain, line.as_bytes()))
+            }
+            None => head.chain,
+        };
+        items.push(sign(key, Role::Start, after, &chain)?);
+        number
     };
     while number <= head.blocks {
         // A missing block leaves a gap in the export, where verification finds it.
@@ -95,7 +111,7 @@ pub(crate) fn page(db: &mut Db, key: &SigningKey, cursor: Option<&str>) -> Resul
             if items.len() >= LINES_PER_PAGE {
                 return Ok(Page { items, next: Some(format!("{number}.{}", block.earlier)) });
             }
-            write_block(&block, &mut items);
+            items.extend(lines(&block).filter(|(seq, _)| *seq > after).map(|(_, line)| line));
         }
         let signed = db.first("SELECT line FROM checkpoints WHERE block = ?1", params![number])?;
         items.extend(signed.map(|row| row.text("line")).transpose()?);
@@ -105,12 +121,57 @@ pub(crate) fn page(db: &mut Db, key: &SigningKey, cursor: Option<&str>) -> Resul
     Ok(Page { items, next: None })
 }
 
-fn write_block(block: &Block, items: &mut Vec<String>) {
+fn check_start(after: i64, pruned: i64, newest: i64) -> Result<()> {
+    let problem = match after {
+        _ if after < pruned => format!(
+            "the receipts up to {pruned} have been pruned; go on with --after {pruned}, and raise --retention to keep them longer"
+        ),
+        _ if after > newest => format!(
+            "the newest receipt is {newest}; give --after a `seq` from this gateway's export"
+        ),
+        _ => return Ok(()),
+    };
+    Err(StoreError::bad_input(problem))
+}
+
+/// The block that has the receipt after `seq`, found by halving, since `earlier` has no index.
+fn block_after(db: &mut Db, seq: i64, head: &Head) -> Result<i64> {
+    if seq >= head.receipts {
+        return Ok(head.blocks + 1);
+    }
+    let sql = "SELECT earlier FROM blocks WHERE number >= ?1 ORDER BY number LIMIT 1";
+    let (mut low, mut high) = (first_block(db)?, head.blocks);
+    while low < high {
+        let middle = low + (high - low + 1) / 2;
+        if db.one(sql, params![middle])?.int("earlier")? <= seq {
+            low = middle;
+        } else {
+            high = middle - 1;
+        }
+    }
+    Ok(low)
+}
+
+/// Up to `most` of the receipts after `seq`, each with its own `seq`, as an export has them.
+pub(crate) fn lines_after(db: &mut Db, seq: i64, most: usize) -> Result<Vec<(i64, String)>> {
+    let (head, mut found) = (Head::read(db)?, Vec::new());
+    for number in block_after(db, seq, &head)?..=head.blocks {
+        found.extend(Block::load(db, number)?.iter().flat_map(lines).filter(|line| line.0 > seq));
+        if found.len() >= most {
+            break;
+        }
+    }
+    found.truncate(most);
+    Ok(found)
+}
+
+fn lines(block: &Block) -> impl Iterator<Item = (i64, String)> {
     let mut chain = block.previous;
     let mut lines = (block.earlier + 1..).zip(block.text.lines()).peekable();
-    while let Some((seq, line)) = lines.next() {
+    std::iter::from_fn(move || {
+        let (seq, line) = lines.next()?;
         // Use the stored hash for a block's last line. Computing it would hide an edit of the block.
         chain = if lines.peek().is_some() { link(&chain, line.as_bytes()) } else { block.chain };
-        items.push([line.strip_suffix('}').unwrap_or(line), &ending(seq, &chain)].concat());
-    }
+        Some((seq, [line.strip_suffix('}').unwrap_or(line), &ending(seq, &chain)].concat()))
+    })
 }

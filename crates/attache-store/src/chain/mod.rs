@@ -14,7 +14,7 @@ use crate::error::{Result, StoreError};
 use crate::index::{self, Space, hash};
 use crate::log::frame::{Frame, Summary};
 use crate::sql::{Db, Row, params};
-use crate::{Failure, Receipt};
+use crate::{EventSource, Failure, Receipt, sinks};
 
 const RECEIPTS_PER_BLOCK: usize = 128;
 
@@ -233,18 +233,19 @@ pub(crate) fn first_block(db: &mut Db) -> Result<i64> {
     db.one(sql, &[])?.int("first")
 }
 
-/// Removes some receipts from the old end, stopping at the first that is not before `before`.
-/// Returns how many.
+/// Removes some receipts from the old end, stopping at the first that is not before `before`, or
+/// that a sink has yet to get. Returns how many.
 pub(crate) fn prune(db: &mut Db, before: Timestamp) -> Result<u64> {
     #[derive(serde::Deserialize)]
     struct Dated {
         time: Timestamp,
     }
-    let sql = "SELECT number, newest FROM blocks ORDER BY number LIMIT 128";
+    let delivered = sinks::delivered_to_all(db, EventSource::Receipts)?;
+    let sql = "SELECT number, earlier, newest FROM blocks ORDER BY number LIMIT 128";
     // Prune up to the last block that is old as a whole, or else within the first block.
     let mut number = None;
     for row in db.query(sql, &[])? {
-        let is_old = row.int("newest")? < before.unix_millis();
+        let is_old = row.int("newest")? < before.unix_millis() && row.int("earlier")? < delivered;
         if is_old || number.is_none() {
             number = Some(row.int("number")?);
         }
@@ -256,6 +257,7 @@ pub(crate) fn prune(db: &mut Db, before: Timestamp) -> Result<u64> {
     let Some(block) = Block::load(db, number)? else { return Ok(0) };
     let (mut pruned, mut chain, mut rest) = (block.earlier, block.previous, block.text.as_str());
     while let Some((line, after)) = rest.split_once('\n')
+        && pruned < delivered
         && serde_json::from_str::<Dated>(line)?.time < before
     {
         (pruned, chain, rest) = (pruned + 1, link(&chain, line.as_bytes()), after);

@@ -17,6 +17,8 @@ const MAX_LINE_BYTES: u64 = 64 << 20;
 pub struct Verified {
     pub receipts: u64,
     pub checkpoints: u64,
+    /// How many receipts came before the first, which were pruned or not asked for.
+    pub after: i64,
 }
 
 /// The first thing that is wrong with an export.
@@ -65,12 +67,12 @@ pub fn verify_export(mut export: impl BufRead, keys: &KeySet) -> Result<Verified
 
 impl Verifier {
     fn line(&mut self, text: &str, line: u64, keys: &KeySet) -> Result<(), String> {
-        if self.ended {
-            Err("it follows the closing checkpoint, so it was added or moved".into())
-        } else if text.starts_with(r#"{"checkpoint":"#) {
+        if text.starts_with(r#"{"checkpoint":"#) {
             self.checkpoint(text, keys)?;
             self.signed_line = line;
             Ok(())
+        } else if self.ended {
+            Err(AFTER_END.into())
         } else if self.signed_line == 0 {
             Err(NO_START.into())
         } else {
@@ -119,7 +121,18 @@ impl Verifier {
             serde_json::from_str(payload).map_err(malformed)?;
         let chain = to_hash(&hex::decode(chain).unwrap_or_default());
         match (role, self.signed_line) {
-            (Role::Start, 0) => (self.seq, self.chain) = (seq, chain),
+            (Role::Start, 0) => (self.seq, self.counts.after, self.chain) = (seq, seq, chain),
+            // Exports that go on from each other may be in one file.
+            (Role::Start, _) if self.ended && (seq, chain) == (self.seq, self.chain) => {
+                self.ended = false
+            }
+            (Role::Start, _) if self.ended => {
+                return Err(format!(
+                    "it follows the closing checkpoint, and begins an export after receipt {seq}, not {}: a part is missing or repeated",
+                    self.seq
+                ));
+            }
+            _ if self.ended => return Err(AFTER_END.into()),
             (Role::Start, _) => return Err("a second export starts inside this one".into()),
             (_, 0) => return Err(NO_START.into()),
             _ if seq != self.seq => {
@@ -142,4 +155,5 @@ impl Verifier {
     }
 }
 
+const AFTER_END: &str = "it follows the closing checkpoint, so it was added or moved";
 const NO_START: &str = "the opening checkpoint is missing: the start was cut off, or this is not an export of receipts";

@@ -35,7 +35,8 @@ const MIGRATIONS: &[Migration] = &[
             include_str!("0002.sql"),
             include_str!("0002_outbox.sql"),
             include_str!("0002_delegations.sql"),
-            include_str!("0002_rules.sql")
+            include_str!("0002_rules.sql"),
+            include_str!("0002_fleets.sql")
         ),
         sqlite: runs::add_context_filters,
         postgres: postgres_2,

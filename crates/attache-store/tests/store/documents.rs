@@ -38,6 +38,7 @@ async fn keeps_cards_and_changes(place: Place) {
     assert_eq!(store.cards("other").await.unwrap(), []);
 
     let change = |time| Change {
+        fields: Vec::new(),
         time: at(time),
         operator: "admin".into(),
         action: "agent.add".into(),

@@ -7,12 +7,15 @@ on_both!(names_the_line_of_any_change, stays_verifiable_when_pruned, signs_witho
 
 async fn names_the_line_of_any_change(place: Place) {
     let store = place.open().await;
-    assert_eq!(verify(&export(&store).await), Ok(Verified { receipts: 0, checkpoints: 2 }));
+    assert_eq!(
+        verify(&export(&store).await),
+        Ok(Verified { receipts: 0, checkpoints: 2, after: 0 })
+    );
     append_all(&store, (1..=3).map(call)).await;
     let store = place.reopen(store).await;
     append_all(&store, (4..=6).map(call)).await;
     let lines = export(&store).await;
-    assert_eq!(verify(&lines), Ok(Verified { receipts: 6, checkpoints: 3 }));
+    assert_eq!(verify(&lines), Ok(Verified { receipts: 6, checkpoints: 3, after: 0 }));
     assert_eq!(serde_json::from_str::<Receipt>(&lines[1]).unwrap(), receipt(1));
 
     let line_of = |change: &dyn Fn(&mut Vec<String>)| {

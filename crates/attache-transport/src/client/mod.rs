@@ -58,6 +58,9 @@ pub struct ClientOptions {
     pub egress: Egress,
     /// Which certificate authorities to trust, and the client's own certificate.
     pub tls: Tls,
+    /// Its headers are sent wherever the credential is.
+    #[doc(hidden)]
+    pub base: Call,
 }
 
 impl Default for ClientOptions {
@@ -71,6 +74,7 @@ impl Default for ClientOptions {
             limits: Limits::default(),
             egress: Egress::default(),
             tls: Tls::default(),
+            base: Call::default(),
         }
     }
 }
@@ -304,8 +308,8 @@ impl Client {
 impl ClientOptions {
     fn base_call(&self, card: &AgentCard) -> Result<Call, Error> {
         match &self.credential {
-            Some(credential) => Call::default().with_credential(credential, card),
-            None => Ok(Call::default()),
+            Some(credential) => self.base.again().with_credential(credential, card),
+            None => Ok(self.base.again()),
         }
     }
 }

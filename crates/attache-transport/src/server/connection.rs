@@ -20,7 +20,6 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::time::{Sleep, sleep};
-use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
@@ -34,7 +33,7 @@ const PING_INTERVAL: Duration = Duration::from_secs(30);
 /// What all connections of a listener have in common.
 pub(super) struct Shared {
     pub(super) protocols: auto::Builder<TokioExecutor>,
-    pub(super) tls: Option<TlsAcceptor>,
+    pub(super) tls: Option<super::listener::ServerTls>,
     pub(super) stall: Duration,
     pub(super) slow_head: Duration,
     /// One for each connection that may still be opened.
@@ -103,7 +102,7 @@ impl Connection {
             slow_head: None,
         };
         let stream = match &shared.tls {
-            Some(tls) => Either::Right(Box::new(Box::pin(tls.accept(tcp)).await?)),
+            Some(tls) => Either::Right(Box::new(Box::pin(tls.acceptor().accept(tcp)).await?)),
             None => Either::Left(tcp),
         };
         let backlog = Arc::new(Backlog::default());

@@ -25,9 +25,9 @@ use crate::framing::Body;
 /// The time that streams get, once the drain has run out, to send the error with which they end.
 const LAST_EVENT_TIME: Duration = Duration::from_secs(2);
 
-/// A server's certificate and key.
+/// A server's certificate and key. Clones share them.
 #[derive(Clone)]
-pub struct ServerTls(TlsAcceptor);
+pub struct ServerTls(Arc<parking_lot::RwLock<TlsAcceptor>>);
 
 impl ServerTls {
     /// Reads a certificate chain and its private key, and offers HTTP/2 and HTTP/1.1.
@@ -45,7 +45,17 @@ impl ServerTls {
             .with_single_cert(certificates(certificate)?, private_key(key)?)
             .map_err(invalid)?;
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        Ok(Self(Arc::new(config).into()))
+        Ok(Self(Arc::new(TlsAcceptor::from(Arc::new(config)).into())))
+    }
+
+    /// New connections get the certificate of `other`, and open ones go on.
+    #[doc(hidden)]
+    pub fn replace_with(&self, other: &Self) {
+        *self.0.write() = other.acceptor();
+    }
+
+    pub(super) fn acceptor(&self) -> TlsAcceptor {
+        self.0.read().clone()
     }
 }
 
@@ -111,7 +121,7 @@ impl Listener {
         let capacity = self.max_connections as usize;
         let shared = Arc::new(Shared {
             protocols: protocols(self.keep_alive),
-            tls: self.tls.map(|tls| tls.0),
+            tls: self.tls,
             stall: self.stall,
             slow_head: self.slow_head,
             slots: Arc::new(Semaphore::new(capacity)),

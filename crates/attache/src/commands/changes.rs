@@ -1,6 +1,6 @@
 //! `attache changes`: who changed what at a gateway, and when.
 
-use attache_store::Change;
+use attache_store::{Change, FieldChange};
 
 use crate::admin::Connection;
 use crate::failure::Failure;
@@ -28,7 +28,10 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
                 change.operator,
                 change.action,
                 change.subject,
-                change.detail.unwrap_or_default(),
+                match &change.fields[..] {
+                    [] => change.detail.unwrap_or_default(),
+                    fields => Vec::from_iter(fields.iter().map(old_and_new)).join("; "),
+                },
             ]
         });
         out.result(&changes, || {
@@ -40,4 +43,12 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
         });
         Ok(())
     })
+}
+
+pub(super) fn old_and_new(FieldChange { name, from, to }: &FieldChange) -> String {
+    let shown = |value: &serde_json::Value| match value {
+        serde_json::Value::Null => "(unset)".into(),
+        value => value.to_string(),
+    };
+    format!("{name}: {} -> {}", shown(from), shown(to))
 }

@@ -5,12 +5,14 @@ use crate::failure::Failure;
 use crate::output::Output;
 
 mod agent;
+mod apply;
 mod approvals;
 mod auth;
 mod card;
 mod changes;
 mod check;
 mod completion;
+mod config;
 mod demo_server;
 mod key;
 mod mcp;
@@ -53,6 +55,8 @@ commands! {
     Policy => policy,
     Rules => rules,
     Approvals => approvals,
+    Apply => apply,
+    Config => config,
     Changes => changes,
     Store => store,
     Send => send,

@@ -152,6 +152,10 @@ impl McpServer {
         let Reference::Url(url) = self.spec.url.parse()? else {
             return Err(invalid("an MCP server needs an http or https URL"));
         };
+        call = self
+            .spec
+            .headers()
+            .try_fold(call, |call, (name, value)| call.with_header(name, value))?;
         if let Some(credential) = self.spec.credential(level) {
             call = call.with_credential(&credential, &AgentCard::default())?;
         }

@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 
 use super::send::Approved;
 use super::{Envelope, HeldCall, HeldRequest, Summary, find, not_waiting, summary_place};
-use crate::audit::record_change;
+use crate::audit::{notify, record_change};
 use crate::backend::ToolRequest;
 use crate::call::{CallKind, Calls, InboundCall, Origin};
 use crate::problem::{Problem, internal};
@@ -78,6 +78,7 @@ pub(crate) async fn approve(
         drop(ended.send(run.await.map(drop)))
     })));
     if is_taken.await.is_ok() {
+        notify_decision(calls, &held, "approved", Some(approver)).await;
         record_change(&calls.tasks.store, approver, "approval.approve", id, None).await?;
         return Ok(Decision {
             id: id.into(),
@@ -236,5 +237,15 @@ async fn reject(
     let task = Some(NamedTask::record(&rejected, agent, &held.caller));
     tasks.store.append(Entry { receipt: Some(receipt), task, ..Entry::default() }).await?;
     tasks.wake_followers(&held.key);
+    notify_decision(calls, held, if approver.is_some() { "denied" } else { "expired" }, approver)
+        .await;
     Ok(receipt_id)
+}
+
+async fn notify_decision(calls: &Calls, held: &Held, state: &str, approver: Option<&str>) {
+    let Held { key: TaskKey { agent, task }, caller, receipt, .. } = held;
+    let event = serde_json::json!({
+        "id": task, "agent": agent, "caller": caller, "state": state, "receiptId": receipt, "approver": approver,
+    });
+    notify(calls.tasks.store.clone(), "approval", event).await;
 }

@@ -130,6 +130,11 @@ impl Hold {
             name: rule.body.name.clone(),
             message: rule.body.message.clone(),
         };
+        let event = serde_json::json!({
+            "id": key.task, "agent": key.agent, "caller": caller, "state": "waiting", "receiptId": id,
+            "onBehalfOf": receipt.on_behalf_of, "tool": receipt.tool, "expires": expires,
+            "rules": Vec::from_iter(rules.iter().map(reason)),
+        });
         let summary = Summary { receipt, rules: rules.iter().map(reason).collect() };
         let summary = tasks.vault.seal(&summary_place(&key), &summary)?;
         let request = tasks.vault.seal(&request_place(&key), &HeldCall { request, envelope })?;
@@ -144,6 +149,7 @@ impl Hold {
             return Err(Error::new(ErrorKind::RateLimited, message)
                 .with_retry_after(Duration::from_mins(1)));
         }
+        crate::audit::notify(tasks.store.clone(), "approval", event).await;
         recorder.name_task(&task.id);
         state.progress.note_task(&task);
         state.entry.task = Some(record);

@@ -11,9 +11,10 @@ use serde_json::{Map, Value, json};
 use super::{Answer, Api, By, Created, Done, Input, Name, Paging, Query, Shared};
 use crate::problem::Problem;
 use crate::registry::{
-    self, Contract, PendingChange, SearchQuery, contract, manifest, pending_change,
+    self, Contract, Entry, PendingChange, SearchQuery, contract, manifest, pending_change,
 };
-use crate::settings::{AgentBody, Disclosure, NAME_PATTERN};
+use crate::settings::{AgentBody, Disclosure, NAME_PATTERN, with_nearest_key, with_weight};
+use crate::tasks::open_tasks;
 
 pub(super) fn routes(api: Api) -> Api {
     api.route("GET /agents", "List agents and MCP servers by name", list)
@@ -21,6 +22,11 @@ pub(super) fn routes(api: Api) -> Api {
         .route("GET /agents/{name}", "Show a contract", show)
         .route("PATCH /agents/{name}", "Change settings; null returns one to its default", update)
         .route("DELETE /agents/{name}", "Remove an agent; its receipts stay", remove)
+        .route(
+            "PUT /agents/{name}/replicas",
+            "Add a replica, change its weight or remove it",
+            set_replica,
+        )
         .route("POST /agents/{name}/refresh", "Read the card and probe now", refresh)
         .route(
             "POST /agents/{name}/approve",
@@ -74,22 +80,75 @@ impl<const IS_NEW: bool> JsonSchema for Fields<IS_NEW> {
     }
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Trial {
+    /// Answer as if it had been added, and store nothing.
+    #[serde(default)]
+    dry_run: bool,
+}
+
 async fn add(
     services: Shared,
     by: By,
+    Query(Trial { dry_run }): Query<Trial>,
     Input(Fields(mut fields)): Input<Fields<true>>,
 ) -> Result<Created<Contract>, Problem> {
-    let invalid = |error: serde_json::Error| Problem::invalid(error.to_string());
+    let invalid = |error: serde_json::Error| Problem::invalid(with_nearest_key(&error.to_string()));
     let name: Option<String> =
         serde_json::from_value(fields.remove("name").unwrap_or_default()).map_err(invalid)?;
     fields.retain(|_, value| !value.is_null());
     let spec: AgentBody = serde_json::from_value(fields.into()).map_err(invalid)?;
-    let entry = services.agents.add(&by.name, name.as_deref(), spec).await?;
+    let entry = match dry_run {
+        true => services.agents.try_adding(name.as_deref(), spec).await?,
+        false => services.agents.add(&by.name, name.as_deref(), spec).await?,
+    };
     Ok(Created(contract(&entry, &services.site)))
 }
 
 async fn show(services: Shared, Name(name): Name) -> Answer<Contract> {
-    Ok(Json(contract(&*services.registry.require(&name)?, &services.site)))
+    with_open_tasks(&services, &*services.registry.require(&name)?).await
+}
+
+async fn with_open_tasks(services: &Shared, entry: &Entry) -> Answer<Contract> {
+    let mut contract = contract(entry, &services.site);
+    // Without the store, the rest of the contract is still worth showing.
+    if !contract.replicas.is_empty()
+        && let Ok(open) = open_tasks(&services.calls.tasks, entry).await
+    {
+        for replica in &mut contract.replicas {
+            replica.open_tasks =
+                Some(open.iter().filter(|(_, at)| at.as_ref() == Some(&replica.url)).count());
+        }
+    }
+    Ok(Json(contract))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct ReplicaChange {
+    url: String,
+    /// 1 unless given. 0 drains it.
+    weight: Option<u32>,
+    #[serde(default)]
+    remove: bool,
+    /// Settings to change with it. A new origin needs the agent's credential again.
+    settings: Option<Fields<false>>,
+}
+
+async fn set_replica(
+    services: Shared,
+    by: By,
+    Name(name): Name,
+    Input(change): Input<ReplicaChange>,
+) -> Answer<Contract> {
+    let weight = (!change.remove).then(|| change.weight.unwrap_or(1));
+    let patch = |old: &AgentBody| {
+        let mut patch = change.settings.map(|fields| fields.0).unwrap_or_default();
+        patch.insert("replicas".into(), json!(with_weight(old, &change.url, weight)?));
+        Ok(patch)
+    };
+    with_open_tasks(&services, &*services.agents.update(&by.name, &name, patch).await?).await
 }
 
 async fn update(
@@ -98,7 +157,7 @@ async fn update(
     Name(name): Name,
     Input(Fields(patch)): Input<Fields<false>>,
 ) -> Answer<Contract> {
-    let entry = services.agents.update(&by.name, &name, &patch).await?;
+    let entry = services.agents.update(&by.name, &name, |_| Ok(patch)).await?;
     Ok(Json(contract(&entry, &services.site)))
 }
 

@@ -20,8 +20,9 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Input<T> {
 
     async fn from_request(request: axum::extract::Request, state: &S) -> Result<Self, Problem> {
         let json = axum::Json::from_request(request, state).await;
-        json.map(|axum::Json(Object(value))| Self(value))
-            .map_err(|refused: JsonRejection| Problem::invalid(refused.body_text()))
+        json.map(|axum::Json(Object(value))| Self(value)).map_err(|refused: JsonRejection| {
+            Problem::invalid(crate::settings::with_nearest_key(&refused.body_text()))
+        })
     }
 }
 

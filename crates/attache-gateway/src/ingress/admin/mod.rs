@@ -2,6 +2,7 @@
 
 mod access;
 mod agents;
+mod apply;
 mod conformance;
 mod input;
 mod messages;
@@ -51,6 +52,7 @@ pub(super) fn router(services: &Arc<Services>) -> Router {
         |status, message: &str| Problem { status, code: "NotFoundError", message: message.into() };
     let all = [
         agents::routes,
+        apply::routes,
         conformance::routes,
         messages::routes,
         tasks::routes,

@@ -19,6 +19,9 @@ use crate::registry::pending_change;
 use crate::settings::make_folder;
 use crate::telemetry::{METRICS_MEDIA_TYPE, Period, Status, Traffic};
 
+/// A scrape must be answered while the store hangs, since it is what reports that.
+const STORE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(2);
+
 pub(super) fn routes(api: Api) -> Api {
     api.route("POST /sessions", "Get a token that stands for this one for twelve hours", sign_in)
         .route("GET /traffic", "Count calls, errors and the use of 0.3 over time", traffic)
@@ -33,7 +36,17 @@ async fn sign_in(services: Shared, headers: HeaderMap) -> Answer<ConsoleSession>
 
 pub(super) async fn metrics(services: Shared) -> impl IntoResponse {
     let entries = services.registry.all();
+    let served = || entries.iter().filter(|it| !it.record.disabled && !it.state.runs_elsewhere);
+    let replicas = served().flat_map(|entry| {
+        entry.replicas().into_iter().map(|it| (entry.name.clone(), it.url, it.fault.is_none()))
+    });
+    let stored = async { tokio::join!(services.sinks.lag(), services.store.push_backlog()) };
+    let (sink_lag, push_backlog) = tokio::time::timeout(STORE_TIMEOUT, stored).await.ok().unzip();
     let status = Status {
+        agents_up: served().map(|entry| (entry.name.clone(), entry.is_up())).collect(),
+        replicas_up: replicas.collect(),
+        sink_lag: sink_lag.and_then(Result::ok).unwrap_or_default(),
+        push_backlog: push_backlog.and_then(Result::ok),
         tiers: entries.iter().filter_map(|entry| entry.tier()).collect(),
         pending_changes: entries.iter().filter_map(|entry| pending_change(entry)).count(),
         is_writable: services.store.health().is_ok(),

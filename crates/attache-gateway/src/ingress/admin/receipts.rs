@@ -26,9 +26,13 @@ async fn show(services: Shared, Name(id): Name) -> Answer<Receipt> {
 struct Position {
     /// The `next` of the page before.
     cursor: Option<String>,
+    /// Begin after the receipt with this `seq`.
+    #[schemars(range(max = i64::MAX))]
+    after: Option<u64>,
 }
 
 /// Each item is one line of the export, as text, since the chain is over its exact bytes.
 async fn export(services: Shared, Query(from): Query<Position>) -> Answer<Page<String>> {
-    Ok(Json(services.store.export(from.cursor.as_deref()).await?))
+    let after = from.after.map(|seq| i64::try_from(seq).unwrap_or(i64::MAX));
+    Ok(Json(services.store.export_after(after, from.cursor.as_deref()).await?))
 }

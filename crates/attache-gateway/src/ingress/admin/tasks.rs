@@ -10,14 +10,7 @@ use super::{Answer, Api, By, Input, Name, Paging, Query, Shared};
 use crate::audit::record_change;
 use crate::call::cancel_for_operator;
 use crate::problem::Problem;
-
-const OPEN_STATES: [TaskState; 5] = [
-    TaskState::Unspecified,
-    TaskState::Submitted,
-    TaskState::Working,
-    TaskState::InputRequired,
-    TaskState::AuthRequired,
-];
+use crate::tasks::{OPEN_STATES, replicas_of};
 
 pub(super) fn routes(api: Api) -> Api {
     api.route("GET /agents/{name}/tasks", "List the open tasks, latest change first", list).route(
@@ -36,6 +29,8 @@ pub struct TaskSummary {
     pub context_id: String,
     pub state: String,
     pub updated: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replica: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -55,7 +50,7 @@ async fn list(
     Name(agent): Name,
     Query(Filter { caller, status, cursor, limit }): Query<Filter>,
 ) -> Answer<Page<TaskSummary>> {
-    services.registry.require(&agent)?;
+    let entry = services.registry.require(&agent)?;
     let states = match status.as_deref().map(TaskState::from_name) {
         None => OPEN_STATES.into(),
         Some(TaskState::Other(name)) => {
@@ -77,14 +72,11 @@ async fn list(
         format!("{}.{}", last.updated.unix_millis(), last.id)
     });
     records.truncate(limit);
-    let summary = |TaskRecord { id, caller, context_id, state, updated, .. }| TaskSummary {
-        id,
-        caller,
-        context_id,
-        state: state.to_string(),
-        updated,
+    let replicas = replicas_of(&services.calls.tasks, &entry, &records).await?;
+    let summary = |(TaskRecord { id, caller, context_id, state, updated, .. }, replica)| {
+        TaskSummary { replica, id, caller, context_id, state: state.to_string(), updated }
     };
-    Ok(Json(Page { items: records.into_iter().map(summary).collect(), next }))
+    Ok(Json(Page { items: records.into_iter().zip(replicas).map(summary).collect(), next }))
 }
 
 fn read_cursor(cursor: &str) -> Result<(Timestamp, String), Problem> {

@@ -9,7 +9,7 @@ use attache_transport::internal::Reference;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Program;
+use super::{Program, ReplicaBody, headers, replicas};
 use crate::oauth::{Grant, Registration};
 use crate::problem::invalid;
 use crate::settings::{Disclosure, Span};
@@ -35,6 +35,20 @@ pub struct AgentBody {
     /// The URL came from a list or a catalog, so its host may not be private.
     pub imported: bool,
     pub endpoint: Option<String>,
+    /// Other copies of the agent. Its own address is a replica too, unless it is listed as removed.
+    #[serde(alias = "replica", deserialize_with = "replicas::read")]
+    #[schemars(with = "Vec<replicas::WrittenReplica>")]
+    pub replicas: Vec<ReplicaBody>,
+    /// Take each address of the agent's host name as a replica.
+    #[serde(alias = "replicas-from-dns")]
+    pub replicas_from_dns: bool,
+    /// Sent with every request, and kept as secrets.
+    #[serde(alias = "header", deserialize_with = "headers::read")]
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub headers: BTreeMap<String, String>,
+    /// The name of a header whose value is constant within a context, and differs between contexts.
+    #[serde(alias = "session-header")]
+    pub session_header: Option<String>,
     pub host: Option<String>,
     #[serde(alias = "transport")]
     pub transports: Vec<Binding>,
@@ -149,6 +163,9 @@ impl AgentBody {
         }
         let for_agents = [
             ("endpoint", self.endpoint.is_some()),
+            ("replica", !self.replicas.is_empty()),
+            ("replicas-from-dns", self.replicas_from_dns),
+            ("session-header", self.session_header.is_some()),
             ("host", self.host.is_some()),
             ("transport", !self.transports.is_empty()),
             ("a2a-version", self.a2a_version.is_some()),
@@ -280,6 +297,7 @@ impl AgentBody {
             ("extendedBasic", "extended-basic", self.extended_basic.is_some()),
             ("extendedClientId", "extended-client-id", self.extended_client_id.is_some()),
             ("clientCert", "client-cert", self.client_cert.is_some()),
+            ("headers", "header", !self.headers.is_empty()),
         ];
         all.into_iter()
             .filter_map(|(field, flag, is_set)| is_set.then_some((field, flag)))

@@ -8,13 +8,20 @@
 //! | [`AgentSpec`] | Checked, for the rest of the gateway. Exclusive choices are enums |
 
 mod body;
+mod headers;
 mod patch;
+mod replicas;
+mod shown;
 mod spec;
 mod stored;
 mod written;
 
 pub use body::{AgentBody, AgentKind};
+pub use headers::header_lines;
 pub(crate) use patch::patched;
+pub use replicas::ReplicaBody;
+pub(crate) use replicas::{ReplicaSpec, with_weight};
+pub(crate) use shown::shown_setting;
 pub(crate) use spec::{AgentSpec, Program, Secret};
 pub(crate) use stored::StoredAgent;
 pub use written::AgentSettings;

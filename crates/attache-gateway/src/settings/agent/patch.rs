@@ -16,11 +16,12 @@ const EXCLUSIVE: [&[&str]; 3] = [
 ];
 
 /// `patch` holds the fields to change; `null` returns one to its default. `card_servers` are the
-/// origins of the OAuth servers that the card in use names.
+/// origins of the OAuth servers that the card in use names, and `known` those of the present replicas.
 pub(crate) fn patched(
     old: &AgentBody,
     patch: &Map<String, Value>,
     card_servers: &[String],
+    known: &[String],
 ) -> Result<AgentBody, Error> {
     let mut fields = fields(old);
     let is_set = |key: &&str| patch.get(*key).is_some_and(|it| !it.is_null() && it != false);
@@ -33,8 +34,9 @@ pub(crate) fn patched(
     drop_replaced_clients(&mut fields, patch);
     fields.extend(patch.clone());
     fields.retain(|_, value| !value.is_null());
-    let new = serde_json::from_value(fields.into()).map_err(|error| invalid(error.to_string()))?;
-    refuse_moved_credentials(old, &new, patch, card_servers).map(|()| new)
+    let new = serde_json::from_value(fields.into())
+        .map_err(|error| invalid(crate::settings::with_nearest_key(&error.to_string())))?;
+    refuse_moved_credentials(old, &new, patch, card_servers, known).map(|()| new)
 }
 
 /// A credential was given for one origin, and must be given again to go to another.
@@ -43,15 +45,19 @@ fn refuse_moved_credentials(
     new: &AgentBody,
     patch: &Map<String, Value>,
     card_servers: &[String],
+    known: &[String],
 ) -> Result<(), Error> {
     // A card file has no origin, so its path stands for one.
     let origin = |address: &String| {
         typed_url(address).map_or_else(|| address.clone(), |url| url.origin().ascii_serialization())
     };
-    let agent =
-        |body: &AgentBody| [&body.url, body.endpoint.as_ref().unwrap_or(&body.url)].map(origin);
+    let agent = |body: &AgentBody| {
+        let replicas = body.replicas.iter().map(|replica| &replica.url);
+        Vec::from_iter(replicas.chain([&body.url]).chain(&body.endpoint).map(origin))
+    };
     let server = |body: &AgentBody| body.token_url.as_ref().or(body.issuer.as_ref()).map(origin);
-    let agent_moves = agent(new).iter().any(|origin| !agent(old).contains(origin));
+    let agent_moves =
+        agent(new).iter().any(|origin| !agent(old).contains(origin) && !known.contains(origin));
     let server_moves = match (server(old), server(new)) {
         (None, Some(new)) => !card_servers.contains(&new),
         (old, new) => old != new,
@@ -113,11 +119,12 @@ mod tests {
             (&bearer, json!({"url": "https://b.example"}), Some("--bearer")),
             (&bearer, json!({"url": "http://a.example/one"}), Some("--bearer")),
             (&bearer, json!({"endpoint": "https://a.example:8443"}), Some("--bearer")),
+            (&bearer, json!({"replicas": ["https://b.example"]}), Some("--bearer")),
             (&oauth, json!({"tokenUrl": "https://other.example/token"}), Some("--client-id")),
             (&forward, json!({"url": "https://b.example"}), Some("--forward-auth")),
         ] {
             let old = serde_json::from_value(old.clone()).unwrap();
-            match (patched(&old, patch.as_object().unwrap(), &[]).err(), missing) {
+            match (patched(&old, patch.as_object().unwrap(), &[], &[]).err(), missing) {
                 (Some(error), Some(flag)) => assert!(error.message().contains(flag), "{error}"),
                 (error, missing) => assert_eq!((error, missing), (None, None), "{patch}"),
             }

@@ -9,7 +9,7 @@ use attache_protocol::{AgentCard, AgentSkill, Binding, Error, Version};
 use attache_transport::internal::Reference;
 use attache_transport::{Call, ClientOptions, Credential, Limits, Tls};
 
-use super::{AgentBody, AgentKind};
+use super::{AgentBody, AgentKind, ReplicaSpec, headers};
 use crate::oauth::{Grant, Offer, Registration};
 use crate::problem::invalid;
 use crate::settings::{DataSchema, Disclosure};
@@ -21,6 +21,10 @@ pub(crate) struct AgentSpec {
     pub(crate) card: Option<String>,
     pub(crate) imported: bool,
     pub(crate) endpoint: Option<String>,
+    pub(crate) replicas: Option<ReplicaSpec>,
+    pub(crate) session_header: Option<String>,
+    /// Has the headers for every request.
+    base: Call,
     pub(crate) host: Option<String>,
     transports: Vec<Binding>,
     pub(crate) a2a_version: Option<Version>,
@@ -73,6 +77,7 @@ impl AgentSpec {
         body.keys.as_ref().map(|keys| KeySet::read(keys.as_bytes())).transpose()?;
         let own = (secret(body, Disclosure::Public)?, secret(body, Disclosure::Extended)?);
         let trades = body.flow.is_some_and(Grant::trades);
+        let has_credential = body.forward_auth || own.0.is_some() || own.1.is_some();
         let auth = match own {
             (None, None) if body.forward_auth => Auth::Forward,
             _ if body.forward_auth => return Err(several_credentials()),
@@ -92,6 +97,9 @@ impl AgentSpec {
             card: body.card.clone(),
             imported: body.imported,
             endpoint: body.endpoint.clone(),
+            replicas: ReplicaSpec::new(body)?,
+            session_header: body.session_header.clone(),
+            base: headers::base_call(body, has_credential)?,
             host: body.host.as_deref().map(host).transpose()?,
             transports: body.transports.clone(),
             a2a_version: body.a2a_version,
@@ -186,7 +194,46 @@ impl AgentSpec {
     }
 
     pub(crate) fn has_credential(&self) -> bool {
-        self.configured().is_some() || self.secrets().next().is_some()
+        self.configured().is_some()
+            || self.secrets().next().is_some()
+            || self.headers().next().is_some()
+    }
+
+    /// A call with the headers that go with every request.
+    pub(crate) fn base_call(&self) -> Call {
+        self.base.again()
+    }
+
+    /// The names and the secret values of those that the operator gave.
+    pub(crate) fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        let all = self.base.to_send().0.iter().map(|(name, value)| {
+            (name.as_str(), str::from_utf8(value.as_bytes()).unwrap_or_default())
+        });
+        all.filter(|(name, _)| {
+            !self.session_header.as_ref().is_some_and(|it| it.eq_ignore_ascii_case(name))
+        })
+    }
+
+    /// The queries of the typed addresses, which may hold a key.
+    pub(crate) fn queries(&self) -> impl Iterator<Item = String> {
+        let typed =
+            [Some(&self.url), self.endpoint.as_ref(), self.jwks.as_ref()].into_iter().flatten();
+        typed
+            .filter_map(|address| Some(typed_url(address)?.query()?.to_owned()))
+            .filter(|it| !it.is_empty())
+    }
+
+    /// A card's address is stored without its query. This puts the typed one back, within its origin.
+    pub(crate) fn with_query(&self, stored: &str) -> String {
+        match (stored.parse::<url::Url>(), typed_url(&self.url)) {
+            (Ok(mut url), Some(typed))
+                if url.origin() == typed.origin() && url.query().is_none() =>
+            {
+                url.set_query(typed.query());
+                url.into()
+            }
+            _ => stored.into(),
+        }
     }
 
     pub(crate) fn pins_keys(&self) -> bool {
@@ -215,7 +262,7 @@ impl AgentSpec {
         options.version = self.a2a_version;
         options.endpoint.clone_from(&self.endpoint);
         options.timeout = self.timeout.unwrap_or(options.timeout);
-        options.limits = limits;
+        (options.limits, options.base) = (limits, self.base_call());
         options
     }
 
@@ -234,7 +281,8 @@ impl AgentSpec {
             .take(1)
             .flat_map(|it| [&it.issuer, &it.token_url]);
         let others = [&self.endpoint, &self.jwks].into_iter().chain(servers).flatten();
-        own.into_iter().chain(others.filter_map(|url| host(url))).collect()
+        let replicas = self.replicas.iter().flat_map(|it| &it.listed).map(|replica| &replica.url);
+        own.into_iter().chain(others.chain(replicas).filter_map(|url| host(url))).collect()
     }
 }
 

@@ -54,7 +54,9 @@ impl AgentSettings {
         for secret in secrets(&mut body) {
             *secret = read_secret(secret, folder)?;
         }
-        for value in body.env.values_mut().filter(|value| !value.is_empty()) {
+        for value in
+            body.env.values_mut().chain(body.headers.values_mut()).filter(|value| !value.is_empty())
+        {
             *value = read_secret(value, folder)?;
         }
         if !body.command.is_empty() {

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::problem::store_failed;
 use crate::vault::Vault;
 
-const TASK_PREFIX: &str = "attache-task-";
+pub(super) const TASK_PREFIX: &str = "attache-task-";
 /// A context that the gateway names has the same UUID as its first task, whose row it shares.
 const CONTEXT_PREFIX: &str = "attache-context-";
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use attache_gateway::{AgentBody, AgentSettings, Span};
+use attache_gateway::{AgentBody, AgentSettings, Span, header_lines};
 use attache_protocol::{Binding, Version};
 use serde_json::{Map, Value, json};
 
@@ -20,6 +20,15 @@ pub(crate) struct Flags {
     /// Call this address in place of the card's
     #[arg(long, value_name = "URL")]
     endpoint: Option<String>,
+    /// Another copy of the agent; each task and context stays with the copy that made it (repeatable)
+    #[arg(long, value_name = "URL")]
+    replica: Vec<String>,
+    /// Take each address of the agent's host name as a replica
+    #[arg(long)]
+    replicas_from_dns: bool,
+    /// Send this header with a value of its own for each context, for platforms that route by session
+    #[arg(long, value_name = "NAME")]
+    session_header: Option<String>,
     /// Also serve the agent at the root of this host name, which gRPC 0.3 clients need
     #[arg(long, value_name = "AUTHORITY")]
     host: Option<String>,
@@ -46,18 +55,8 @@ pub(crate) struct Flags {
     #[arg(long, help_heading = "Trust")]
     enforce: bool,
 
-    /// A token for the agent; every secret may be given as @FILE or env:NAME
-    #[arg(long, value_name = "TOKEN", help_heading = "Credentials")]
-    bearer: Option<String>,
-    /// A key, sent where the card says
-    #[arg(long, value_name = "KEY", help_heading = "Credentials")]
-    api_key: Option<String>,
-    /// HTTP Basic
-    #[arg(long, value_name = "USER:PASSWORD", help_heading = "Credentials")]
-    basic: Option<String>,
-    /// Pass each caller's own credential on to the agent
-    #[arg(long, help_heading = "Credentials")]
-    forward_auth: bool,
+    #[command(flatten)]
+    credential: CredentialFlags,
     /// Tell the agent who is asking, with a JWT in Attache-Identity
     #[arg(long, help_heading = "Credentials")]
     identity: bool,
@@ -99,6 +98,40 @@ pub(crate) struct Flags {
     extended_refresh_token: Option<String>,
 }
 
+/// The usual ways to give a credential.
+#[derive(clap::Args)]
+pub(super) struct CredentialFlags {
+    /// A token for the agent; every secret may be given as @FILE or env:NAME
+    #[arg(long, value_name = "TOKEN", help_heading = "Credentials")]
+    bearer: Option<String>,
+    /// A key, sent where the card says
+    #[arg(long, value_name = "KEY", help_heading = "Credentials")]
+    api_key: Option<String>,
+    /// HTTP Basic
+    #[arg(long, value_name = "USER:PASSWORD", help_heading = "Credentials")]
+    basic: Option<String>,
+    /// Pass each caller's own credential on to the agent
+    #[arg(long, help_heading = "Credentials")]
+    forward_auth: bool,
+    /// A header for every request, kept as a secret; its value may be @FILE or env:NAME (repeatable)
+    #[arg(long, value_name = "'NAME: VALUE'", help_heading = "Credentials")]
+    header: Vec<String>,
+}
+
+impl CredentialFlags {
+    pub(super) fn written(self) -> Result<AgentBody, Failure> {
+        let Self { bearer, api_key, basic, forward_auth, header } = self;
+        Ok(AgentBody {
+            bearer,
+            api_key,
+            basic,
+            forward_auth,
+            headers: header_lines(&header)?,
+            ..AgentBody::default()
+        })
+    }
+}
+
 impl Flags {
     /// The fields that were given, as the admin API takes them.
     pub(super) fn fields(self, url: Option<String>) -> Result<Map<String, Value>, Failure> {
@@ -115,10 +148,9 @@ impl Flags {
             extended_skills: self.extended_skill,
             data_schema: self.data_schema,
             enforce: self.enforce,
-            bearer: self.bearer,
-            api_key: self.api_key,
-            basic: self.basic,
-            forward_auth: self.forward_auth,
+            replicas: self.replica.into_iter().map(Into::into).collect(),
+            replicas_from_dns: self.replicas_from_dns,
+            session_header: self.session_header,
             identity: self.identity,
             extended_bearer: self.extended_bearer,
             extended_api_key: self.extended_api_key,
@@ -138,14 +170,19 @@ impl Flags {
             extended_client_id: self.extended_client_id,
             extended_client_secret: self.extended_client_secret,
             extended_refresh_token: self.extended_refresh_token,
-            ..AgentBody::default()
+            ..self.credential.written()?
         };
-        let spec = AgentSettings::new(written).read_files(Path::new(""))?;
-        let (given, unset) = (json!(spec), json!(AgentBody::default()));
-        let fields =
-            given.as_object().into_iter().flatten().filter(|(name, value)| unset[name] != **value);
-        Ok(fields.map(|(name, value)| (name.clone(), value.clone())).collect())
+        given_fields(written)
     }
+}
+
+/// Reads the files and variables that the settings name, and leaves out those at their defaults.
+pub(super) fn given_fields(written: AgentBody) -> Result<Map<String, Value>, Failure> {
+    let spec = AgentSettings::new(written).read_files(Path::new(""))?;
+    let (given, unset) = (json!(spec), json!(AgentBody::default()));
+    let fields =
+        given.as_object().into_iter().flatten().filter(|(name, value)| unset[name] != **value);
+    Ok(fields.map(|(name, value)| (name.clone(), value.clone())).collect())
 }
 
 /// The API's name for the setting that a flag gives.

@@ -4,6 +4,7 @@ mod check;
 mod flags;
 mod import;
 mod login;
+mod replica;
 mod show;
 mod tasks;
 
@@ -90,6 +91,7 @@ enum Command {
         #[command(flatten)]
         flags: Flags,
     },
+    Replica(replica::Args),
     /// Read the card and the pinned keys again now, and probe
     #[command(after_help = "Example:\n  attache agent refresh billing")]
     Refresh {
@@ -258,10 +260,9 @@ async fn execute(command: Command, admin: &Admin, out: Output) -> Result<(), Fai
             }
             let contract = admin.call(Method::PATCH, &["agents", &name], &(), &fields).await?;
             show::contract(&contract, out);
-            if contract.declared {
-                out.note("Warning: `serve` declares this agent, and its settings will apply again at the next start (on PostgreSQL, once they change)");
-            }
+            show::warn_if_declared(&contract, out);
         }
+        Command::Replica(args) => replica::run(args, admin, out).await?,
         Command::Refresh { name } => {
             show::contract(&admin.post(&["agents", &name, "refresh"], &()).await?, out)
         }

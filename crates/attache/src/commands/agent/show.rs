@@ -6,8 +6,30 @@ use crate::output::{Output, word};
 
 pub(super) fn contract(contract: &Contract, out: Output) {
     out.result(contract, || fields(contract, out));
+    warnings(contract, out);
+}
+
+pub(super) fn warnings(contract: &Contract, out: Output) {
     for warning in &contract.warnings {
         out.note(format_args!("Warning: {warning}"));
+    }
+}
+
+pub(super) fn warn_if_declared(contract: &Contract, out: Output) {
+    if contract.declared {
+        out.note("Warning: `serve` declares this agent, and its settings will apply again at the next start or reload (on PostgreSQL, once they change)");
+    }
+}
+
+pub(super) fn replicas(contract: &Contract, out: Output) {
+    for replica in &contract.replicas {
+        let open =
+            replica.open_tasks.map(|count| format!(", open tasks {count}")).unwrap_or_default();
+        let state = if replica.up { "up" } else { "down" };
+        out.field(
+            "Replica",
+            format_args!("{}, weight {}, {state}{open}", replica.url, replica.weight),
+        );
     }
 }
 
@@ -26,6 +48,12 @@ fn fields(contract: &Contract, out: Output) {
     } else {
         agent_fields(contract, out)
     }
+    replicas(contract, out);
+    contract
+        .headers
+        .iter()
+        .for_each(|(name, value)| out.field("Header", format_args!("{name}: {value}")));
+    contract.session_header.iter().for_each(|name| out.field("Session header", name));
     if contract.identity {
         out.field("Identity", "sent in Attache-Identity");
     }

@@ -49,7 +49,13 @@ pub(super) async fn list(args: List, admin: &Admin, out: Output) -> Result<(), F
         [task.updated.to_string(), task.caller.clone(), state_word(&task.state), task.id.clone()]
     });
     out.result(&tasks, || {
-        out.table(["UPDATED", "CALLER", "STATE", "TASK"], rows, "No task matches.")
+        if tasks.iter().all(|task| task.replica.is_none()) {
+            return out.table(["UPDATED", "CALLER", "STATE", "TASK"], rows, "No task matches.");
+        }
+        let rows = rows.zip(&tasks).map(|([updated, caller, state, id], task)| {
+            [updated, caller, state, task.replica.clone().unwrap_or("-".into()), id]
+        });
+        out.table(["UPDATED", "CALLER", "STATE", "REPLICA", "TASK"], rows, "")
     });
     if tasks.len() == args.limit {
         out.note("There may be more; --limit shows them.");

@@ -1,20 +1,16 @@
 //! `attache receipts`: lists, draws, exports and verifies receipts.
 
+mod export;
 mod tree;
 
-use std::fs::File;
-use std::io::BufReader;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use attache_gateway::Span;
-use attache_protocol::card::KeySet;
 use attache_protocol::{ErrorKind, Timestamp};
-use attache_store::{Leg, Page, Receipt, ReceiptFilter, verify_export};
-use serde_json::json;
+use attache_store::{Leg, Receipt, ReceiptFilter};
 
-use crate::admin::{Admin, Connection};
+use crate::admin::Connection;
 use crate::failure::Failure;
-use crate::input::{read_file, unreadable};
 use crate::output::{Output, state_word, word};
 use crate::runtime;
 
@@ -81,8 +77,17 @@ enum Command {
         agent: Option<String>,
     },
     /// Write every receipt as JSON Lines, with the signed checkpoints between them
-    #[command(after_help = "Example:\n  attache receipts export > receipts.jsonl")]
-    Export,
+    #[command(
+        after_help = "Example:\n  attache receipts export > receipts.jsonl\n  attache receipts export --after 52000 --follow"
+    )]
+    Export {
+        /// Begin after the receipt with this `seq`
+        #[arg(long, value_name = "SEQ")]
+        after: Option<u64>,
+        /// Go on writing new receipts until it is stopped
+        #[arg(long)]
+        follow: bool,
+    },
     /// Check an export for edited, removed or reordered receipts, without a gateway
     #[command(
         after_help = "Example:\n  curl -O http://127.0.0.1:7700/.well-known/jwks.json\n  attache receipts verify receipts.jsonl --jwks jwks.json"
@@ -154,8 +159,10 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
                 };
                 tree::run(receipt, &admin, out).await?;
             }
-            Command::Export => export(&admin()?, out).await?,
-            Command::Verify { file, jwks } => verify(&file, &jwks, out)?,
+            Command::Export { after, follow } => {
+                export::export(&admin()?, after, follow, out).await?
+            }
+            Command::Verify { file, jwks } => export::verify(&file, &jwks, out)?,
         }
         Ok(())
     })
@@ -213,6 +220,7 @@ fn show(receipt: &Receipt, out: Output) {
         ("Parent", &receipt.parent),
         ("Root", &receipt.root),
         ("Depth", &receipt.depth.map(|depth| depth.to_string())),
+        ("Replica", &receipt.replica),
         ("Tool", &receipt.tool),
         ("Detail", &receipt.detail),
         ("Task", &receipt.task_id),
@@ -238,44 +246,5 @@ fn show(receipt: &Receipt, out: Output) {
             "Artifact",
             format_args!("{}, {} bytes, SHA-256 {}", artifact.id, artifact.bytes, artifact.sha256),
         );
-    }
-}
-
-async fn export(admin: &Admin, out: Output) -> Result<(), Failure> {
-    let mut cursor = None;
-    loop {
-        let page: Page<String> = admin.get(&["export"], &json!({"cursor": cursor})).await?;
-        out.verbatim(&page.items.iter().flat_map(|line| [line.as_str(), "\n"]).collect::<String>());
-        cursor = page.next;
-        if cursor.is_none() {
-            return Ok(());
-        }
-    }
-}
-
-fn verify(file: &Path, jwks: &Path, out: Output) -> Result<(), Failure> {
-    let keys = KeySet::read(&read_file(jwks)?)?;
-    let export = File::open(file).map_err(|error| unreadable(&file.display(), &error))?;
-    match verify_export(BufReader::new(export), &keys) {
-        Ok(found) => {
-            let result = json!({"verified": true, "receipts": found.receipts, "checkpoints": found.checkpoints});
-            out.result(&result, || {
-                out.field(
-                    "Verified",
-                    format_args!(
-                        "{} receipts under {} signed checkpoints",
-                        found.receipts, found.checkpoints
-                    ),
-                )
-            });
-            Ok(())
-        }
-        Err(fault) => {
-            let result = json!({"verified": false, "line": fault.line, "problem": fault.problem});
-            out.result(&result, || {
-                out.field("Not verified", format_args!("line {}: {}", fault.line, fault.problem))
-            });
-            Err(Failure::reported())
-        }
     }
 }

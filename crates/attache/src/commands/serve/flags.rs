@@ -15,7 +15,7 @@ use crate::failure::Failure;
 use crate::input::choice;
 
 /// Run the gateway
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(after_help = "\
 A secret may be given as @FILE or env:NAME. Times are written 90s, 15m or 7d.
 
@@ -29,7 +29,7 @@ pub(crate) struct Args {
     /// The folder for the database, the keys and admin.token [default: the platform's data folder]
     #[arg(long, env = "ATTACHE_DATA", value_name = "DIR")]
     data: Option<PathBuf>,
-    /// A TOML file of settings and agents
+    /// A TOML file of settings, agents, keys, rules and sinks, which SIGHUP reads again
     #[arg(long, env = "ATTACHE_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
     /// On PostgreSQL, raise this to apply declared agents or a policy that the cluster has had before [default: 0]
@@ -199,7 +199,11 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(super) fn settings(self) -> Result<Settings, Failure> {
+    pub(crate) fn agent_names(&self) -> impl Iterator<Item = &str> {
+        self.agent.iter().filter_map(|declaration| Some(declaration.split_once('=')?.0))
+    }
+
+    pub(crate) fn settings(self) -> Result<Settings, Failure> {
         let mut settings =
             self.config.as_deref().map_or(Ok(Settings::default()), Settings::read)?;
         let here = Path::new("");

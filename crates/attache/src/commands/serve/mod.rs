@@ -2,11 +2,13 @@
 
 mod flags;
 mod log;
+mod reload;
 
+use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::path::Path;
 
-use attache_gateway::{Action, AgentBody, Gateway, Rights, RuleBody, Settings};
+use attache_gateway::{Action, AgentBody, Gateway, Rights, RuleBody};
 use attache_protocol::{Binding, Dialect, Version};
 use attache_transport::Server;
 use serde_json::json;
@@ -30,17 +32,18 @@ const PLANNER: &str = "planner";
 
 pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
     let with_demo = args.demo;
-    let mut settings = args.settings()?;
+    let mut settings = args.clone().settings()?;
     log::start(&settings);
     // Each stream takes two descriptors, and the usual soft limit is 1,024.
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         tracing::warn!(%error, "the limit on open files could not be raised");
     }
     runtime::block_on_workers(settings.workers.map(Into::into), async {
-        let stop = runtime::stop_signal()?;
-        let planner = Planner::default();
+        let (stop, hangups) = (runtime::stop_signal()?, runtime::reload_signals()?);
+        let (planner, mut demo_agents) = (Planner::default(), BTreeMap::new());
         if with_demo {
-            start_demo_agents(&mut settings, planner.clone()).await?;
+            demo_agents = start_demo_agents(planner.clone()).await?;
+            reload::add_agents(&mut settings, &demo_agents);
             settings.temporary_rules.push(demo_rule());
         }
         let data = settings.data.clone();
@@ -56,6 +59,7 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
         }
         announce(&started, &data, with_demo, out);
         tokio::spawn(keep_returning_memory());
+        tokio::spawn(reload::on_each(hangups, started.reloader(), args, demo_agents));
         // On a worker, so that accepting a connection wakes no other thread.
         tokio::spawn(started.serve(stop)).await.map_err(Failure::other)
     })
@@ -69,7 +73,8 @@ async fn keep_returning_memory() {
     }
 }
 
-async fn start_demo_agents(settings: &mut Settings, planner: Planner) -> Result<(), Failure> {
+async fn start_demo_agents(planner: Planner) -> Result<BTreeMap<String, AgentBody>, Failure> {
+    let mut agents = BTreeMap::new();
     for (name, dialect, streaming) in DEMO_AGENTS {
         let (listener, url) = listen().await?;
         let options = demo::Options {
@@ -80,13 +85,13 @@ async fn start_demo_agents(settings: &mut Settings, planner: Planner) -> Result<
         };
         tokio::spawn(demo::serve(listener, options, std::future::pending()));
         let spec = AgentBody { url, bearer: Some("test-token".into()), ..AgentBody::default() };
-        settings.agents.entry(name.into()).or_insert(spec);
+        agents.insert(name.into(), spec);
     }
     let (listener, url) = listen().await?;
     let server = Server::new(Planner::card(), planner).dialects([planner::DIALECT]);
     tokio::spawn(server.serve(listener, std::future::pending()));
-    settings.agents.entry(PLANNER.into()).or_insert(AgentBody { url, ..AgentBody::default() });
-    Ok(())
+    agents.insert(PLANNER.into(), AgentBody { url, ..AgentBody::default() });
+    Ok(agents)
 }
 
 fn demo_rule() -> RuleBody {

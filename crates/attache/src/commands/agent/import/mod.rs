@@ -6,6 +6,7 @@ mod sources;
 use attache_gateway::{AgentBody, Contract, Tier};
 use attache_transport::Egress;
 use futures_util::{StreamExt, stream};
+use http::Method;
 use serde::Serialize;
 use serde_json::json;
 
@@ -25,7 +26,7 @@ const AT_ONCE: usize = 8;
 pub(super) struct Args {
     /// A catalog's URL, host or file; a folder of cards; or a file with one URL a line (- for standard input)
     source: String,
-    /// Show what would be added, and add nothing
+    /// Read and check each entry as the real run would, and add nothing
     #[arg(long)]
     dry_run: bool,
     /// A token for the catalog, which also becomes the credential of the entries at its origin; or @FILE
@@ -80,7 +81,8 @@ pub(super) async fn run(args: Args, admin: &Admin, out: Output) -> Result<(), Fa
     });
     let mut rows: Vec<_> = noted.collect().await;
     rows.sort_by_key(|(index, _)| *index);
-    let rows: Vec<_> = rows.into_iter().map(|(_, row)| row).collect();
+    let mut rows: Vec<_> = rows.into_iter().map(|(_, row)| row).collect();
+    number_equal_names(&mut rows);
     let count = |fate| rows.iter().filter(|row| row.result == fate).count();
     let [added, exists, skipped, failed] =
         [Fate::Added, Fate::Exists, Fate::Skipped, Fate::Failed].map(count);
@@ -94,10 +96,23 @@ pub(super) async fn run(args: Args, admin: &Admin, out: Output) -> Result<(), Fa
             row.detail.iter().for_each(|detail| out.field(&row.source, detail));
         }
     });
-    out.note(format_args!(
-        "{added} added, {exists} there already, {skipped} skipped, {failed} failed"
-    ));
+    let new = if args.dry_run {
+        format!("{} would be added", count(Fate::Found))
+    } else {
+        format!("{added} added")
+    };
+    out.note(format_args!("{new}, {exists} there already, {skipped} skipped, {failed} failed"));
     if failed > 0 { Err(Failure::reported()) } else { Ok(()) }
+}
+
+/// A dry run stores nothing, so the gateway cannot see that two entries would take one name.
+fn number_equal_names(rows: &mut [Row]) {
+    let mut taken = std::collections::HashSet::new();
+    for name in rows.iter_mut().filter_map(|row| row.name.as_mut()) {
+        let others = (2..).map(|number| format!("{name:.58}-{number}"));
+        let free = [name.clone()].into_iter().chain(others).find(|name| taken.insert(name.clone()));
+        *name = free.unwrap_or_default();
+    }
 }
 
 async fn add(Candidate { source, spec }: Candidate, dry_run: bool, admin: &Admin) -> Row {
@@ -105,14 +120,18 @@ async fn add(Candidate { source, spec }: Candidate, dry_run: bool, admin: &Admin
         |result, detail| Row { source: source.clone(), result, name: None, tier: None, detail };
     // A catalog's identifier ends in the name that its publisher uses.
     let wished = source.strip_prefix("urn:air:").and_then(|rest| rest.rsplit(':').next());
+    let (query, success) = (
+        json!({"dryRun": dry_run.then_some(true)}),
+        if dry_run { Fate::Found } else { Fate::Added },
+    );
     match spec {
         Err((fate, reason)) => row(fate, Some(reason)),
-        Ok(_) if dry_run => row(Fate::Found, None),
         Ok(spec) => {
-            match admin.post::<Contract>(&["agents"], &Named { name: wished, spec }).await {
-                Ok(added) => {
-                    Row { name: Some(added.name), tier: added.tier, ..row(Fate::Added, None) }
-                }
+            match admin
+                .call::<Contract>(Method::POST, &["agents"], &query, &Named { name: wished, spec })
+                .await
+            {
+                Ok(added) => Row { name: Some(added.name), tier: added.tier, ..row(success, None) },
                 Err(failure) if failure.code == "ConflictError" => {
                     row(Fate::Exists, Some(failure.message))
                 }
