@@ -1,7 +1,7 @@
 FROM rust:1.95-slim-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked -p attache
+RUN cargo build --profile dist --locked -p attache
 
 FROM debian:bookworm-slim
 RUN apt-get update \
@@ -9,7 +9,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --system --uid 10001 attache \
     && install --directory --owner attache --mode 700 /data
-COPY --from=build /source/target/release/attache /usr/local/bin/
+COPY --from=build /source/target/dist/attache /usr/local/bin/
 USER 10001
 # It listens beyond loopback, so every caller needs a key.
 ENV ATTACHE_DATA=/data ATTACHE_LISTEN=0.0.0.0:7700 ATTACHE_LOG_FORMAT=json

@@ -11,15 +11,21 @@ from harness import run
 OWN_ADDRESSES = """
 import schemathesis
 
+NAMES = ("url", "endpoint", "jwks", "issuer", "tokenUrl", "guard")
+
+def replace_addresses(value):
+    for name, inner in value.items() if isinstance(value, dict) else []:
+        if name in NAMES and isinstance(inner, str):
+            value[name] = "{url}"
+        elif name in ("replica", "replicas") and isinstance(inner, list):
+            value[name] = ["{url}" if isinstance(one, str) else one for one in inner]
+    values = list(value.values()) if isinstance(value, dict) else value
+    for inner in values if isinstance(values, list) else []:
+        replace_addresses(inner)
+
 @schemathesis.hook
 def before_call(context, case, kwargs):
-    for name in ("url", "endpoint", "jwks", "issuer", "tokenUrl"):
-        if isinstance(case.body, dict) and isinstance(case.body.get(name), str):
-            case.body[name] = "{url}"
-    rules = case.body.get("rules") if isinstance(case.body, dict) else None
-    for rule in rules if isinstance(rules, list) else []:
-        if isinstance(rule, dict) and isinstance(rule.get("guard"), str):
-            rule["guard"] = "{url}"
+    replace_addresses(case.body)
 """
 
 

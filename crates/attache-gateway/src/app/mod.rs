@@ -12,6 +12,7 @@ use std::time::Duration;
 use attache_protocol::{Binding, Error};
 use attache_transport::Tls;
 use attache_transport::internal::{Http, Listener, ServerTls};
+use futures_util::future::BoxFuture;
 use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -43,7 +44,18 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub async fn start(settings: Settings) -> Result<Self, Error> {
+    // These futures are boxed so that they are compiled here, and not in the command line's crate,
+    // which the release profile does not optimise.
+    pub fn start(settings: Settings) -> BoxFuture<'static, Result<Self, Error>> {
+        Box::pin(Self::open(settings))
+    }
+
+    /// Serves until `shutdown` completes, and then lets open calls end.
+    pub fn serve(self, shutdown: BoxFuture<'static, ()>) -> BoxFuture<'static, ()> {
+        Box::pin(self.run(shutdown))
+    }
+
+    async fn open(settings: Settings) -> Result<Self, Error> {
         check_settings(&settings)?;
         let http = Http::new(settings.egress()?, Tls::default());
         let issuer = settings.oidc.as_ref().map(|oidc| Issuer::new(oidc, &http)).transpose()?;
@@ -102,8 +114,7 @@ impl Gateway {
         self.services.access.temporary_key(name, rights)
     }
 
-    /// Serves until `shutdown` completes, and then lets open calls end.
-    pub async fn serve(self, shutdown: impl Future<Output = ()>) {
+    async fn run(self, shutdown: BoxFuture<'static, ()>) {
         let Self { services, notifier, settings, listener, admin_listener, .. } = self;
         let stop = services.background.stop_on_drop();
         jobs::start(&services, notifier, &settings);

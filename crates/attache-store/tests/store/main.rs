@@ -28,11 +28,12 @@ mod delegations;
 mod documents;
 mod export;
 mod files;
+mod fleets;
 mod named_tasks;
 mod push;
 mod receipts;
-#[cfg(feature = "postgres-tests")]
 mod rules;
+#[cfg(feature = "postgres-tests")]
 mod shared;
 #[cfg(feature = "postgres-tests")]
 mod shared_calls;

@@ -53,7 +53,11 @@ impl Gateway {
     }
 
     pub(crate) fn begin_to_stop(&self) {
-        let signal = format!("kill {}", self.process.id());
+        self.signal("TERM");
+    }
+
+    pub(crate) fn signal(&self, name: &str) {
+        let signal = format!("kill -s {name} {}", self.process.id());
         assert!(Command::new("sh").args(["-c", &signal]).status().unwrap().success());
     }
 

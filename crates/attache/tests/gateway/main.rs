@@ -1,6 +1,7 @@
 //! The gateway as a real process, in front of agents that run in the test.
 
 mod abuse;
+mod applying;
 mod approvals;
 mod bad_input;
 mod callers;
@@ -17,6 +18,7 @@ mod egress;
 mod fairness;
 mod filling;
 mod harness;
+mod headers;
 mod importing;
 mod isolation;
 mod mcp_agents;
@@ -35,7 +37,9 @@ mod puppet;
 mod push;
 mod raw_agent;
 mod redaction;
+mod reloading;
 mod repairs;
+mod replicas;
 mod request_headers;
 mod resume;
 mod retries;

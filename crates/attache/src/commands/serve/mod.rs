@@ -61,7 +61,7 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
         tokio::spawn(keep_returning_memory());
         tokio::spawn(reload::on_each(hangups, started.reloader(), args, demo_agents));
         // On a worker, so that accepting a connection wakes no other thread.
-        tokio::spawn(started.serve(stop)).await.map_err(Failure::other)
+        tokio::spawn(started.serve(Box::pin(stop))).await.map_err(Failure::other)
     })
 }
 
