@@ -115,7 +115,7 @@ def test_each_address_of_a_name_is_a_replica(attache, tmp_path):
 
 @contextmanager
 def sink():
-    """It takes only what the library of Standard Webhooks verifies, and nothing while it is down."""
+    """It takes only what the Standard Webhooks library verifies, and nothing while down."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -143,7 +143,10 @@ def test_a_sink_that_was_down_gets_everything_in_order(attache, demo_url, store,
         (tmp_path / "attache.toml").write_text(f"""
             agents.demo = {{url = "{demo_url}", replica = ["http://127.0.0.1:{gone}"]}}
             rules = [{{name = "ask", pattern = "refund", action = "approve"}}]
-            sinks = [{{url = "http://127.0.0.1:{receiver.server_port}", secret = "{SINK_SECRET}"}}]""")
+            [[sinks]]
+            url = "http://127.0.0.1:{receiver.server_port}"
+            secret = "{SINK_SECRET}"
+        """)
         flags = (*store, "--config", str(tmp_path / "attache.toml"))
         with attache.gateway(*flags, data=tmp_path / "data") as gateway:
             for _ in range(5):

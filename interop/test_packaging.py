@@ -1,4 +1,4 @@
-"""The files that operators copy: for nginx, Prometheus, Grafana and Helm, each with the real program."""
+"""The files that operators copy, for nginx, Prometheus, Grafana and Helm."""
 
 import json
 import re
@@ -39,7 +39,8 @@ def test_the_manuals_nginx_configuration_carries_every_dialect(attache, demo_url
         kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
         (tmp_path / "nginx.conf").write_text(
             f"""daemon off; master_process off; pid pid; events {{}}
-            http {{ {" ".join(f"{kind}_temp_path .;" for kind in kinds)} access_log off; {site} }}"""
+            http {{ {" ".join(f"{kind}_temp_path .;" for kind in kinds)} access_log off;
+            {site} }}"""
         )
         (tmp_path / "large").write_bytes(bytes(3 << 20))
         with listening(["nginx", "-p", tmp_path, "-c", "nginx.conf", "-e", "stderr"], port):
