@@ -258,7 +258,7 @@ async fn a_record_that_cannot_be_read_is_reported_and_holds_up_no_other() {
     for (kind, name, pointer, field) in [
         (Kind::Agent, "newer", "", "version"),
         (Kind::Agent, "extended", "", "team"),
-        (Kind::Key, "limited", "/info/rights", "quota"),
+        (Kind::Key, "limited", "/info/rights", "regions"),
     ] {
         let old = store.document(kind, name).await.unwrap().unwrap();
         let mut new: Value = old.parse().unwrap();
@@ -284,7 +284,7 @@ async fn a_record_that_cannot_be_read_is_reported_and_holds_up_no_other() {
         json!({"status": "ready", "unreadableRecords": 2})
     );
     let log = std::fs::read_to_string(gateway.data().join("log")).unwrap();
-    assert!(log.contains("newer attache") && log.contains("quota"), "{log}");
+    assert!(log.contains("newer attache") && log.contains("regions"), "{log}");
     assert!(text(&gateway.try_run(&["agent", "show", "newer"])).contains("upgrade attache"));
     assert!(gateway.try_run(&["agent", "remove", "newer"]).status.success());
 }

@@ -97,9 +97,9 @@ async fn a_task_and_its_context_stay_with_their_replica_in_every_dialect_and_acr
 
     let mcp = Mcp::anonymous(&gateway);
     for _ in 0..2 {
-        let asked = mcp.call("delegate", json!({"agent": "a", "message": "ask"})).await;
+        let asked = mcp.call("delegate", json!({"agent": "a", "text": "ask"})).await;
         let answer = mcp
-            .call("delegate", json!({"agent": "a", "message": "Ada", "taskId": asked["taskId"]}))
+            .call("delegate", json!({"agent": "a", "text": "Ada", "taskId": asked["taskId"]}))
             .await;
         assert_eq!(answer["state"], "TASK_STATE_COMPLETED");
     }
