@@ -75,6 +75,24 @@ def test_every_follow_up_reaches_the_sdk_agent_that_has_the_task(attache, agent_
         assert {send(second, "echo")[1] for _ in range(4)} == {agent_url(PYTHON_1)}
 
 
+def test_a_replica_that_hangs_is_unavailable_and_holds_up_no_list(attache, demo_url):
+    (port,) = free_ports(1)
+    url, command = f"http://127.0.0.1:{port}", [attache.binary, "demo-server"]
+    with (
+        serving(
+            [*command, f"--listen=127.0.0.1:{port}"], f"{url}/.well-known/agent-card.json"
+        ) as it,
+        attache.gateway() as gateway,
+    ):
+        gateway.json("agent", "add", demo_url, "--name=demo", "--replica", url)
+        (lost,) = (task for task, at in [send(gateway, "ask") for _ in "ab"] if at == url)
+        it.send_signal(signal.SIGSTOP)
+        eventually(lambda: not gateway.json("agent", "show", "demo")["replicas"][1]["up"])
+        error = json.load(call(gateway.url, "", "GetTask", {"id": lost["id"]}))["error"]
+        assert "does not answer" in error["message"]
+        assert len(json.load(call(gateway.url, "", "ListTasks", {}))["result"]["tasks"]) == 2
+
+
 def test_each_address_of_a_name_is_a_replica(attache, tmp_path):
     (port, own), hosts = free_ports(2), tmp_path / "hosts"
     pods, url = [f"127.0.0.{last}" for last in (2, 3, 4)], f"http://127.0.0.1:{own}"

@@ -79,6 +79,7 @@ impl Store {
 
     /// Notes that the sink is in use. A new one begins after the newest entry.
     pub async fn keep_sink(&self, SinkCursor { sink, source }: SinkCursor) -> Result<()> {
+        self.flush().await?;
         let sql = format!(
             "INSERT INTO sink_cursors VALUES (?1, ?2, {}, 0, 0, ?3)
             ON CONFLICT (sink, source) DO UPDATE SET seen = ?3",
@@ -90,6 +91,10 @@ impl Store {
 
     /// How many entries the sink has yet to get.
     pub async fn sink_lag(&self, SinkCursor { sink, source }: SinkCursor) -> Result<i64> {
+        // SQLite's log is otherwise moved into the chain only every ten seconds.
+        if !self.is_shared() {
+            self.flush().await?;
+        }
         let waiting = match source {
             EventSource::Receipts => "(SELECT receipts FROM head) - delivered",
             EventSource::Record => {

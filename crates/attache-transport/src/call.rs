@@ -97,7 +97,9 @@ impl Call {
         let name: HeaderName =
             name.parse().map_err(|_| invalid(format!("{name:?} is not a header name")))?;
         let mut value = HeaderValue::from_str(value).map_err(|_| {
-            invalid(format!("the value for {name} has a line break or a control character"))
+            invalid(format!(
+                "the value for {name} has a line break, a control character or one outside ASCII"
+            ))
         })?;
         value.set_sensitive(true);
         self.outgoing.append(name, value);

@@ -108,6 +108,11 @@ impl A2aAgent {
 
     /// Why no interface passes its probe, if none does.
     pub(crate) async fn fault(&self, entry: &Entry) -> Option<String> {
+        let probing = tokio::time::timeout(PROBE_TIMEOUT, self.first_fault(entry));
+        probing.await.unwrap_or_else(|_| Some("it does not answer its probe in time".into()))
+    }
+
+    async fn first_fault(&self, entry: &Entry) -> Option<String> {
         let mut first = None;
         for (interface, _) in self.reachable(&entry.routing().ok()?.order) {
             let (evidence, _) = self.probe_interface(entry, interface).await;

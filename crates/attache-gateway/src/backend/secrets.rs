@@ -29,6 +29,9 @@ pub(crate) fn with_forwarded(call: Call, (headers, query): &Forwarded) -> Result
 pub(crate) fn without_secrets(error: Error, spec: &AgentSpec) -> Error {
     let mut secrets: Vec<_> = spec.program.iter().flat_map(|it| it.env.values().cloned()).collect();
     secrets.extend(spec.headers().map(|(_, value)| value.to_owned()));
+    // An agent may quote only the token of a value such as `Bearer TOKEN`.
+    let tokens = spec.headers().filter_map(|(_, value)| Some(value.split_once(' ')?.1));
+    secrets.extend(tokens.filter(|token| token.len() >= 8).map(String::from));
     for query in spec.queries() {
         // A short value, such as a version, is no key and may be in the text by chance.
         let values =

@@ -90,6 +90,14 @@ fn read_keys_and_sinks(
         key.secret =
             key.secret.map(|given| read_secret(&given, folder)).transpose().map_err(failed)?;
         key.check(name.get_ref()).map_err(failed)?;
+        if key.secret.is_some()
+            && settings.keys.values().any(|earlier| earlier.secret == key.secret)
+        {
+            return Err(at(
+                name.span().start,
+                "another key has the same secret; give each its own",
+            ));
+        }
         settings.keys.insert(name.into_inner(), key);
     }
     for written in std::mem::take(&mut settings.written_sinks) {
@@ -98,10 +106,10 @@ fn read_keys_and_sinks(
         sink.url = read_secret(&sink.url, folder).map_err(failed)?;
         sink.secret = read_secret(&sink.secret, folder).map_err(failed)?;
         sink.check().map_err(failed)?;
-        if settings.sinks.iter().any(|earlier| earlier.url == sink.url) {
+        if settings.sinks.iter().any(|earlier| earlier.identity() == sink.identity()) {
             return Err(at(
                 offset,
-                "an earlier sink has this `url`; give that one all its `events`",
+                "an earlier sink has this origin and path; give that one all its `events`",
             ));
         }
         settings.sinks.push(sink);
@@ -114,6 +122,7 @@ fn place(text: &str, offset: usize) -> String {
     let number = text.as_bytes().iter().take(offset).filter(|byte| **byte == b'\n').count() + 1;
     let lines: Vec<_> = text.lines().take(number).map(str::trim).collect();
     let key = lines.iter().rev().find_map(|line| match line.split_once('=') {
+        _ if line.starts_with("[[") => line.split_inclusive("]]").next(),
         _ if line.starts_with('[') => line.split_inclusive(']').next(),
         Some((key, _)) if !line.starts_with(['#', '"']) => Some(key.trim()),
         _ => None,

@@ -34,6 +34,12 @@ fn all_kinds() -> Vec<EventKind> {
 }
 
 impl Sink {
+    /// What its cursor is kept under. A password or a key can be replaced without losing events.
+    pub(crate) fn identity(&self) -> Option<String> {
+        let url: Url = self.url.parse().ok()?;
+        Some(format!("{}{}", url.origin().ascii_serialization(), url.path()))
+    }
+
     /// The address, and the key that signs. The error quotes neither.
     pub(crate) fn check(&self) -> Result<(Url, Vec<u8>), Error> {
         let url =

@@ -19,6 +19,9 @@ use crate::registry::{Entry, Replica};
 /// The id of a task that no agent has, so that any replica can say so.
 pub(super) const ABSENT_TASK: &str = "00000000-0000-4000-8000-000000000000";
 
+/// How long a replica that is known to be down has to answer a probe, before a call to it fails.
+const SECOND_CHANCE: std::time::Duration = std::time::Duration::from_secs(1);
+
 /// Whether it matters where a request goes. For most agents it does not.
 pub(super) fn applies_to(entry: &Entry, agent: &A2aAgent) -> bool {
     entry.spec.replicas.is_some()
@@ -214,6 +217,13 @@ impl Router<'_> {
         }
         call.notes().replica = Some(replica.url.clone());
         let agent = self.backends.replica(entry, replica).map_err(Failure::NotSent)?;
+        // One that hangs would hold the call for the agent's whole time-out.
+        if replica.fault.is_some()
+            && tokio::time::timeout(SECOND_CHANCE, Box::pin(agent.fault(entry))).await.is_err()
+        {
+            let message = "the agent could not be reached: its replica does not answer";
+            return Err(Failure::NotSent(Error::new(ErrorKind::Unavailable, message)));
+        }
         let reply = agent.call(target, request).await;
         if let Some(failure) = reply.as_ref().err().filter(|failure| is_unreachable(failure)) {
             note_fault(self.backends, entry, &replica.url, Some(failure.error().message().into()));

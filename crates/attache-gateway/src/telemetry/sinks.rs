@@ -91,7 +91,10 @@ impl Sinks {
         source: EventSource,
     ) -> Result<(Arc<Delivery>, Arc<DropGuard>), Problem> {
         let (url, key) = sink.check()?;
-        let cursor = SinkCursor { sink: hex::encode(&fingerprint(url.as_str())[..8]), source };
+        let cursor = SinkCursor {
+            sink: hex::encode(&fingerprint(sink.identity().unwrap_or_default())[..8]),
+            source,
+        };
         self.store.keep_sink(cursor.clone()).await?;
         let http = Http::new(
             self.egress.clone().allow_host(url.host_str().unwrap_or_default()),

@@ -48,8 +48,9 @@ impl Interface {
         let has_host = text.split_once("://").is_some_and(|(_, rest)| !rest.starts_with('/'));
         let url = Url::parse(&text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         url.filter(|_| has_host && !is_template).ok_or_else(|| {
-            let message =
-                format!("{:?} is not an absolute http or https URL", format!("{:.200}", self.url));
+            // A query may hold a key.
+            let shown = format!("{:.200}", self.url.split('?').next().unwrap_or_default());
+            let message = format!("{shown:?} is not an absolute http or https URL");
             Error::new(ErrorKind::InvalidCard, message)
         })
     }

@@ -36,6 +36,8 @@ impl FromStr for Reference {
     fn from_str(text: &str) -> Result<Self, Error> {
         let text = text.trim();
         let invalid = || {
+            // A query may hold a key.
+            let text = text.split('?').next().unwrap_or_default();
             let message = format!("{text:?} is not a host, an http or https URL, or a card file");
             Error::new(ErrorKind::InvalidParams, message)
         };

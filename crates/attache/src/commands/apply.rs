@@ -42,6 +42,14 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
         policy,
         rules: rules.and_then(|file| file.rules).unwrap_or_default(),
     };
+    // A template that has failed often leaves an empty file.
+    if prune && !keys_in_file.iter().any(|key| APPLIED.contains(&key.as_str())) {
+        return Err(Failure::usage(format!(
+            "{} declares nothing, so --prune would remove all that was applied",
+            file.display()
+        ))
+        .hint("if that is meant, put the line [agents] in it"));
+    }
     keys_in_file.retain(|key| !APPLIED.contains(&key.as_str()));
     if !keys_in_file.is_empty() {
         out.note(format_args!(

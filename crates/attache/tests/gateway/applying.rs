@@ -81,8 +81,10 @@ async fn a_plan_is_applied_once_and_pruning_removes_only_what_it_made() {
     assert!(shown.contains("maxHops: 16 -> 3") && !shown.contains("-secret"), "{shown}");
 
     assert!(steps(&apply(&gateway, "", &[])).is_empty());
+    let emptied = gateway.try_run(&["apply", file("").path().to_str().unwrap(), "--prune"]);
+    assert!(text(&emptied).contains("declares nothing"));
     assert_eq!(
-        steps(&apply(&gateway, "", &["--prune"])),
+        steps(&apply(&gateway, "[agents]", &["--prune"])),
         ["remove rule r", "remove key ci", "remove agent a", "remove mcp box"]
     );
     assert_eq!(
@@ -157,6 +159,12 @@ fn settings_are_checked_and_shown_with_their_sources_without_a_gateway() {
     for (mistake, cause) in [
         ("retension = '1d'", "did you mean `retention`?"),
         ("tls-cert = 'a.pem'", "--tls-key"),
+        ("agents.a = {url = 'a.invalid', endpoint = 'htp://a?k=1'}", "--endpoint takes"),
+        ("agents.a.url = 'htp://a?k=1'", "\"htp://a\""),
+        (
+            "sinks = [{url = 'http://a', secret = 'aaaaaaaaaaaaaaaaaaaaaaaa'}, {url = 'HTTP://u:p@a/', secret = 'aaaaaaaaaaaaaaaaaaaaaaaa'}]",
+            "an earlier sink",
+        ),
         ("secret-key = 'short'", "32 random"),
         ("[[sinks]]\nurl = 'http://a.invalid'\nsecret = 'hunter2'", "whsec_"),
         ("[[rules]]\nname = 'r'\naction = 'deny'\nwhen = '1 +'", "line 4"),

@@ -149,6 +149,13 @@ impl AgentBody {
                 _ => {}
             }
         }
+        let has_unknown_scheme =
+            |it: &String| it.contains("://") && super::spec::typed_url(it).is_none();
+        if self.endpoint.iter().any(has_unknown_scheme) {
+            return Err(invalid(
+                "--endpoint takes an http, https, grpc or grpcs URL, or a host and port",
+            ));
+        }
         self.check_oauth()
     }
 

@@ -82,6 +82,14 @@ impl ReplicaSpec {
         let (own, mut listed) = (own_address(body), Vec::<ReplicaBody>::new());
         for given in &body.replicas {
             let url = origin_of(&given.url)?;
+            let own_query = own.as_ref().and_then(Url::query);
+            if typed_url(&given.url)
+                .is_some_and(|it| it.query().is_some_and(|query| Some(query) != own_query))
+            {
+                return Err(invalid(
+                    "a replica gets the path and the query of the agent's own address; give only its origin",
+                ));
+            }
             if given.weight > MAX_WEIGHT {
                 return Err(invalid(format!("a weight is a number from 0 to {MAX_WEIGHT}")));
             }
