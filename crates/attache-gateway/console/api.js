@@ -13,9 +13,37 @@ export async function signIn(token) {
   localStorage.setItem(KEPT_AS, JSON.stringify(await api("POST", ["sessions"], { token })));
 }
 
-export function signOut() {
+const ATTEMPT = "attache.sign-in";
+const ownAddress = () => location.origin + location.pathname;
+
+/** Sends the browser to the identity provider, which sends it back with a code. */
+export async function leaveToSignIn() {
+  const { url, state, verifier } = await api("POST", ["sign-in"], { body: { redirectUri: ownAddress() }, token: "none" });
+  sessionStorage.setItem(ATTEMPT, JSON.stringify({ state, verifier, page: location.hash }));
+  location.assign(url);
+}
+
+/** `answer` is the query with which the provider has sent the browser back. */
+export async function finishSigningIn(answer) {
+  const attempt = JSON.parse(sessionStorage.getItem(ATTEMPT));
+  sessionStorage.removeItem(ATTEMPT);
+  history.replaceState(null, "", ownAddress() + (attempt?.page ?? ""));
+  if (attempt?.state !== answer.get("state")) throw new Error("That sign-in did not begin in this tab. Try again.");
+  if (!answer.has("code")) throw new Error(`The provider refused: ${answer.get("error_description") ?? answer.get("error")}`);
+  const body = { code: answer.get("code"), verifier: attempt.verifier, redirectUri: ownAddress() };
+  const { session } = await api("POST", ["sign-in", "finish"], { body, token: "none" });
+  localStorage.setItem(KEPT_AS, JSON.stringify(session));
+}
+
+function forgetSession() {
   localStorage.removeItem(KEPT_AS);
   dispatchEvent(new Event("hashchange"));
+}
+
+/** The browser forgets the session even if the gateway cannot be reached. */
+export async function signOut() {
+  await api("DELETE", ["sessions"], { token: session()?.token }).catch(() => {});
+  forgetSession();
 }
 
 async function request(method, steps, { query = {}, body, signal, token }) {
@@ -25,7 +53,7 @@ async function request(method, steps, { query = {}, body, signal, token }) {
     throw signal?.aborted ? error : new Error("The gateway does not answer. Check that it is running.");
   });
   if (response.ok) return response;
-  if (response.status === 401 && !token) signOut();
+  if (response.status === 401 && !token) forgetSession();
   const refusal = await response.json().catch(() => null);
   throw new Error(refusal?.error?.message ?? `The gateway answered ${response.status}.`);
 }

@@ -2,7 +2,7 @@
 
 import { addAgent } from "./add.js";
 import { agent } from "./agent.js";
-import { session, signIn, signOut } from "./api.js";
+import { api, finishSigningIn, leaveToSignIn, session, signIn, signOut } from "./api.js";
 import { fill, h } from "./dom.js";
 import { keys } from "./keys.js";
 import { overview } from "./overview.js";
@@ -32,7 +32,10 @@ function signInPage(problem) {
   const onsubmit = action(outlet, (form) => signIn(values(form).token).then(show));
   const token = input("token", "", { type: "password", required: true });
   const advice = ["The token is in ", code("admin.token"), " in the gateway's data folder. On a terminal, ", code("attache serve"), " also prints a link that signs you in."];
-  const form = h("form.panel", { onsubmit }, brand(), h("h1", "Sign in"), field("Operator token", token), outlet, h("button.primary", "Sign in"), h("p.muted", advice));
+  const company = h("div");
+  const offer = () => fill(company, h("button.primary", { type: "button", onclick: action(outlet, leaveToSignIn) }, "Sign in with your company account"));
+  api("GET", ["sign-in"], { token: "none" }).then(({ available }) => available && offer(), () => {});
+  const form = h("form.panel", { onsubmit }, brand(), h("h1", "Sign in"), company, field("Operator token", token), outlet, h("button.primary", "Sign in"), h("p.muted", advice));
   fill(document.body, h("main.sign-in", form));
   token.focus();
 }
@@ -48,9 +51,9 @@ function switchTheme() {
 
 function frame(current, main) {
   const tab = ([path, label]) => h("a", { href: `#/${path}`, "aria-current": path === current && "page" }, label);
-  const { name, role } = session();
+  const { name, role, team } = session();
   const account = h("div.account",
-    h("span.muted", name === role ? name : `${name} (${role})`),
+    h("span.muted", name === role ? name : `${name} (${role}${team ? ` of ${team}` : ""})`),
     h("button.quiet", { onclick: switchTheme, "aria-label": "Switch between light and dark" }, "◐"),
     h("button.quiet", { onclick: signOut }, "Sign out"),
   );
@@ -67,6 +70,11 @@ async function show() {
     history.replaceState(null, "", "#/");
     await signIn(oneTimeCode).catch(() => {});
     if (!session()) return signInPage(new Error("That link has been used, or is over an hour old. Sign in with the token."));
+  }
+  const answer = new URLSearchParams(location.search);
+  if (answer.has("state")) {
+    const problem = await finishSigningIn(answer).catch((error) => error);
+    if (problem && !session()) return signInPage(problem);
   }
   if (!session()) return signInPage();
 

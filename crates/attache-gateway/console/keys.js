@@ -21,6 +21,8 @@ export async function keys({ signal }) {
     Disclosure: (key) => key.rights.disclose,
     Limits: ({ rights }) => [rights.rate && `${rights.rate} a minute`, rights.concurrency && `${rights.concurrency} at once`].filter(Boolean).join(", ") || muted("none"),
     Created: (key) => time(key.created),
+    Expires: (key) => (key.expires ? time(key.expires) : muted("never")),
+    "Last used": (key) => (key.lastUsed ? time(key.lastUsed) : muted("never")),
     "Revoke#": (key) => adminButton("button.danger", "Revoke", { onclick: revoke(key.name), "aria-label": `Revoke ${key.name}` }),
   };
   const showKeys = async () => {

@@ -18,7 +18,12 @@ pub(crate) fn change(
     fields: Vec<FieldChange>,
 ) -> Change {
     let (operator, action, subject) = (operator.into(), action.into(), subject.into());
-    Change { time: Timestamp::now(), operator, action, subject, detail, fields }
+    Change { time: Timestamp::now(), operator, action, subject, detail, fields, team: None }
+}
+
+/// A change that this team's operators may see.
+pub(crate) fn of_team(team: Option<&str>, change: Change) -> Change {
+    Change { team: team.map(Into::into), ..change }
 }
 
 pub(crate) async fn record_change(

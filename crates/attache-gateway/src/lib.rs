@@ -33,6 +33,8 @@ mod settings;
 
 pub mod oauth;
 
+mod signer;
+
 mod audit;
 
 mod background;
@@ -41,18 +43,18 @@ mod vault;
 
 mod problem;
 
-pub use access::{KeyInfo, OperatorInfo, Role};
-pub use app::{Gateway, Reloader, check_settings};
+pub use access::{KeyInfo, OperatorInfo};
+pub use app::{Gateway, Reloader, check_settings, rotate_secret_key, rotate_secret_key_file};
 pub use call::approval::{Approval, Decision, Reason};
 pub use ingress::TaskSummary;
-pub use manage::{ApplyOptions, NewSecret, Plan, PlannedAction, PlannedChange, Wanted};
+pub use manage::{ApplyOptions, NewSecret, Plan, PlannedAction, PlannedChange, Team, Wanted};
 pub use registry::{
     Contract, Difference, Evidence, EvidenceKind, KEY_SCHEME, PendingChange, Provider,
     ReplicaStatus, SearchQuery, ToolContract, Verdict,
 };
 pub use rules::{Sample, Trial, check_rules, try_rules};
 pub use settings::{
-    Action, AgentBody, AgentKind, AgentSettings, Anonymous, Disclosure, KeyBody, LogFormat,
+    Action, AgentBody, AgentKind, AgentSettings, Anonymous, Disclosure, Expiry, Role, TeamBody, KeyBody, LogFormat,
     LogLevel, Oidc, Policy, Quota, ReplicaBody, Rights, RuleBody, RulesFile, Settings, Side, Span,
     Tier, header_lines, read_secret, shown_settings,
 };

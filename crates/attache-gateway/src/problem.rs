@@ -27,6 +27,10 @@ impl Problem {
         Self { status: 404, code: "NotFoundError", message: format!("there is no {what} {name:?}") }
     }
 
+    pub(crate) fn forbidden(message: impl Into<String>) -> Self {
+        Self { status: 403, code: "PermissionDeniedError", message: message.into() }
+    }
+
     pub(crate) fn conflict(message: impl Into<String>) -> Self {
         Self { status: 409, code: "ConflictError", message: message.into() }
     }

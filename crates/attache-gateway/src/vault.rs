@@ -18,7 +18,15 @@ use crate::problem::{internal, invalid};
 const FORMAT: &str = "v1.";
 
 #[derive(Clone)]
-pub(crate) struct Vault(LessSafeKey);
+pub(crate) struct Vault {
+    /// The first one seals. The others open what was sealed before the secret key was rotated.
+    keys: std::sync::Arc<[LessSafeKey]>,
+}
+
+fn key_from(secret: &str) -> Result<LessSafeKey, Error> {
+    let key = UnboundKey::new(&CHACHA20_POLY1305, digest(&SHA256, secret.as_bytes()).as_ref());
+    Ok(LessSafeKey::new(key.map_err(internal)?))
+}
 
 impl Vault {
     pub(crate) fn new(secret: &str) -> Result<Self, Error> {
@@ -27,15 +35,19 @@ impl Vault {
                 "the secret key needs at least 32 random characters; `openssl rand -hex 32` makes one",
             ));
         }
-        let key = UnboundKey::new(&CHACHA20_POLY1305, digest(&SHA256, secret.as_bytes()).as_ref());
-        Ok(Self(LessSafeKey::new(key.map_err(internal)?)))
+        Ok(Self { keys: [key_from(secret)?].into() })
+    }
+
+    pub(crate) fn with_former(self, secrets: &[String]) -> Result<Self, Error> {
+        let former = secrets.iter().map(|secret| key_from(secret));
+        Ok(Self { keys: self.keys.iter().cloned().map(Ok).chain(former).collect::<Result<_, _>>()? })
     }
 
     /// `place` names where the result is kept, so that it opens nowhere else.
     pub(crate) fn seal(&self, place: &str, value: &impl Serialize) -> Result<String, Error> {
         let nonce = random::<NONCE_LEN>()?;
         let mut bytes = serde_json::to_vec(value).map_err(internal)?;
-        let sealed = self.0.seal_in_place_append_tag(
+        let sealed = self.keys[0].seal_in_place_append_tag(
             Nonce::assume_unique_for_key(nonce),
             Aad::from(place),
             &mut bytes,
@@ -46,14 +58,14 @@ impl Vault {
     }
 
     pub(crate) fn open<T: DeserializeOwned>(&self, place: &str, sealed: &str) -> Result<T, Error> {
-        let open = || {
+        let open = |key: &LessSafeKey| {
             let mut bytes = URL_SAFE_NO_PAD.decode(sealed.strip_prefix(FORMAT)?).ok()?;
             let (text, nonce) = bytes.split_last_chunk_mut::<NONCE_LEN>()?;
             let plain =
-                self.0.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(place), text);
+                key.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(place), text);
             serde_json::from_slice(plain.ok()?).ok()
         };
-        open().ok_or_else(|| {
+        self.keys.iter().find_map(open).ok_or_else(|| {
             internal("the store was encrypted with another secret key; restore `secret.key` in the data folder, or give that key with --secret-key")
         })
     }

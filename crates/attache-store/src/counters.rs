@@ -11,6 +11,7 @@ use crate::sql::{Db, Row, params};
 const MINUTE: i64 = 60_000;
 const HOUR: i64 = 60 * MINUTE;
 const DAY: i64 = 24 * HOUR;
+const OF_SUBJECT: &str = "step = ?1 AND subject = ?2 AND start >= ?3 AND name >= ?4 AND name < ?5";
 
 /// The length of time that one count covers.
 #[derive(Clone, Copy, Debug)]
@@ -43,6 +44,22 @@ pub enum Subject {
     Duration = 0,
     Agent = 1,
     Caller = 2,
+    /// The same for one team. Their names begin with the team's and a space.
+    TeamDuration = 3,
+    TeamAgent = 4,
+    TeamCaller = 5,
+}
+
+impl Subject {
+    /// Where this subject is counted for a team, and what the names there begin with.
+    pub fn of_team(self, team: Option<&str>) -> (Self, String) {
+        match (self, team) {
+            (_, None) => (self, String::new()),
+            (Self::Duration | Self::TeamDuration, Some(team)) => (Self::TeamDuration, format!("{team} ")),
+            (Self::Agent | Self::TeamAgent, Some(team)) => (Self::TeamAgent, format!("{team} ")),
+            (Self::Caller | Self::TeamCaller, Some(team)) => (Self::TeamCaller, format!("{team} ")),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -109,29 +126,32 @@ impl Store {
     }
 
     /// Every counter of a subject from `since` on.
-    pub async fn counters(&self, subject: Subject, step: Step, since: i64) -> Result<Vec<Counter>> {
-        let sql = "SELECT start, name, calls, errors, old, last_old FROM tallies
-            WHERE step = ?1 AND subject = ?2 AND start >= ?3";
-        let rows =
-            self.read(move |db| db.query(sql, params![step.millis(), subject as i64, since]));
-        rows.await?.iter().map(counter).collect()
+    pub async fn counters(&self, subject: Subject, team: Option<&str>, step: Step, since: i64) -> Result<Vec<Counter>> {
+        let sql = format!("SELECT start, name, calls, errors, old, last_old FROM tallies WHERE {OF_SUBJECT}");
+        self.read_counters(sql, subject.of_team(team), step, since).await
     }
 
     /// The sums for the 100 names with the most calls in 0.3, and then with the most calls.
-    pub async fn totals(&self, subject: Subject, step: Step, since: i64) -> Result<Vec<Counter>> {
-        let sql = "SELECT MIN(start) AS start, name, CAST(SUM(calls) AS BIGINT) AS calls,
+    pub async fn totals(&self, subject: Subject, team: Option<&str>, step: Step, since: i64) -> Result<Vec<Counter>> {
+        let sql = format!(
+            "SELECT MIN(start) AS start, name, CAST(SUM(calls) AS BIGINT) AS calls,
                 CAST(SUM(errors) AS BIGINT) AS errors, CAST(SUM(old) AS BIGINT) AS old,
                 MAX(last_old) AS last_old
-            FROM tallies WHERE step = ?1 AND subject = ?2 AND start >= ?3
-            GROUP BY name ORDER BY old DESC, calls DESC, name LIMIT 100";
-        let rows =
-            self.read(move |db| db.query(sql, params![step.millis(), subject as i64, since]));
-        rows.await?.iter().map(counter).collect()
+            FROM tallies WHERE {OF_SUBJECT} GROUP BY name ORDER BY old DESC, calls DESC, name LIMIT 100"
+        );
+        self.read_counters(sql, subject.of_team(team), step, since).await
+    }
+
+    async fn read_counters(&self, sql: String, (subject, prefix): (Subject, String), step: Step, since: i64) -> Result<Vec<Counter>> {
+        let (length, end) = (prefix.len(), [prefix.as_bytes(), &[0xff]].concat());
+        let rows = self.read(move |db| db.query(&sql, params![step.millis(), subject as i64, since, &prefix, &end]));
+        let unprefixed = |counter: Counter| Counter { name: counter.name[length..].into(), ..counter };
+        rows.await?.iter().map(|row| counter(row).map(unprefixed)).collect()
     }
 }
 
 fn delete_expired(db: &mut Db, step: Step, before: i64) -> Result<()> {
     // Listing every subject lets the database use the primary key for `start` too.
-    let sql = "DELETE FROM tallies WHERE step = ?1 AND subject IN (0, 1, 2) AND start < ?2";
+    let sql = "DELETE FROM tallies WHERE step = ?1 AND subject IN (0, 1, 2, 3, 4, 5) AND start < ?2";
     db.send(sql, params![step.millis(), before])
 }

@@ -11,7 +11,7 @@ use crate::sql::{Db, params};
 use crate::{CardVersion, Change, Kind, Page, Store, Swap};
 
 /// A kind is stored as its index in this list, so add new ones at the end.
-const KINDS: [Kind; 4] = [Kind::Agent, Kind::Key, Kind::Operator, Kind::Setting];
+const KINDS: [Kind; 5] = [Kind::Agent, Kind::Key, Kind::Operator, Kind::Setting, Kind::Team];
 
 fn code(kind: Kind) -> i64 {
     KINDS.iter().take_while(|known| **known != kind).count() as i64
@@ -38,6 +38,12 @@ impl Store {
     pub async fn document(&self, kind: Kind, name: &str) -> Result<Option<String>> {
         let name = name.to_owned();
         self.read(move |db| document(db, kind, &name)).await
+    }
+
+    /// Whether there is such a document, or ever was.
+    pub async fn has_had(&self, kind: Kind, name: &str) -> Result<bool> {
+        let (sql, name) = ("SELECT revision FROM documents WHERE kind = ?1 AND name = ?2", name.to_owned());
+        self.read(move |db| Ok(db.first(sql, params![code(kind), &name])?.is_some())).await
     }
 
     /// Replaces a document only if it still is `old`. `None` is a document that does not exist.
@@ -119,15 +125,35 @@ impl Store {
 
     /// Newest first, and at most 1,000.
     pub async fn changes(&self, cursor: Option<&str>, limit: usize) -> Result<Page<Change>> {
-        let below =
-            cursor.map_or(Ok(i64::MAX), str::parse).map_err(|_| StoreError::bad_cursor())?;
+        self.changes_of(None, cursor, limit).await
+    }
+
+    /// The same, of one team only if one is given.
+    pub async fn changes_of(&self, team: Option<String>, cursor: Option<&str>, limit: usize) -> Result<Page<Change>> {
+        let mut below = cursor.map_or(Ok(i64::MAX), str::parse).map_err(|_| StoreError::bad_cursor())?;
         let limit = limit.clamp(1, 1000);
-        let sql =
-            "SELECT body, number FROM changes WHERE number < ?1 ORDER BY number DESC LIMIT ?2";
-        let rows = self.read(move |db| db.query(sql, params![below, limit as i64 + 1])).await?;
-        let next = (rows.len() > limit).then(|| rows[limit - 1].int("number")).transpose()?;
-        let items =
-            rows.iter().take(limit).map(|row| Ok(serde_json::from_slice(row.bytes("body")?)?));
-        Ok(Page { items: items.collect::<Result<_>>()?, next: next.map(|last| last.to_string()) })
+        let sql = "SELECT body, number FROM changes WHERE number < ?1 ORDER BY number DESC LIMIT ?2";
+        self.read(move |db| {
+            let (mut items, mut last) = (Vec::new(), 0);
+            loop {
+                let rows = db.query(sql, params![below, if team.is_some() { 1000 } else { limit as i64 + 1 }])?;
+                for row in &rows {
+                    let change: Change = serde_json::from_slice(row.bytes("body")?)?;
+                    below = row.int("number")?;
+                    if team.is_some() && change.team != team {
+                        continue;
+                    }
+                    if items.len() == limit {
+                        return Ok(Page { items, next: Some(i64::to_string(&last)) });
+                    }
+                    items.push(change);
+                    last = below;
+                }
+                if rows.is_empty() {
+                    return Ok(Page { items, next: None });
+                }
+            }
+        })
+        .await
     }
 }

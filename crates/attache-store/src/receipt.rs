@@ -18,6 +18,12 @@ pub struct Receipt {
     // The index expects it directly after `id`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub root: Option<String>,
+    /// The team of the agent at the time.
+    // The index expects these two next.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub team: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caller_team: Option<String>,
     /// The call that this one was made to serve.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<String>,
@@ -78,6 +84,10 @@ pub struct Receipt {
 }
 
 impl Receipt {
+    pub fn concerns(&self, team: &str) -> bool {
+        [&self.team, &self.caller_team].iter().any(|it| it.as_deref() == Some(team))
+    }
+
     /// Whether the call sent a message.
     pub fn is_send(&self) -> bool {
         let sends = [Operation::SendMessage, Operation::SendStreamingMessage];
@@ -152,6 +162,8 @@ pub struct ReceiptFilter {
     pub task: Option<String>,
     /// The id of a chain's first call. That call matches, and all those beneath it.
     pub root: Option<String>,
+    /// Calls to this team's agents, and by its callers.
+    pub team: Option<String>,
     /// An error's name, or `any`.
     pub error: Option<String>,
     pub since: Option<Timestamp>,

@@ -24,6 +24,7 @@ pub enum Kind {
     Operator,
     /// Documents of which the gateway has one each, such as its policy and its signing key.
     Setting,
+    Team,
 }
 
 /// One version of an agent's card.
@@ -45,6 +46,9 @@ pub struct Change {
     pub action: String,
     pub subject: String,
     pub detail: Option<String>,
+    /// The team whose agent, key or operator it is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub team: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fields: Vec<FieldChange>,
 }

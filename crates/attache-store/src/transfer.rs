@@ -13,7 +13,7 @@ use crate::sql::{Access, Cell, Db, Param, params};
 
 /// The tables that are copied many rows at a time. `gateways` is not copied. The index, tasks and
 /// sends are converted, because each database keeps them in its own way.
-const TABLES: [&str; 18] = [
+const TABLES: [&str; 20] = [
     "documents",
     "cards",
     "changes",
@@ -31,6 +31,8 @@ const TABLES: [&str; 18] = [
     "claims",
     "placements",
     "notices",
+    "sessions",
+    "key_uses",
     "sink_cursors",
 ];
 const ROWS_PER_INSERT: i64 = 64;

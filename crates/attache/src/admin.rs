@@ -18,6 +18,7 @@ use url::Url;
 use crate::failure::{self, Failure};
 use crate::input::{Secret, read_file, read_text};
 use crate::output::word;
+use crate::remote::logins::Slot;
 
 const DEFAULT_SERVER: &str = "http://127.0.0.1:7700";
 /// Adding an agent waits for its card, its keys and its probes.
@@ -56,17 +57,30 @@ impl Connection {
         self.data.clone().unwrap_or_else(default_data)
     }
 
+    /// With the token that was given, else the session of `attache login`, else `admin.token`.
     pub(crate) fn open(&self) -> Result<Admin, Failure> {
-        let data = self.data();
         let token = match &self.admin_token {
             Some(token) => token.expose().to_owned(),
-            None => read_text(&data.join("admin.token")).map_err(|unread| {
+            None if let Some(admin) = self.with_session()? => return Ok(admin),
+            None => read_text(&self.data().join("admin.token")).map_err(|unread| {
                 Failure::new(failure::CREDENTIALS_MISSING, format!("there is no operator token: {}", unread.message))
-                    .hint("start `attache serve`, then give its --data folder, or set ATTACHE_ADMIN_TOKEN")
+                    .hint("start `attache serve`, then give its --data folder; or set ATTACHE_ADMIN_TOKEN; or run `attache login`")
             })?,
         };
-        let (url, http) = self.locate()?;
-        Ok(Admin { url, token: token.trim().into(), http })
+        Ok(Admin { token: token.trim().into(), ..self.without_token()? })
+    }
+
+    pub(crate) fn without_token(&self) -> Result<Admin, Failure> {
+        self.locate().map(|(url, http)| Admin { url, token: String::new(), http })
+    }
+
+    pub(crate) fn session_slot(&self) -> Result<Slot, Failure> {
+        Ok(Slot::of_operator(&self.locate()?.0, &self.data()))
+    }
+
+    pub(crate) fn with_session(&self) -> Result<Option<Admin>, Failure> {
+        let session = self.session_slot()?.read_as::<Value>()?;
+        session.map(|it| Ok(Admin { token: word(&it["token"]), ..self.without_token()? })).transpose()
     }
 
     /// The gateway's address and a client for it, which take no operator token.
@@ -215,7 +229,7 @@ impl Admin {
             (422, Some(ErrorKind::PermissionDenied)) => "EgressRefusedError",
             (401, Some(_)) => {
                 return Err(Failure::new(failure::AUTH_FAILED, message).hint(
-                    "give this gateway's --data folder, or an --admin-token from `attache operator create`; a caller's key is not one",
+                    "give this gateway's --data folder, or an --admin-token from `attache operator create`, or run `attache login`; a caller's key is not one",
                 ));
             }
             (_, Some(kind)) => return Err(attache_protocol::Error::new(kind, message).into()),
@@ -233,6 +247,7 @@ fn listing_of(list: &str) -> Option<String> {
     let command = match list {
         "agents" => "agent",
         "keys" => "key",
+        "teams" => "team",
         "operators" => "operator",
         "receipts" | "approvals" => list,
         _ => return None,

@@ -15,9 +15,9 @@ use tokio::time::{sleep, timeout};
 use url::Url;
 
 use super::credentials::unauthenticated;
-use crate::oauth::{Metadata, fetch_keys, typed_url};
+use crate::oauth::{Metadata, NEEDS_TENANTS, fetch_keys, typed_url};
 use crate::problem::invalid;
-use crate::settings::{Oidc, Rights, read_text};
+use crate::settings::{Oidc, read_text};
 
 /// The least time between two fetches, however many unknown keys are named.
 const MIN_INTERVAL: Duration = Duration::from_secs(2);
@@ -26,10 +26,10 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_TOKEN_BYTES: usize = 16 << 10;
 
 pub(crate) struct Issuer {
-    settings: Oidc,
+    pub(super) settings: Oidc,
     url: Url,
     jwks: Option<Url>,
-    http: Http,
+    pub(super) http: Http,
     /// Marked as changed after every fetch, also one that failed. `None` until one succeeds.
     keys: watch::Sender<Option<Arc<Keys>>>,
     wanted: Notify,
@@ -86,8 +86,13 @@ impl Issuer {
     async fn fetch(&self) -> Result<Arc<Keys>, Error> {
         let url = match &self.jwks {
             Some(url) => url.clone(),
-            None => (Metadata::discover(&self.http, &self.url).await?.jwks_uri)
-                .ok_or_else(|| invalid("the issuer names no jwks_uri; give it with --oidc-jwks"))?,
+            None => {
+                let found = Metadata::discover(&self.http, &self.url).await?;
+                if found.is_for_many_tenants() && self.settings.tenants.is_empty() {
+                    return Err(invalid(NEEDS_TENANTS));
+                }
+                found.jwks_uri.ok_or_else(|| invalid("the issuer names no jwks_uri; give it with --oidc-jwks"))?
+            }
         };
         let set = fetch_keys(&self.http, &url).await?;
         let listed = json!(set);
@@ -128,8 +133,10 @@ impl Issuer {
         Ok((name, jwt.claims, time_left))
     }
 
-    pub(super) fn rights_of(&self, claims: &Value) -> Rights {
-        self.settings.rights_of(claims)
+    /// The one that a token is most likely from, so that a refusal gives the right reason.
+    pub(super) fn of_token<'a>(all: &'a [Arc<Self>], token: &str) -> Option<&'a Arc<Self>> {
+        let claims = Some(token).filter(|_| all.len() > 1).and_then(Jwt::read).map(|jwt| jwt.claims).unwrap_or_default();
+        all.iter().min_by_key(|it| (it.settings.check(&claims).is_err(), !it.settings.issued(&claims)))
     }
 
     /// Whether `text` has a token in it that claims to be for the gateway and nobody else.

@@ -1,7 +1,7 @@
-//! The console's sign-in. A browser never keeps an operator's token, only a session made from it.
+//! Operators' sessions, which the console and `attache login` keep in place of a lasting token.
 //!
-//! A session is the token's hash and an end, sealed. So every gateway of a store accepts it, and it
-//! ends when the token is revoked.
+//! A session is in the store, so every gateway accepts it until it is signed out or expires. One that
+//! was made from a token also ends with that token.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,13 +9,15 @@ use std::time::{Duration, Instant};
 use attache_protocol::{Error, Timestamp};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::{Access, Operator, Role};
-use crate::vault::{Vault, fingerprint, new_secret};
+use super::{Access, Operator, unauthenticated};
+use crate::problem::{internal, store_failed};
+use crate::settings::{Expiry, Role};
+use crate::vault::{fingerprint, new_secret};
 
-const PLACE: &str = "console session";
-const SESSION_MILLIS: i64 = 12 * 60 * 60 * 1000;
+const PREFIX: &str = "ats_";
+const SESSION_LASTS: Duration = Duration::from_hours(12);
 const CODE_LASTS: Duration = Duration::from_hours(1);
 
 /// The secret of the link that `serve` prints.
@@ -27,28 +29,44 @@ struct Code {
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Session")]
 pub(crate) struct ConsoleSession {
-    /// Stands for the operator's token until `expires`.
+    /// Stands for the operator until `expires`.
     token: String,
-    pub(crate) name: String,
-    pub(crate) role: Role,
+    name: String,
+    role: Role,
+    team: Option<String>,
     expires: Timestamp,
+}
+
+/// Who a stored session stands for.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Behind {
+    /// The hash of an operator's token.
+    Token([u8; 32]),
+    SignedIn(Operator),
 }
 
 pub(crate) struct ConsoleSessions {
     access: Arc<Access>,
-    vault: Vault,
     code: Mutex<Option<Code>>,
 }
 
 impl ConsoleSessions {
-    pub(crate) fn new(access: Arc<Access>, vault: Vault) -> Self {
-        Self { access, vault, code: Mutex::default() }
+    pub(crate) fn new(access: Arc<Access>) -> Self {
+        Self { access, code: Mutex::default() }
     }
 
-    /// The operator who holds `token`, which is an operator's own or a session made from one.
-    pub(crate) fn operator(&self, token: Option<&str>) -> Result<Operator, Error> {
-        let hash = token.map(|token| self.behind_session(token).unwrap_or(fingerprint(token)));
-        self.access.operator_by_hash(hash)
+    /// The operator who holds `token`, which is an operator's own or a session's.
+    pub(crate) async fn operator(&self, token: Option<&str>) -> Result<Operator, Error> {
+        let Some(session) = token.filter(|token| token.starts_with(PREFIX)) else {
+            return self.access.operator_by_hash(token.map(fingerprint));
+        };
+        let stored = self.access.store.session(fingerprint(session)).await.map_err(store_failed)?;
+        match stored.and_then(|body| serde_json::from_str(&body).ok()) {
+            Some(Behind::Token(hash)) => self.access.operator_by_hash(Some(hash)),
+            Some(Behind::SignedIn(operator)) => Ok(operator),
+            None => Err(unauthenticated("this session has ended; sign in again")),
+        }
     }
 
     pub(crate) fn new_sign_in_code(&self) -> Result<String, Error> {
@@ -57,21 +75,31 @@ impl ConsoleSessions {
         Ok(code)
     }
 
-    /// `secret` is an operator's token or the code. A session cannot make another.
-    pub(crate) fn sign_in(&self, secret: &str) -> Result<ConsoleSession, Error> {
+    /// `secret` is an operator's token or the code, and `may` has a say. A session cannot make another.
+    pub(crate) async fn sign_in<E: From<Error>>(&self, secret: &str, may: impl FnOnce(&Operator) -> Result<(), E>) -> Result<ConsoleSession, E> {
         let given = fingerprint(secret);
         let code = self.code.lock().take_if(|code| code.hash == given);
         let is_code = code.is_some_and(|code| code.made.elapsed() < CODE_LASTS);
         let hash = if is_code { self.access.admin_token } else { given };
-        let Operator { name, role } = self.access.operator_by_hash(Some(hash))?;
-        let expires = Timestamp::from_unix_millis(Timestamp::now().unix_millis() + SESSION_MILLIS);
-        let token = self.vault.seal(PLACE, &(hex::encode(hash), expires))?;
-        Ok(ConsoleSession { token, name, role, expires })
+        let operator = self.access.operator_by_hash(Some(hash))?;
+        may(&operator)?;
+        Ok(self.begin(&Behind::Token(hash), operator).await?)
     }
 
-    /// The hash of the operator's token, if `token` is a session that has not ended.
-    fn behind_session(&self, token: &str) -> Option<[u8; 32]> {
-        let (hash, expires): (String, Timestamp) = self.vault.open(PLACE, token).ok()?;
-        hex::FromHex::from_hex(hash).ok().filter(|_| Timestamp::now() < expires)
+    /// For an operator whom the identity provider has vouched for.
+    pub(crate) async fn begin_for(&self, operator: Operator) -> Result<ConsoleSession, Error> {
+        self.begin(&Behind::SignedIn(operator.clone()), operator).await
+    }
+
+    async fn begin(&self, behind: &Behind, Operator { name, role, team }: Operator) -> Result<ConsoleSession, Error> {
+        let (token, Expiry(expires)) = (new_secret(PREFIX)?, Expiry::after(SESSION_LASTS));
+        let body = serde_json::to_string(behind).map_err(internal)?;
+        self.access.store.add_session(fingerprint(&token), expires, body).await.map_err(store_failed)?;
+        Ok(ConsoleSession { token, name, role, team, expires })
+    }
+
+    /// Does nothing for a token that is no session's.
+    pub(crate) async fn sign_out(&self, token: &str) -> Result<(), Error> {
+        self.access.store.end_session(fingerprint(token)).await.map_err(store_failed)
     }
 }

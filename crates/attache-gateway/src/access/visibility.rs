@@ -21,7 +21,7 @@ pub(crate) fn unmet_requirement(
 
 /// Whether searches, tool lists and the catalog show this caller an entry.
 pub(crate) fn is_offered(policy: &Policy, entry: &Entry, identity: &Identity) -> bool {
-    identity.caller.may_use(&entry.name)
+    identity.caller.may_use(entry)
         && unmet_requirement(policy, entry, identity).is_none()
         && !entry.state.runs_elsewhere
         && !entry.record.disabled

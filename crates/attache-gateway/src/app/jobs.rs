@@ -36,7 +36,7 @@ pub(super) fn start(services: &Arc<Services>, notifier: Arc<Notifier>, settings:
         calls.idempotency,
         crate::tasks::IdempotencyCache::keep_evicting
     );
-    if let Some(issuer) = &access.issuer {
+    for issuer in access.issuers.iter().chain(services.provider.iter().map(|it| &it.issuer)) {
         supervise!("fetch the issuer's keys", issuer, crate::access::Issuer::keep_keys_fresh);
     }
     if store.is_shared() {

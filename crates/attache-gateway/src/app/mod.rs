@@ -3,6 +3,7 @@
 mod jobs;
 mod parts;
 mod reload;
+mod secret_key;
 mod sync;
 
 use std::net::SocketAddr;
@@ -19,8 +20,8 @@ use tokio_util::sync::CancellationToken;
 use url::Url;
 
 pub use reload::{Reloader, check_settings};
+pub use secret_key::{rotate_secret_key, rotate_secret_key_file};
 
-use crate::access::Issuer;
 use crate::ingress::{Router, Serves, Services};
 use crate::manage::apply_settings;
 use crate::problem::{internal, invalid};
@@ -58,7 +59,6 @@ impl Gateway {
     async fn open(settings: Settings) -> Result<Self, Error> {
         check_settings(&settings)?;
         let http = Http::new(settings.egress()?, Tls::default());
-        let issuer = settings.oidc.as_ref().map(|oidc| Issuer::new(oidc, &http)).transpose()?;
         let tls = server_tls(&settings)?;
         let (listener, address) = bind(&settings.listen, &tls, &settings).await?;
         let admin = match &settings.admin_listen {
@@ -71,7 +71,7 @@ impl Gateway {
             Site::local_url(&settings, admin.as_ref().map_or(address, |admin| admin.1))?;
 
         let (url, allows_anonymous) = (site.url.clone(), site.allows_anonymous);
-        let (services, notifier) = parts::build(&settings, site, http, issuer).await?;
+        let (services, notifier) = parts::build(&settings, site, http).await?;
         // The other commands find the gateway by this file.
         let written = tokio::fs::write(settings.data.join("server.url"), format!("{admin_url}\n"));
         written.await.map_err(internal)?;

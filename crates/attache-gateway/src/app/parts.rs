@@ -4,12 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use attache_protocol::Error;
-use attache_protocol::card::SigningKey;
-use attache_store::{Kind, Store};
+use attache_store::Store;
 use attache_transport::internal::Http;
 use tokio_util::sync::CancellationToken;
 
-use crate::access::{Access, Capacity, ConsoleSessions, Issuer, OPERATOR_PREFIX};
+use crate::access::{Access, Capacity, ConsoleSessions, Issuer, OPERATOR_PREFIX, Provider};
 use crate::backend::{Backends, IdentitySigner};
 use crate::background::Background;
 use crate::call::{AgentResolver, Calls, Chains, ClaimStore, Receipts, Tokens};
@@ -20,20 +19,19 @@ use crate::problem::internal;
 use crate::registry::{Cards, Registry};
 use crate::response::{LinkGuard, Responses};
 use crate::rules::Rules;
-use crate::settings::{OpenLimits, Settings, Site, make_folder};
+use crate::settings::{Oidc, OpenLimits, Settings, Site, make_folder};
 use crate::tasks::{Feeds, IdempotencyCache, NamedTasks, Notifier, Tasks, Webhooks, outbox_bounds};
 use crate::telemetry::{Sinks, Telemetry};
-use crate::vault::{Vault, secret_file};
-
-const SIGNING_KEY: &str = "signing-key";
+use crate::signer::Signer;
+use crate::vault::secret_file;
 
 /// `http` has the gateway's egress policy. The parts are made from the bottom up.
 pub(super) async fn build(
     settings: &Settings,
     site: Site,
     http: Http,
-    issuer: Option<Arc<Issuer>>,
 ) -> Result<(Services, Notifier), Error> {
+    let (issuers, provider) = identity_providers(settings, &http)?;
     make_folder(&settings.data).await?;
     let store = open_store(settings).await?;
     let secret = async |given: &Option<String>, file: PathBuf, prefix: &'static str| match given {
@@ -43,17 +41,16 @@ pub(super) async fn build(
             .map_err(internal)?,
     };
     let secret_key = secret(&settings.secret_key, settings.data.join("secret.key"), "").await?;
-    let vault = Vault::new(&secret_key)?;
+    let vault = super::secret_key::open_vault(&store, &secret_key).await?;
     let admin_token =
         secret(&settings.admin_token, settings.data.join("admin.token"), OPERATOR_PREFIX).await?;
-    let signer = Arc::new(signing_key(&store, &vault).await?);
-    store.sign_with(Arc::clone(&signer));
+    let signer = Arc::new(Signer::open(store.clone(), vault.clone()).await?);
 
     let (site, background, egress) = (Arc::new(site), Background::default(), http.egress().clone());
     let telemetry = Arc::new(Telemetry::new(settings, store.clone())?);
     let registry = Arc::new(Registry::new(settings, store.clone(), vault.clone(), egress.clone()));
     let identities = Arc::new(IdentitySigner {
-        key: Arc::clone(&signer),
+        signer: Arc::clone(&signer),
         issuer: site.url.as_str().trim_end_matches('/').into(),
     });
     let cards = Arc::new(Cards {
@@ -61,9 +58,9 @@ pub(super) async fn build(
         site: Arc::clone(&site),
         signer,
         bindings: settings.card_bindings.clone(),
-        issuer_url: issuer.as_ref().map(|issuer| issuer.discovery_url()),
+        issuer_url: issuers.first().map(|issuer| issuer.discovery_url()),
     });
-    let access = Arc::new(Access::new(store.clone(), &admin_token, issuer, &site)?);
+    let access = Arc::new(Access::new(store.clone(), &admin_token, issuers, &site)?);
     let limits = settings.limits();
     let backends = Backends {
         store: store.clone(),
@@ -154,7 +151,7 @@ pub(super) async fn build(
         drain_expired: CancellationToken::new(),
     });
     let (console_sessions, data) =
-        (ConsoleSessions::new(Arc::clone(&access), vault), settings.data.clone());
+        (ConsoleSessions::new(Arc::clone(&access)), settings.data.clone());
     let services = Services {
         calls,
         agents,
@@ -163,6 +160,7 @@ pub(super) async fn build(
         conformance,
         access,
         console_sessions,
+        provider,
         registry,
         rules,
         cards,
@@ -177,6 +175,13 @@ pub(super) async fn build(
     Ok((services, notifier))
 }
 
+/// Those of callers, and that of operators. Making them contacts none.
+pub(super) fn identity_providers(settings: &Settings, http: &Http) -> Result<(Vec<Arc<Issuer>>, Option<Provider>), Error> {
+    Oidc::check_all(&settings.oidc)?;
+    let issuers = settings.oidc.iter().map(|oidc| Issuer::new(oidc, http)).collect::<Result<_, _>>()?;
+    Ok((issuers, settings.sign_in.as_ref().map(|it| Provider::new(it, http)).transpose()?))
+}
+
 async fn open_store(settings: &Settings) -> Result<Store, Error> {
     let options = attache_store::Options {
         data: settings.data.clone(),
@@ -184,20 +189,4 @@ async fn open_store(settings: &Settings) -> Result<Store, Error> {
         sync_each_answer: settings.sync_each_answer,
     };
     Store::open(options).await.map_err(internal)
-}
-
-/// The key is in the store, so that gateways which share one sign alike.
-async fn signing_key(store: &Store, vault: &Vault) -> Result<SigningKey, Error> {
-    loop {
-        if let Some(document) =
-            store.document(Kind::Setting, SIGNING_KEY).await.map_err(internal)?
-        {
-            let sealed: String = serde_json::from_str(&document).map_err(internal)?;
-            return SigningKey::from_pem(vault.open::<String>(SIGNING_KEY, &sealed)?.as_bytes());
-        }
-        let document =
-            serde_json::Value::from(vault.seal(SIGNING_KEY, &SigningKey::generate()?.to_pem())?)
-                .to_string();
-        store.swap(Kind::Setting, SIGNING_KEY, None, Some(&document)).await.map_err(internal)?;
-    }
 }

@@ -8,7 +8,7 @@ use attache_transport::Tls;
 use attache_transport::internal::{Http, ServerTls};
 
 use super::server_tls;
-use crate::access::{Access, Issuer};
+use crate::access::Access;
 use crate::ingress::Services;
 use crate::manage::{apply_settings, check_declared, check_hosts};
 use crate::rules::check_rules;
@@ -21,7 +21,8 @@ pub fn check_settings(settings: &Settings) -> Result<(), Error> {
     settings.policy.iter().try_for_each(Policy::check_lists)?;
     check_hosts(&settings.agents)?;
     let http = Http::new(settings.egress()?, Tls::default());
-    settings.oidc.iter().try_for_each(|oidc| Issuer::new(oidc, &http).map(drop))?;
+    super::parts::identity_providers(settings, &http)?;
+    settings.teams.keys().try_for_each(|name| crate::settings::check_name(name))?;
     settings.secret_key.iter().try_for_each(|key| Vault::new(key).map(drop))?;
     settings.admin_token.iter().try_for_each(|token| Access::check_admin_token(token))?;
     Site::new(settings, SocketAddr::from((Ipv4Addr::LOCALHOST, 1)))?;

@@ -39,7 +39,12 @@ pub(super) async fn sync((services, outdated): (Arc<Services>, Outdated)) {
                     services.registry.reload_policy().await
                 }
                 (Kind::Setting, name) if name == RULES_DOCUMENT => services.rules.reload().await,
-                (Kind::Setting, _) => Ok(()),
+                (Kind::Setting, name) if name == crate::signer::SIGNING_KEY => {
+                    let reloaded = services.cards.signer.reload().await;
+                    services.registry.forget_derived().await;
+                    reloaded
+                }
+                (Kind::Setting | Kind::Team, _) => Ok(()),
             };
             // It fails only while the store is down, which `/readyz` reports.
             if reloaded.is_ok() {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use attache_protocol::card::SigningKey;
 use attache_protocol::{Error, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -43,7 +42,7 @@ impl Principal {
 /// Signs with the key that signs cards. A served card has no field named like a claim, so its
 /// signature cannot pass for one of these.
 pub(crate) struct IdentitySigner {
-    pub(crate) key: Arc<SigningKey>,
+    pub(crate) signer: Arc<crate::signer::Signer>,
     pub(crate) issuer: String,
 }
 
@@ -62,6 +61,6 @@ impl IdentitySigner {
             (claims["sub"], claims["act"]) =
                 (json!(acting.on_behalf_of), json!({"sub": acting.agent}));
         }
-        self.key.sign_jwt(&claims)
+        self.signer.key().sign_jwt(&claims)
     }
 }

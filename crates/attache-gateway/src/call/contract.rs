@@ -32,7 +32,7 @@ impl AgentResolver {
                 .map(|_| "this gateway cannot read the agent's record".into());
             return Err(no_such_agent(name));
         };
-        if !identity.caller.may_use(name) {
+        if !identity.caller.may_use(&entry) {
             *why_not = Some("the agent is not among this caller's".into());
             return Err(no_such_agent(name));
         }

@@ -14,11 +14,11 @@ use crate::registry::Entry;
 pub(super) fn forward(
     call: &mut Call,
     entry: &Entry,
-    issuer: Option<&Issuer>,
+    issuers: &[Arc<Issuer>],
 ) -> Result<(), Error> {
     let (card, forwards) = (entry.card()?, entry.spec.forwards());
     copy_headers(call, forwards.then_some(card))?;
-    issuer.map_or(Ok(()), |issuer| refuse_own_token(issuer, call, forwards))?;
+    issuers.iter().try_for_each(|issuer| refuse_own_token(issuer, call, forwards))?;
     call.forget_received();
     Ok(())
 }

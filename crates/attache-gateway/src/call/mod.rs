@@ -177,7 +177,7 @@ impl Calls {
 
         // Apply the operators' rules. The cancellations that the gateway makes itself pass none.
         let mut asker = None;
-        if link.is_some() || caller.claims.is_some() {
+        if link.is_some() || caller.claims.is_some() || caller.team.is_some() {
             asker =
                 Some(Box::pin(self.chains.asker(link.as_deref(), &identity, on_behalf_of)).await?);
         }
@@ -192,7 +192,7 @@ impl Calls {
 
         // Choose which of the caller's headers go on. The gateway's own keys never do.
         let last_event_id = call.header("last-event-id").map(str::to_owned);
-        credentials::forward(&mut call, &entry, access.issuer.as_deref())?;
+        credentials::forward(&mut call, &entry, &access.issuers)?;
         let hold = (approved.is_none() && !ruled.want_approval.is_empty()).then(|| {
             let token = link.as_ref().map(|link| &*link.token);
             Hold::new(ruled.want_approval, &entry, &identity, &call, principal.clone(), token)

@@ -44,12 +44,12 @@ impl Recorder {
         inbound: &mut InboundCall,
         link: Option<&Link>,
     ) -> Self {
-        let caller = inbound.identity.as_ref().ok().map(|identity| &*identity.caller.name);
+        let caller = inbound.identity.as_ref().ok().map(|identity| &*identity.caller);
         let mut receipt = Receipt {
-            card_hash: receipts.registry.card_hash(&inbound.agent),
+            caller_team: caller.and_then(|caller| caller.team.clone()),
             extensions: inbound.call.extensions().iter().map(|uri| format!("{uri:.256}")).collect(),
             trace_id: inbound.call.header("traceparent").and_then(trace_id).map(Into::into),
-            ..new_receipt(&inbound.agent, caller)
+            ..receipts.registry.describe_agent(new_receipt(&inbound.agent, caller.map(|it| &*it.name)))
         };
         describe(&inbound.kind, &mut receipt);
         let mut position = link.map(|link| link.position.clone());

@@ -8,6 +8,7 @@ mod admin;
 mod card;
 mod catalog;
 mod console;
+mod cors;
 mod mcp;
 mod upload;
 
@@ -29,7 +30,7 @@ use a2a::Addressee;
 pub use admin::TaskSummary;
 use mcp::Endpoint;
 
-use crate::access::{Access, ConsoleSessions};
+use crate::access::{Access, ConsoleSessions, Provider};
 use crate::background::Background;
 use crate::call::Calls;
 use crate::manage::{AgentManager, KeyManager, Managers};
@@ -48,6 +49,8 @@ pub(crate) struct Services {
     pub(crate) conformance: Arc<Conformance>,
     pub(crate) access: Arc<Access>,
     pub(crate) console_sessions: ConsoleSessions,
+    /// Where operators sign in, if the settings name that.
+    pub(crate) provider: Option<Provider>,
     pub(crate) registry: Arc<Registry>,
     pub(crate) rules: Arc<crate::rules::Rules>,
     pub(crate) cards: Arc<Cards>,
@@ -132,7 +135,11 @@ impl Router {
             }
             (None, None) => is_grpc(path).then_some(Addressee::Tenant),
         };
-        match addressee {
+        let is_for_callers = addressee.is_some()
+            || self.serves != Serves::Admin && matches!(path, "/mcp" | "/mcp/" | "/.well-known/ai-catalog.json");
+        let web_app = services.site.web_app(&request).filter(|_| is_for_callers).cloned();
+        let mut response = match addressee {
+            _ if let Some(answer) = web_app.as_ref().and_then(|_| cors::preflight(&request)) => answer,
             Some(addressee) => a2a::answer(services, addressee, request, address).await,
             None if self.serves != Serves::Admin && matches!(path, "/mcp" | "/mcp/") => {
                 Box::pin(mcp::answer(services, &self.mcp, request, address)).await
@@ -145,12 +152,12 @@ impl Router {
             None if self.serves != Serves::Calls
                 && let Some(file) = console::file(path) =>
             {
-                services.site.check_origin(&request, false).map_or_else(error_response, |()| file)
+                services.site.check_own_origin(&request).map_or_else(error_response, |()| file)
             }
             None if self.serves != Serves::Calls
                 && (path.starts_with("/api/") || path == "/metrics") =>
             {
-                match services.site.check_origin(&request, false) {
+                match services.site.check_own_origin(&request) {
                     Ok(()) => Box::pin(admin::answer(services, self.admin.clone(), request)).await,
                     Err(error) => error_response(error),
                 }
@@ -159,7 +166,9 @@ impl Router {
                 ErrorKind::AgentNotFound,
                 "there is nothing here; an agent is at /agents/NAME/",
             )),
-        }
+        };
+        web_app.into_iter().for_each(|origin| cors::allow(origin, &mut response));
+        response
     }
 }
 

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use attache_protocol::card::Lint;
-use attache_store::Store;
+use attache_store::{Kind, Store};
 use serde_json::{Map, Value};
 
-use super::registration::{self, fetch_keys_and_card, has_same_files, new_record};
-use super::{fields, undeclared};
-use crate::audit::{SETTINGS_OPERATOR, change, record_change};
+use super::registration::{self, Typed, fetch_keys_and_card, has_same_files, new_record};
+use super::{fields, team_limits, teams, undeclared};
+use crate::access::Operator;
+use crate::audit::{SETTINGS_OPERATOR, change, of_team};
 use crate::backend::{Backends, forget_login};
 use crate::monitor::{CardSource, Conformance, Monitor};
 use crate::problem::Problem;
@@ -37,7 +38,10 @@ struct NewAgent {
 
 impl AgentManager {
     /// Reads the card first, so that nothing is stored of an agent that cannot be used.
-    async fn prepare(&self, name: Option<&str>, body: &AgentBody) -> Result<NewAgent, Problem> {
+    async fn prepare(&self, by: &Operator, name: Option<&str>, body: &mut AgentBody) -> Result<NewAgent, Problem> {
+        body.team = team_limits::team_for(by, body.team.take())?;
+        team_limits::check_agent(by, None, body)?;
+        teams::require_team(&self.store, body.team.as_deref()).await?;
         // An import has no one to ask, so its name is replaced if it is invalid or taken.
         let name = name.filter(|name| !body.imported || check_name(name).is_ok());
         if let Some(name) = name.filter(|_| !body.imported) {
@@ -47,11 +51,11 @@ impl AgentManager {
         refuse_command(body)?;
         let spec = registration::check(&self.registry, &self.site, name, body)?;
         if spec.imported
-            && let Some(same) = self.registry.all().iter().find(|old| old.spec.url == spec.url)
+            && let Some(same) = self.registry.all().iter().find(|old| old.spec.url == spec.url && by.manages(old.spec.team.as_deref()))
         {
             return Err(Problem::conflict(format!("it is registered already, as {}", same.name)));
         }
-        let mut record = new_record(&self.registry, None, &spec).await;
+        let mut record = new_record(&self.registry, None, &spec, by.into()).await;
         let max_age = fetch_keys_and_card(&self.source(&spec, &record), &mut record).await?;
         let name = match (name, &record.current) {
             (None, Some(seen)) => name_from(&seen.title()?)?,
@@ -60,24 +64,26 @@ impl AgentManager {
         Ok(NewAgent { name, spec, record, max_age })
     }
 
-    /// The names that an import may take, the first choice first.
-    fn free_names(&self, wished: &str) -> impl Iterator<Item = String> {
-        let others = (2..).map(move |number| format!("{wished:.58}-{number}"));
-        [wished.to_owned()]
-            .into_iter()
-            .chain(others)
-            .filter(|name| self.registry.get(name).is_none())
+    /// The wished name, or for an import the first free one like it.
+    async fn free_name(&self, by: &Operator, wished: &str, spec: &AgentSpec) -> Result<String, Problem> {
+        for number in 1.. {
+            let name = if number == 1 { wished.to_owned() } else { format!("{wished:.58}-{number}") };
+            let claim = match self.registry.get(&name) {
+                Some(_) => Err(taken(&name)),
+                None => teams::claim_name(&self.store, (Kind::Agent, &name), spec.team.as_deref(), by.team.is_some()).await,
+            };
+            match claim {
+                Err(problem) if problem.status == 409 && spec.imported => {}
+                claim => return claim.map(|_| name),
+            }
+        }
+        Err(taken(wished))
     }
 
     /// The agent as [`AgentManager::add`] would make it. Nothing is stored.
-    pub(crate) async fn try_adding(
-        &self,
-        name: Option<&str>,
-        body: AgentBody,
-    ) -> Result<Arc<Entry>, Problem> {
-        let NewAgent { name, mut record, .. } = self.prepare(name, &body).await?;
-        let free = self.free_names(&name).next().filter(|free| body.imported || *free == name);
-        let name = free.ok_or_else(|| taken(&name))?;
+    pub(crate) async fn try_adding(&self, by: &Operator, name: Option<&str>, mut body: AgentBody) -> Result<Arc<Entry>, Problem> {
+        let NewAgent { name, spec, mut record, .. } = self.prepare(by, name, &mut body).await?;
+        let name = self.free_name(by, &name, &spec).await?;
         record.sealed_spec =
             self.registry.seal_settings(&name, &StoredAgent::default().with(&body))?;
         let unprobed = self.registry.make_entry(&name, record.clone())?;
@@ -85,47 +91,36 @@ impl AgentManager {
         Ok(self.registry.make_entry(&name, record)?)
     }
 
-    pub(crate) async fn add(
-        &self,
-        by: &str,
-        name: Option<&str>,
-        body: AgentBody,
-    ) -> Result<Arc<Entry>, Problem> {
-        let NewAgent { name: wished, spec, mut record, max_age } =
-            self.prepare(name, &body).await?;
-        let (mut name, mut others) =
-            (wished.clone(), self.free_names(&wished).filter(|other| *other != wished));
-        let entry = loop {
-            record.sealed_spec =
-                self.registry.seal_settings(&name, &StoredAgent::default().with(&body))?;
-            let if_free =
-                |old: Option<Record>| old.map_or(Ok(record.clone()), |_| Err(taken(&name)));
+    pub(crate) async fn add(&self, by: &Operator, name: Option<&str>, mut body: AgentBody) -> Result<Arc<Entry>, Problem> {
+        let NewAgent { name: wished, spec, mut record, max_age } = self.prepare(by, name, &mut body).await?;
+        let (name, entry) = loop {
+            let name = self.free_name(by, &wished, &spec).await?;
+            teams::take_name(&self.store, (Kind::Agent, &name), body.team.as_deref(), by.team.is_some()).await?;
+            record.sealed_spec = self.registry.seal_settings(&name, &StoredAgent::default().with(&body))?;
+            let if_free = |old: Option<Record>| old.map_or(Ok(record.clone()), |_| Err(taken(&name)));
             match self.registry.put(&name, if_free).await {
-                Err(problem) if problem.status == 409 && spec.imported => {
-                    name = others.next().ok_or(problem)?;
-                }
-                added => break added?,
+                // Another gateway has just taken the name.
+                Err(problem) if problem.status == 409 && spec.imported => drop(self.registry.reload(&name).await?),
+                added => break (name, added?),
             }
         };
         self.forget_undeclared(&name).await?;
         // Without a lifetime, the schedule's first turn spreads agents that were added together.
         max_age.inspect(|max_age| self.monitor.card_was_read(&entry, *max_age));
         self.registry.keep_versions(&entry).await?;
-        let change = change(
-            by,
-            "agent.add",
+        let change = change(&by.name, "agent.add",
             &name,
             Some(without_query(&spec.url)),
             fields::of_agent(None, Some(&body)),
         );
-        self.store.record_change(&change).await?;
+        self.store.record_change(&of_team(body.team.as_deref(), change)).await?;
         self.monitor.probe(entry).await
     }
 
     /// `patch` gets the settings, and gives the fields to change; `null` returns one to its default.
     pub(crate) async fn update(
         &self,
-        by: &str,
+        by: &Operator,
         name: &str,
         patch: impl FnOnce(&AgentBody) -> Result<Map<String, Value>, Problem>,
     ) -> Result<Arc<Entry>, Problem> {
@@ -145,9 +140,11 @@ impl AgentManager {
             ));
         }
         let spec = registration::check(&self.registry, &self.site, Some(name), &body)?;
-        let mut record = self.examine(Some((&old.spec, &base)), &spec).await?;
+        team_limits::check_agent(by, Some((&old, &old_body)), &body)?;
+        let mut record = self.examine(Some((&old.spec, &base)), &spec, by.into()).await?;
         registration::refuse_new_exposure(&old, (&spec, &record), &body, patch)?;
         record.sealed_spec = self.registry.seal_settings(name, &stored.with(&body))?;
+        teams::take_name(&self.store, (Kind::Agent, name), body.team.as_deref(), by.team.is_some()).await?;
         let if_unchanged = |now: Option<Record>| match now {
             Some(now) if now.sealed_spec == old.record.sealed_spec => record.rebased(&base, now),
             _ => None,
@@ -157,14 +154,12 @@ impl AgentManager {
         self.registry.keep_versions(&entry).await?;
         self.forget_logins(&old.spec).await?;
         let changed = patch.keys().cloned().collect::<Vec<_>>().join(", ");
-        let change = change(
-            by,
-            "agent.update",
+        let change = change(&by.name, "agent.update",
             name,
             Some(changed),
             fields::of_agent(Some(&old_body), Some(&body)),
         );
-        self.store.record_change(&change).await?;
+        self.store.record_change(&of_team(body.team.as_deref(), change)).await?;
         self.monitor.probe(entry).await
     }
 
@@ -173,8 +168,9 @@ impl AgentManager {
         &self,
         old: Option<(&AgentSpec, &Record)>,
         spec: &Arc<AgentSpec>,
+        typed: Typed,
     ) -> Result<Record, Problem> {
-        let mut record = new_record(&self.registry, old, spec).await;
+        let mut record = new_record(&self.registry, old, spec, typed).await;
         // The card in use stays good through an outage, so only a new source or new keys must be reached.
         let must_reach =
             record.current.is_none() || old.is_none_or(|(old, _)| !has_same_files(old, spec));
@@ -191,6 +187,7 @@ impl AgentManager {
     pub(super) async fn declare(&self, name: &str, body: &AgentBody) -> Result<(), Problem> {
         check_name(name)?;
         let spec = registration::check(&self.registry, &self.site, Some(name), body)?;
+        teams::take_name(&self.store, (Kind::Agent, name), body.team.as_deref(), false).await?;
         // It goes round again only if another gateway has changed the agent meanwhile.
         let (served, former) = loop {
             let base = self.registry.reload(name).await?;
@@ -207,7 +204,7 @@ impl AgentManager {
             }
             let served = base.as_ref().map(|_| stored.body()).transpose()?;
             let old = former.as_ref().map(|(spec, record)| (&**spec, record));
-            let mut record = new_record(&self.registry, old, &spec).await;
+            let mut record = new_record(&self.registry, old, &spec, Typed::ByGateway).await;
             record.declared = true;
             record.sealed_spec = self.registry.seal_settings(name, &stored.with(body))?;
             let if_unchanged = |now| match (&base, now) {
@@ -233,7 +230,7 @@ impl AgentManager {
             source,
             fields::of_agent(served.as_ref(), Some(body)),
         );
-        Ok(self.store.record_change(&change).await?)
+        Ok(self.store.record_change(&of_team(body.team.as_deref(), change)).await?)
     }
 
     /// Stops serving an agent that the settings no longer declare, and sets its record aside.
@@ -246,7 +243,11 @@ impl AgentManager {
              are kept until `attache agent remove {}`",
             entry.name
         );
-        record_change(&self.store, SETTINGS_OPERATOR, "agent.remove", &entry.name, None).await
+        self.record_removal(SETTINGS_OPERATOR, &entry.name, entry.spec.team.as_deref()).await
+    }
+
+    async fn record_removal(&self, by: &str, name: &str, team: Option<&str>) -> Result<(), Problem> {
+        Ok(self.store.record_change(&of_team(team, change(by, "agent.remove", name, None, Vec::new()))).await?)
     }
 
     /// Deletes all that was kept of an agent that is no longer declared. Returns whether there was one.
@@ -307,7 +308,7 @@ impl AgentManager {
             }
         });
         let entry = entry.await?;
-        record_change(&self.store, by, "agent.approve", name, Some(seen.version.hash)).await?;
+        self.registry.record_change(by, "agent.approve", name, Some(seen.version.hash)).await?;
         Ok(entry)
     }
 
@@ -325,7 +326,7 @@ impl AgentManager {
         };
         let entry = self.registry.put(name, change).await?;
         let action = if disabled { "agent.disable" } else { "agent.enable" };
-        record_change(&self.store, by, action, name, None).await.map(|()| entry)
+        self.registry.record_change(by, action, name, None).await.map(|()| entry)
     }
 
     /// Its receipts, card versions and task owners stay.
@@ -336,17 +337,17 @@ impl AgentManager {
             Err(problem) if problem.status == 404 && was_undeclared => {}
             removed => removed?,
         }
-        if let Some(old) = old {
+        if let Some(old) = &old {
             self.forget_logins(&old.spec).await?;
         }
         self.conformance.forget_checks(name).await?;
-        record_change(&self.store, by, "agent.remove", name, None).await
+        self.record_removal(by, name, old.as_ref().and_then(|old| old.spec.team.as_deref())).await
     }
 
     /// Fetches a card under the rules that adding its agent would have, and stores nothing.
-    pub(crate) async fn lint(&self, url: String, bearer: Option<String>) -> Result<Lint, Problem> {
+    pub(crate) async fn lint(&self, by: &Operator, url: String, bearer: Option<String>) -> Result<Lint, Problem> {
         let spec = Arc::new(AgentSpec::new(&AgentBody { url, bearer, ..AgentBody::default() })?);
-        let record = new_record(&self.registry, None, &spec).await;
+        let record = new_record(&self.registry, None, &spec, by.into()).await;
         self.source(&spec, &record).lint().await.map_err(Problem::of_agent)
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 
-use super::apply::{Draft, plan_keys};
+use super::apply::{Draft, named_in, plan_keys, plan_teams};
 use super::history::SettingsHistory;
 use super::{AgentManager, Managers, registration, set_policy, set_rules};
 use crate::access::MadeBy;
@@ -28,7 +28,15 @@ pub(crate) async fn check_declared(
         registration::check(registry, site, Some(name), body)
             .map_err(|it| it.about("agent", name))?;
     }
+    draft_teams(managers, settings).await?;
     draft_keys(managers, settings).await.map(drop)
+}
+
+/// A team that leaves the file stays, since operators may be in it.
+async fn draft_teams(managers: Managers<'_>, settings: &Settings) -> Result<Draft, Problem> {
+    let (named, mut draft) = (named_in(&settings.agents, &settings.keys), Draft::new(SETTINGS_OPERATOR));
+    plan_teams(&managers.agents.store, (&settings.teams, &named), MadeBy::Settings, &mut draft).await?;
+    Ok(draft)
 }
 
 pub(crate) async fn apply_settings(
@@ -38,6 +46,7 @@ pub(crate) async fn apply_settings(
     let Managers { agents, rules, .. } = managers;
     let AgentManager { store, registry, backends, .. } = agents;
     registry.set_declared(&settings.agents);
+    while draft_teams(managers, settings).await?.commit(managers).await?.is_none() {}
     let history =
         SettingsHistory { store, vault: &backends.vault, revision: settings.settings_revision };
     if let Some(policy) = &settings.policy {

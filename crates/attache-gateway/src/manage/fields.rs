@@ -4,7 +4,7 @@ use attache_store::FieldChange;
 use serde_json::{Value, json};
 
 use crate::audit::{changed_fields, plainly};
-use crate::settings::{AgentBody, Policy, Rights, RuleBody, shown_setting};
+use crate::settings::{AgentBody, KeyBody, Policy, RuleBody, shown_setting};
 
 /// An agent that is not there has the defaults.
 pub(super) fn of_agent(old: Option<&AgentBody>, new: Option<&AgentBody>) -> Vec<FieldChange> {
@@ -20,7 +20,8 @@ pub(super) fn of_agent(old: Option<&AgentBody>, new: Option<&AgentBody>) -> Vec<
     changed_fields(&given(old), &given(new), shown_setting)
 }
 
-pub(super) fn of_rights(old: Option<&Rights>, new: Option<&Rights>) -> Vec<FieldChange> {
+pub(super) fn of_key(old: Option<&KeyBody>, new: Option<&KeyBody>) -> Vec<FieldChange> {
+    let [old, new] = [old, new].map(|key| key.map(|key| KeyBody { secret: None, ..key.clone() }));
     changed_fields(&old, &new, plainly)
 }
 

@@ -1,4 +1,4 @@
-//! What operators change: agents, keys, the policy and the rules. Each change is stored and recorded.
+//! What operators change: agents, keys, teams, the policy and the rules. Each change is recorded.
 //!
 //! The admin API and the settings file both come through here.
 
@@ -11,6 +11,8 @@ mod keys;
 mod policy;
 mod registration;
 mod rules;
+mod team_limits;
+mod teams;
 mod undeclared;
 
 pub(crate) use agents::AgentManager;
@@ -22,6 +24,8 @@ pub use keys::NewSecret;
 pub(crate) use policy::set_policy;
 pub(crate) use registration::check_hosts;
 pub(crate) use rules::set_rules;
+pub use teams::Team;
+pub(crate) use teams::{create_team, list_teams, remove_team};
 
 /// What a change of several kinds at once goes through.
 #[derive(Clone, Copy)]

@@ -8,6 +8,7 @@ use attache_transport::internal::Reference;
 use serde_json::{Map, Value};
 use url::Url;
 
+use crate::access::Operator;
 use crate::monitor::{CardSource, private_hosts};
 use crate::problem::Problem;
 use crate::registry::{Entry, EvidenceKind, Record, Registry, adopt_or_hold, new_exposure};
@@ -54,11 +55,25 @@ fn is_own_endpoint(own: &Url, given: &str) -> bool {
         && url.path().trim_end_matches('/') == format!("{}mcp", own.path())
 }
 
+/// Whether the addresses and files in new settings may be the gateway's private ones.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Typed {
+    ByGateway,
+    ByTeam,
+}
+
+impl From<&Operator> for Typed {
+    fn from(operator: &Operator) -> Self {
+        if operator.team.is_some() { Self::ByTeam } else { Self::ByGateway }
+    }
+}
+
 /// The record under new settings. What was known of an agent at another URL is dropped.
 pub(super) async fn new_record(
     registry: &Registry,
     old: Option<(&AgentSpec, &Record)>,
     spec: &AgentSpec,
+    typed: Typed,
 ) -> Record {
     let command = |spec: &AgentSpec| spec.program.as_ref().map(|program| program.command.clone());
     let same = old.filter(|(old, _)| {
@@ -73,10 +88,10 @@ pub(super) async fn new_record(
         old.is_some_and(|(old, record)| record.has_moved || old.address() != spec.address());
     let formerly = same.map(|(same, _)| same.typed_hosts()).unwrap_or_default();
     let new: Vec<_> =
-        spec.typed_hosts().into_iter().filter(|host| !formerly.contains(host)).collect();
+        spec.typed_hosts().into_iter().filter(|host| typed == Typed::ByGateway && !formerly.contains(host)).collect();
     record.private_hosts.extend(private_hosts(&registry.egress_for(&[]), &new).await);
     if same.is_none_or(|(same, _)| !has_same_files(same, spec)) {
-        record.local_files = is_local(Some(&spec.url), &spec.card).await
+        record.local_files = typed == Typed::ByGateway && is_local(Some(&spec.url), &spec.card).await
             && is_local(spec.jwks.as_ref(), &spec.keys).await;
     }
     record

@@ -12,7 +12,6 @@ use futures_util::{StreamExt, stream};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::audit::record_change;
 use crate::backend::Backends;
 use crate::problem::{Problem, internal};
 use crate::registry::{Entry, Evidence, EvidenceKind, Registry};
@@ -103,7 +102,7 @@ impl Conformance {
             (None, Some(false)) => Some("there will be no scheduled runs"),
             (None, None) => None,
         };
-        record_change(&self.store, by, "agent.check", name, detail.map(String::from)).await?;
+        self.registry.record_change(by, "agent.check", name, detail.map(String::from)).await?;
         if let Some(is_on) = order.schedule {
             let prompt = order.prompt.as_ref().filter(|_| is_on);
             let set = |runs: &mut Runs| {

@@ -23,7 +23,7 @@ pub(crate) use fetch::{CardSource, private_hosts};
 pub(crate) use replicas::{keep_probing_replicas, look_up_replicas, note_fault};
 use schedule::{Due, Fetch, Intervals, Schedule};
 
-use crate::audit::{notify, record_change};
+use crate::audit::notify;
 use crate::backend::Backends;
 use crate::problem::Problem;
 use crate::registry::{
@@ -306,7 +306,7 @@ impl Monitor {
                 json!({"agent": name, "state": "adopted", "cardHash": current}),
             )
             .await;
-            record_change(&self.store, "(refresh)", "agent.adopt", name, current).await?;
+            self.registry.record_change("(refresh)", "agent.adopt", name, current).await?;
         }
         Ok(())
     }

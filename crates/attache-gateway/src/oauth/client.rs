@@ -36,6 +36,9 @@ pub struct Tokens {
     pub refresh: Option<String>,
     /// In Unix milliseconds, somewhat before `access` expires.
     pub renew_at: i64,
+    /// The ID token, which is never stored.
+    #[serde(skip)]
+    pub(crate) id: Option<String>,
 }
 
 impl Tokens {
@@ -55,7 +58,7 @@ pub struct OAuthClient {
 
 /// An endpoint's answer, good or bad.
 pub(super) struct Answer {
-    status: StatusCode,
+    pub(super) status: StatusCode,
     pub(super) json: Value,
     origin: String,
     /// What was sent, and so may be repeated in an error.
@@ -75,6 +78,12 @@ impl OAuthClient {
             secret: wanted.client_secret.clone(),
             audience: wanted.audience.clone(),
         })
+    }
+
+    /// For a login that only says who someone is, and needs no refresh token.
+    pub(crate) fn with_scopes(mut self, scopes: &[String]) -> Self {
+        self.server.scopes = scopes.into();
+        self
     }
 
     pub fn grant(&self) -> Grant {
@@ -158,6 +167,18 @@ impl OAuthClient {
         url: &Url,
         form: &[(&str, impl AsRef<str>)],
     ) -> Result<Answer, Error> {
+        let answer = self.post_as(http, url, form, self.server.secret_in_form).await?;
+        let misses_client = answer.status == StatusCode::UNAUTHORIZED
+            || ["invalid_client", "invalid_request"].iter().any(|code| answer.json["error"] == *code);
+        if !(misses_client && self.secret.is_some() && self.server.may_want_form) {
+            return Ok(answer);
+        }
+        // If the form does not help either, the first answer says what is wrong.
+        let second = self.post_as(http, url, form, true).await?;
+        Ok(if second.status == StatusCode::UNAUTHORIZED || second.json["error"] == "invalid_client" { answer } else { second })
+    }
+
+    async fn post_as(&self, http: &Http, url: &Url, form: &[(&str, impl AsRef<str>)], secret_in_form: bool) -> Result<Answer, Error> {
         let encoded = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect();
         let mut form: Vec<_> = form.iter().map(|(name, value)| (*name, value.as_ref())).collect();
         let mut headers = HeaderMap::from_iter([
@@ -166,7 +187,7 @@ impl OAuthClient {
         ]);
         let mut secrets: Vec<String> = Vec::new();
         match self.secret.as_deref() {
-            Some(secret) if !self.server.secret_in_form => {
+            Some(secret) if !secret_in_form => {
                 let pair: [String; 2] = [encoded(&self.id), encoded(secret)];
                 let pair = STANDARD.encode(pair.join(":"));
                 let mut value = HeaderValue::try_from(format!("Basic {pair}")).map_err(internal)?;
@@ -227,6 +248,7 @@ impl Answer {
         let lifetime = seconds(&json["expires_in"]).unwrap_or(ASSUMED_SECONDS) * 1000;
         Ok(Tokens {
             access: access.into(),
+            id: text("id_token").map(Into::into),
             refresh: text("refresh_token").map(Into::into),
             renew_at: Timestamp::now().unix_millis() + lifetime - (lifetime / 2).min(30_000),
         })

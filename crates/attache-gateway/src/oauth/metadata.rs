@@ -46,13 +46,20 @@ impl Metadata {
         }?;
         let named = found.issuer.as_deref().unwrap_or_default();
         let bare = |url: &Url| url.as_str().trim_end_matches('/').to_owned();
-        if Url::parse(named).is_ok_and(|named| bare(&named) == bare(location)) {
+        if Url::parse(named).is_ok_and(|named| bare(&named) == bare(location))
+            || is_issuer_of_tenant(&bare(location), named.trim_end_matches('/'), "{tenantid}")
+        {
             return Ok(found);
         }
         Err(invalid(format!(
             "the server at {location} calls itself {:?}; give the issuer exactly as it does",
             format!("{named:.200}")
         )))
+    }
+
+    /// Whether it describes many tenants, each of which is an issuer of its own.
+    pub(crate) fn is_for_many_tenants(&self) -> bool {
+        self.issuer.as_ref().is_some_and(|issuer| issuer.contains("{tenantid}"))
     }
 
     async fn fetch(http: &Http, url: &Url) -> Result<Self, Error> {
@@ -80,6 +87,16 @@ impl Metadata {
         }
         Ok(found)
     }
+}
+
+pub(crate) const NEEDS_TENANTS: &str =
+    "this issuer serves many tenants; list those that are accepted in `tenants`, or choose any with [\"*\"]";
+
+/// Whether `named` is `common` with the tenant as the first step of its path, where `common` has a
+/// word such as `organizations`.
+pub(crate) fn is_issuer_of_tenant(common: &str, named: &str, tenant: &str) -> bool {
+    let mut steps = Vec::from_iter(common.split('/'));
+    steps.get_mut(3).map(|first| *first = tenant).is_some() && named.split('/').eq(steps)
 }
 
 /// For an address that no person typed.

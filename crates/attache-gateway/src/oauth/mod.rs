@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize};
 
 pub use client::{OAuthClient, Tokens};
 pub use login::log_in;
-pub(crate) use metadata::{Metadata, fetch_keys, typed_url};
+pub(crate) use login::{Polled, authorization_page, begin_on_device, poll_device, redeem_code};
+pub(crate) use metadata::{Metadata, NEEDS_TENANTS, fetch_keys, is_issuer_of_tenant, typed_url};
 pub(crate) use server::Offer;
 
 use crate::problem::invalid;

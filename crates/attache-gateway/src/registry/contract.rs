@@ -14,13 +14,17 @@ use super::drift::{Difference, approval_reason, differences};
 use super::record::{Evidence, EvidenceKind, RepairCounts, add_counts, content_hash};
 use super::warnings::warnings;
 use super::{Entry, tier};
-use crate::settings::{AgentKind, Site, Span, Tier};
+use crate::settings::{AgentKind, Disclosure, Site, Span, Tier};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Contract {
     pub name: String,
     pub kind: AgentKind,
+    #[serde(default)]
+    pub team: Option<String>,
+    #[serde(default)]
+    pub shared_with: Vec<String>,
     /// What callers give their clients.
     pub gateway_url: String,
     pub host: Option<String>,
@@ -221,6 +225,8 @@ pub(crate) fn contract(entry: &Entry, site: &Site) -> Contract {
     Contract {
         name: entry.name.clone(),
         kind: entry.spec.kind,
+        team: entry.spec.team.clone(),
+        shared_with: entry.spec.shared_with.clone(),
         gateway_url: match entry.spec.kind {
             AgentKind::A2a => site.agent_url(&site.url, &entry.name).into(),
             AgentKind::Mcp => format!("{}mcp", site.url),
@@ -288,6 +294,41 @@ pub(crate) fn contract(entry: &Entry, site: &Site) -> Contract {
         disabled: entry.record.disabled,
         identity: entry.spec.identity,
         warnings: warnings(entry),
+    }
+}
+
+/// What an operator of `team` sees. Of an agent that is only open to it, that is what its callers see.
+pub(crate) fn contract_for(team: Option<&str>, entry: &Entry, site: &Site) -> Contract {
+    let mut contract = contract(entry, site);
+    if team.is_none() || team == entry.spec.team.as_deref() {
+        return contract;
+    }
+    contract.keep_public_skills(entry);
+    Contract {
+        shared_with: Vec::new(),
+        card_url: String::new(),
+        interfaces: Vec::new(),
+        selected: None,
+        replicas: Vec::new(),
+        headers: BTreeMap::new(),
+        session_header: None,
+        auth: Auth { configured: None, ..contract.auth },
+        tier_reasons: Vec::new(),
+        next_step: None,
+        evidence: Vec::new(),
+        repairs: BTreeMap::new(),
+        warnings: Vec::new(),
+        ..contract
+    }
+}
+
+impl Contract {
+    pub(crate) fn keep_public_skills(&mut self, entry: &Entry) {
+        self.skills.retain(|skill| entry.spec.shows(skill, Disclosure::Public));
+        if let Some(mcp) = &mut self.mcp {
+            mcp.tools = entry.tools(Disclosure::Public).map(|tool| json!(tool)).collect();
+        }
+        (self.extended_skills, self.pending_change) = (Vec::new(), None);
     }
 }
 

@@ -23,12 +23,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use attache_protocol::Error;
-use attache_store::{Kind, Store};
+use attache_store::{Kind, Receipt, Store};
 use attache_transport::Egress;
 use parking_lot::RwLock;
 
 pub use contract::{Contract, PendingChange, Provider, ReplicaStatus, ToolContract};
-pub(crate) use contract::{contract, pending_change, without_query};
+pub(crate) use contract::{contract, contract_for, pending_change, without_query};
 pub use drift::Difference;
 pub(crate) use drift::{adopt_or_hold, new_exposure, oauth_origins};
 pub(crate) use entry::Entry;
@@ -46,6 +46,7 @@ pub use served::KEY_SCHEME;
 use state::AgentState;
 pub(crate) use tier::probe_reason;
 
+use crate::audit::{change, of_team};
 use crate::problem::{Problem, internal};
 use crate::settings::{AgentBody, AgentSpec, Policy, Settings, StoredAgent};
 use crate::vault::Vault;
@@ -136,6 +137,14 @@ impl Registry {
         Some(self.get(agent)?.record.current.as_ref()?.version.hash.clone())
     }
 
+    /// Fills in what a new receipt says of its agent.
+    pub(crate) fn describe_agent(&self, mut receipt: Receipt) -> Receipt {
+        if let Some(entry) = self.snapshot.read().by_name.get(&receipt.agent) {
+            (receipt.card_hash, receipt.team) = (entry.record.card_hash().map(Into::into), entry.spec.team.clone());
+        }
+        receipt
+    }
+
     /// The egress policy under which an agent with these private hosts is called.
     pub(crate) fn egress_for(&self, private_hosts: &[String]) -> Egress {
         private_hosts.iter().fold(self.egress.clone(), |egress, host| egress.allow_host(host))
@@ -188,13 +197,31 @@ impl Registry {
             snapshot.policy_is_unreadable = fault.is_some();
             *std::mem::replace(&mut snapshot.policy, Arc::new(policy)) != *snapshot.policy
         };
-        for old in self.all().into_iter().filter(|_| has_changed) {
+        if has_changed {
+            self.remake_entries().await;
+        }
+        Ok(())
+    }
+
+    /// Drops all that was derived from the entries, such as their signed cards.
+    pub(crate) async fn forget_derived(&self) {
+        let _writing = self.writing.lock().await;
+        self.remake_entries().await;
+    }
+
+    async fn remake_entries(&self) {
+        for old in self.all() {
             if let Ok(entry) = self.make_entry(&old.name, old.record.clone()) {
                 self.set(&old.name, Some(entry));
             }
             tokio::task::consume_budget().await;
         }
-        Ok(())
+    }
+
+    /// Records a change of an agent, for the team that it is in now.
+    pub(crate) async fn record_change(&self, by: &str, action: &str, name: &str, detail: Option<String>) -> Result<(), Problem> {
+        let team = self.get(name).and_then(|entry| entry.spec.team.clone());
+        Ok(self.store.record_change(&of_team(team.as_deref(), change(by, action, name, detail, Vec::new()))).await?)
     }
 
     /// Changes an agent's record in the store and in memory. `change` gets `None` for an agent that

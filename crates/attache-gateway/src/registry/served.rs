@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use attache_protocol::card::{Interface, SigningKey};
+use attache_protocol::card::{Interface};
 use attache_protocol::*;
 use attache_transport::internal::{ServedCard, interfaces_at};
 use serde_json::{Value, json};
@@ -20,7 +20,7 @@ pub const KEY_SCHEME: &str = "attacheKey";
 pub(crate) struct Cards {
     pub(crate) registry: Arc<Registry>,
     pub(crate) site: Arc<Site>,
-    pub(crate) signer: Arc<SigningKey>,
+    pub(crate) signer: Arc<crate::signer::Signer>,
     /// The bindings to list. All of them, if empty.
     pub(crate) bindings: Vec<Binding>,
     /// The discovery URL of the issuer of callers' JWTs.
@@ -64,7 +64,7 @@ impl Cards {
 
     fn sign_card(&self, json: &mut Value, view: &CardView) -> Result<(), Error> {
         let base = view.base.as_ref().unwrap_or(&self.site.url);
-        self.signer.sign(json, Some(&format!("{base}.well-known/jwks.json")))
+        self.signer.key().sign(json, Some(&format!("{base}.well-known/jwks.json")))
     }
 
     fn rewrite(

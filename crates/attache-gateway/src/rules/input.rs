@@ -60,6 +60,7 @@ pub(super) fn why_never_equal(variable: &str, field: &str, text: &str) -> Option
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Asker {
     pub(crate) claims: Option<Arc<Value>>,
+    pub(crate) team: Option<String>,
     pub(crate) on_behalf_of: Option<Party>,
     pub(crate) depth: u32,
 }
@@ -74,6 +75,7 @@ impl Asker {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Party {
     pub(crate) name: String,
+    pub(crate) team: Option<String>,
     pub(crate) claims: Option<Arc<Value>>,
 }
 
@@ -83,6 +85,7 @@ pub(crate) struct Subject<'a> {
     pub(crate) caller: &'a str,
     pub(crate) asker: Option<&'a Asker>,
     pub(crate) agent: &'a str,
+    pub(crate) team: &'a str,
     pub(crate) kind: AgentKind,
     pub(crate) tier: Tier,
     pub(crate) operation: &'a str,
@@ -99,28 +102,33 @@ impl<'a> Subject<'a> {
         operation: &'a str,
     ) -> Self {
         let (agent, kind, tier) = (&entry.name, entry.spec.kind, entry.tier().unwrap_or_default());
-        Self { caller, asker, agent, kind, tier, operation, tool: "", arguments: None }
+        Self { caller, asker, agent, team: entry.spec.team.as_deref().unwrap_or_default(), kind, tier, operation, tool: "", arguments: None }
     }
 
     #[cfg(test)]
     pub(super) fn for_tests() -> Self {
         let (caller, agent, operation) = ("ada", "billing", "SendMessage");
         let (kind, tier) = (AgentKind::A2a, Tier::Listed);
-        Self { caller, asker: None, agent, kind, tier, operation, tool: "", arguments: None }
+        Self { caller, asker: None, agent, team: "", kind, tier, operation, tool: "", arguments: None }
     }
 
-    fn caller(&self) -> (&'a str, Option<&'a Value>) {
-        (self.caller, self.asker.and_then(|asker| asker.claims.as_deref()))
+    fn caller(&self) -> Value {
+        let known = self.asker.map(|asker| (asker.team.as_deref(), asker.claims.as_deref()));
+        party(self.caller, known.unwrap_or_default())
     }
 
-    fn on_behalf_of(&self) -> (&'a str, Option<&'a Value>) {
-        let party = self.asker.and_then(|asker| asker.on_behalf_of.as_ref());
-        party.map_or(self.caller(), |party| (&party.name, party.claims.as_deref()))
+    fn on_behalf_of(&self) -> Value {
+        let other = self.asker.and_then(|asker| asker.on_behalf_of.as_ref());
+        other.map_or_else(|| self.caller(), |it| party(&it.name, (it.team.as_deref(), it.claims.as_deref())))
     }
 
     fn depth(&self) -> u32 {
         self.asker.map_or(0, |asker| asker.depth)
     }
+}
+
+fn party(name: &str, (team, claims): (Option<&str>, Option<&Value>)) -> Value {
+    json!({"name": name, "team": team.unwrap_or_default(), "claims": claims.unwrap_or(&json!({}))})
 }
 
 pub(super) struct Input<'a> {
@@ -145,7 +153,6 @@ impl<'a> Input<'a> {
     /// One variable as JSON. Data stays as it was written.
     fn json(&self, variable: &str) -> String {
         let subject = self.subject;
-        let party = |(name, claims): (&str, Option<&Value>)| json!({"name": name, "team": "", "claims": claims.unwrap_or(&json!({}))});
         let file = |part: &Part| {
             let (size, url) = match &part.content {
                 Some(attache_protocol::Content::Raw(bytes)) => (bytes.len(), ""),
@@ -157,10 +164,10 @@ impl<'a> Input<'a> {
             )
         };
         let value = match variable {
-            "caller" => party(subject.caller()),
-            "onBehalfOf" => party(subject.on_behalf_of()),
+            "caller" => subject.caller(),
+            "onBehalfOf" => subject.on_behalf_of(),
             "agent" => {
-                json!({"name": subject.agent, "kind": subject.kind, "tier": subject.tier, "team": ""})
+                json!({"name": subject.agent, "kind": subject.kind, "tier": subject.tier, "team": subject.team})
             }
             "depth" => json!(subject.depth()),
             "operation" => json!(subject.operation),

@@ -16,6 +16,9 @@ use crate::settings::{Action, AgentKind, RulesFile, Side, Tier};
 /// A call that is never made.
 pub struct Sample {
     pub agent: String,
+    pub agent_team: Option<String>,
+    /// Of the caller, and of whom it acts for.
+    pub caller_team: Option<String>,
     pub tier: Tier,
     pub caller: String,
     pub on_behalf_of: Option<String>,
@@ -58,13 +61,13 @@ fn compile(file: &RulesFile) -> Result<RuleSet, Error> {
 
 /// Guards are really asked.
 pub async fn try_rules(file: &RulesFile, sample: Sample) -> Result<Trial, Error> {
-    let Sample { mut arguments, depth, .. } = sample;
+    let Sample { mut arguments, depth, caller_team: team, .. } = sample;
     let (set, claims) = (Arc::new(compile(file)?), sample.claims.map(Value::from).map(Arc::new));
     let asker = match sample.on_behalf_of {
         Some(name) => {
-            Asker { claims: None, on_behalf_of: Some(Party { name, claims }), depth: depth.max(1) }
+            Asker { claims: None, team: team.clone(), on_behalf_of: Some(Party { name, team, claims }), depth: depth.max(1) }
         }
-        None => Asker { claims, on_behalf_of: None, depth },
+        None => Asker { claims, team, on_behalf_of: None, depth },
     };
     let (kind, usual) = if sample.tool.is_some() {
         (AgentKind::Mcp, TOOL_CALL)
@@ -75,6 +78,7 @@ pub async fn try_rules(file: &RulesFile, sample: Sample) -> Result<Trial, Error>
         caller: &sample.caller,
         asker: Some(&asker),
         agent: &sample.agent,
+        team: sample.agent_team.as_deref().unwrap_or_default(),
         kind,
         tier: sample.tier,
         operation: sample.operation.as_deref().unwrap_or(usual),

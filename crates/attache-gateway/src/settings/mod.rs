@@ -14,6 +14,7 @@ mod rights;
 mod rules;
 mod schema;
 mod shown;
+mod sign_in;
 mod sinks;
 mod site;
 mod span;
@@ -38,12 +39,13 @@ pub(crate) use agent::{
 pub(crate) use descriptors::OpenLimits;
 pub use files::read_secret;
 pub(crate) use files::{make_folder, read_text};
-pub use keys::KeyBody;
+pub use keys::{KeyBody, TeamBody};
+pub(crate) use sign_in::SignIn;
 pub(crate) use names::{NAME_PATTERN, check_name};
 pub use oidc::Oidc;
 pub use policy::Policy;
 pub use quota::Quota;
-pub use rights::{Disclosure, Rights, Tier};
+pub use rights::{Disclosure, Rights, Role, Tier};
 pub use rules::{Action, RuleBody, RulesFile, Side};
 pub(crate) use rules::{Detector, line_and_column};
 pub(crate) use schema::DataSchema;
@@ -51,7 +53,7 @@ pub(crate) use shown::needing_restart;
 pub use shown::shown_settings;
 pub(crate) use sinks::{EventKind, Sink};
 pub(crate) use site::{CardView, Site, authority};
-pub use span::Span;
+pub use span::{Expiry, Span};
 pub(crate) use spelling::with_nearest_key;
 
 /// Whether a call needs a key.
@@ -131,7 +133,14 @@ pub struct Settings {
     pub follow_for: Span,
     pub settings_revision: u64,
     pub policy: Option<Policy>,
-    pub oidc: Option<Oidc>,
+    #[serde(deserialize_with = "oidc::one_or_more")]
+    pub oidc: Vec<Oidc>,
+    pub(crate) sign_in: Option<SignIn>,
+    /// The web apps whose pages may call agents.
+    #[serde(alias = "cors-origins")]
+    pub cors_origin: Vec<String>,
+    #[serde(skip_serializing)]
+    pub teams: BTreeMap<String, TeamBody>,
     /// The bindings that the gateway's cards list. All of them, if empty.
     pub card_bindings: Vec<Binding>,
     /// The agents and MCP servers that flags and the file declare.
@@ -144,7 +153,7 @@ pub struct Settings {
     /// The keys and tables that the settings file has at its top.
     #[serde(skip)]
     pub keys_in_file: Vec<String>,
-    /// Those of its `policy` and `oidc`, each after the name of its table and a dot.
+    /// Those of its `policy`, `oidc` and `sign-in`, each after the name of its table and a dot.
     #[serde(skip)]
     inner_keys_in_file: Vec<String>,
     /// `None` without a settings file.
@@ -205,7 +214,10 @@ impl Default for Settings {
             follow_for: Span(Duration::from_hours(24 * 7)),
             settings_revision: 0,
             policy: None,
-            oidc: None,
+            oidc: Vec::new(),
+            sign_in: None,
+            cors_origin: Vec::new(),
+            teams: BTreeMap::new(),
             agents: BTreeMap::new(),
             card_bindings: Vec::new(),
             keys: BTreeMap::new(),
@@ -233,7 +245,7 @@ impl Settings {
     pub fn is_in_file(&self, key: &str) -> bool {
         let letters = |key: &str| key.replace('-', "").trim_end_matches('s').to_lowercase();
         let (written, key) = match key.split_once('.') {
-            Some(("policy" | "oidc", _)) => (&self.inner_keys_in_file, key),
+            Some(("policy" | "oidc" | "sign-in", _)) => (&self.inner_keys_in_file, key),
             Some((table, _)) => (&self.keys_in_file, table),
             None => (&self.keys_in_file, key),
         };

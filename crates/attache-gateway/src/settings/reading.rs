@@ -25,18 +25,18 @@ pub(super) fn read(path: &Path) -> Result<Settings, Error> {
     read_agents(&mut settings, folder, &at)?;
     read_keys_and_sinks(&mut settings, folder, &at)?;
     let data = Some(&mut settings.data).filter(|data| !data.as_os_str().is_empty());
-    let authority = settings.oidc.as_mut().and_then(|oidc| oidc.ca_cert.as_mut());
-    for file in [data, settings.tls_cert.as_mut(), settings.tls_key.as_mut(), authority]
-        .into_iter()
-        .flatten()
-    {
+    let authorities = settings.oidc.iter_mut().map(|oidc| oidc.ca_cert.as_mut());
+    let authorities = authorities.chain(settings.sign_in.iter_mut().map(|it| it.ca_cert.as_mut()));
+    for file in [data, settings.tls_cert.as_mut(), settings.tls_key.as_mut()].into_iter().chain(authorities).flatten() {
         *file = folder.join(&file);
     }
+    let mut no_secret = None;
     let secrets = [
         ("database-url", &mut settings.database_url),
         ("secret-key", &mut settings.secret_key),
         ("admin-token", &mut settings.admin_token),
         ("proxy", &mut settings.proxy),
+        ("sign-in", settings.sign_in.as_mut().map_or(&mut no_secret, |it| &mut it.client_secret)),
     ];
     let keys = toml::from_str::<BTreeMap<Spanned<String>, IgnoredAny>>(&text).unwrap_or_default();
     for (key, secret) in secrets {
@@ -51,15 +51,12 @@ pub(super) fn read(path: &Path) -> Result<Settings, Error> {
 }
 
 fn inner_keys(text: &str) -> Vec<String> {
-    #[derive(Default, serde::Deserialize)]
-    #[serde(default)]
-    struct Tables {
-        policy: BTreeMap<String, IgnoredAny>,
-        oidc: BTreeMap<String, IgnoredAny>,
-    }
-    let Tables { policy, oidc } = toml::from_str(text).unwrap_or_default();
-    let policy = policy.into_keys().map(|key| format!("policy.{key}"));
-    policy.chain(oidc.into_keys().map(|key| format!("oidc.{key}"))).collect()
+    let top = toml::from_str::<BTreeMap<String, serde_json::Value>>(text).unwrap_or_default();
+    let keys_of = |name: &'static str| {
+        let table = top.get(name).map(|table| table.get(0).unwrap_or(table)).and_then(|it| it.as_object());
+        table.into_iter().flat_map(|table| table.keys()).map(move |key| format!("{name}.{key}"))
+    };
+    ["policy", "oidc", "sign-in"].into_iter().flat_map(keys_of).collect()
 }
 
 fn read_agents(settings: &mut Settings, folder: &Path, at: Locate<'_>) -> Result<(), Error> {

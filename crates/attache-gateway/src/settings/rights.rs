@@ -22,6 +22,16 @@ impl Disclosure {
     pub(crate) const ALL: [Self; 2] = [Self::Public, Self::Extended];
 }
 
+/// What an operator may do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    Metrics,
+    ReadOnly,
+    Approver,
+    Admin,
+}
+
 /// What a caller may do.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]

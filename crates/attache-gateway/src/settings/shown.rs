@@ -15,7 +15,13 @@ fn plain_values(settings: &Settings) -> Map<String, Value> {
 /// Each setting by its key in the file, without secrets. Those of a table have a dot in their key.
 pub fn shown_settings(settings: &Settings) -> Vec<(String, Value)> {
     let mut shown = Vec::new();
-    for (key, value) in plain_values(settings) {
+    for (key, mut value) in plain_values(settings) {
+        if let ("oidc", [only]) = (key.as_str(), &settings.oidc[..]) {
+            value = json!(only);
+        }
+        if let Some(secret) = value.get_mut("client-secret").filter(|secret| !secret.is_null()) {
+            *secret = json!("[secret]");
+        }
         match value {
             Value::Object(table) => shown
                 .extend(table.into_iter().map(|(inner, value)| (format!("{key}.{inner}"), value))),
@@ -40,8 +46,9 @@ pub fn shown_settings(settings: &Settings) -> Vec<(String, Value)> {
         ));
     }
     shown.extend(
-        settings.keys.iter().map(|(name, key)| (format!("keys.{name}"), json!(key.rights))),
+        settings.keys.iter().map(|(name, key)| (format!("keys.{name}"), json!(super::KeyBody { secret: None, ..key.clone() }))),
     );
+    shown.extend(settings.teams.keys().map(|name| (format!("teams.{name}"), json!({}))));
     let rules = settings.rules.iter().flat_map(|file| &file.rules).flatten();
     shown.extend(rules.map(|rule| (format!("rules.{}", rule.name), rule.shown())));
     for (number, sink) in (1..).zip(&settings.sinks) {

@@ -22,6 +22,7 @@ pub(crate) struct Site {
     /// A web page could reach it by pointing its own name at this machine.
     checks_host: bool,
     listener: SocketAddr,
+    cors_origins: Vec<String>,
     /// The scheme of the listener, which behind a proxy may not be that of `url`.
     own_scheme: &'static str,
 }
@@ -59,6 +60,13 @@ fn scheme(settings: &Settings) -> &'static str {
     if settings.tls_cert.is_some() { "https" } else { "http" }
 }
 
+fn cors_origin(given: &str) -> Result<String, Error> {
+    let is_origin = |url: &Url| super::values::is_plain_url(url) && url.path() == "/" && !given.contains('*');
+    let url = Url::parse(given).ok().filter(is_origin);
+    let problem = || format!("--cors-origin takes one origin, such as https://app.example, and not {given:?}");
+    url.map(|url| url.origin().ascii_serialization()).ok_or_else(|| invalid(problem()))
+}
+
 impl Site {
     pub(crate) fn new(settings: &Settings, listener: SocketAddr) -> Result<Self, Error> {
         let mut url =
@@ -82,6 +90,7 @@ impl Site {
             follows_host,
             checks_host: allows_anonymous || listener.ip().is_loopback(),
             listener,
+            cors_origins: settings.cors_origin.iter().map(|it| cors_origin(it)).collect::<Result<_, _>>()?,
             own_scheme: scheme(settings),
         })
     }
@@ -130,12 +139,26 @@ impl Site {
         CardView { by_host, base: base.filter(|_| !by_host && !is_public), without_grpc: true }
     }
 
-    /// Refuses what a browser sends for a page of another site.
-    pub(crate) fn check_origin<B>(
-        &self,
-        request: &http::Request<B>,
-        by_host: bool,
-    ) -> Result<(), Error> {
+    pub(crate) fn has_web_apps(&self) -> bool {
+        !self.cors_origins.is_empty()
+    }
+
+    /// The request's `Origin`, if `--cors-origin` names it.
+    pub(crate) fn web_app<'a, B>(&self, request: &'a http::Request<B>) -> Option<&'a http::HeaderValue> {
+        self.cors_origins.iter().find_map(|named| request.headers().get(ORIGIN).filter(|origin| *origin == named))
+    }
+
+    /// Refuses what a browser sends for a page of another site, unless that is a web app of the settings.
+    pub(crate) fn check_origin<B>(&self, request: &http::Request<B>, by_host: bool) -> Result<(), Error> {
+        self.check_browser(request, by_host, self.web_app(request).is_some())
+    }
+
+    /// The same for the console and the admin API, which no web app may use.
+    pub(crate) fn check_own_origin<B>(&self, request: &http::Request<B>) -> Result<(), Error> {
+        self.check_browser(request, false, false)
+    }
+
+    fn check_browser<B>(&self, request: &http::Request<B>, by_host: bool, is_named: bool) -> Result<(), Error> {
         let (authority, refuse) = (authority(request), |message: String| {
             Err(Error::new(ErrorKind::PermissionDenied, message))
         });
@@ -158,7 +181,7 @@ impl Site {
             origin.origin() == self.url.origin()
                 || origin[Position::BeforeHost..Position::AfterPort].eq_ignore_ascii_case(authority)
         };
-        if origin.is_some_and(is_same_site) {
+        if is_named || origin.is_some_and(is_same_site) {
             Ok(())
         } else {
             refuse("this gateway takes no requests from pages of other sites".into())

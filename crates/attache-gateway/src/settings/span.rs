@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use attache_protocol::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -61,3 +62,35 @@ impl<'de> Deserialize<'de> for Span {
         written(from)?.parse().map_err(serde::de::Error::custom)
     }
 }
+
+/// When something ends, given as a time or as a length from now.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub struct Expiry(pub Timestamp);
+
+impl Expiry {
+    pub(crate) fn after(length: Duration) -> Self {
+        Self(Timestamp::from_unix_millis(Timestamp::now().unix_millis() + length.as_millis() as i64))
+    }
+}
+
+impl FromStr for Expiry {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.parse().map(|Span(length)| Self::after(length)).or_else(|_| text.parse().map(Self)) {
+            Ok(expiry) if expiry.0 > Timestamp::now() => Ok(expiry),
+            Ok(_) => Err("that time has passed; give a later one, or a length such as 90d".into()),
+            Err(_) => Err("give a length such as 90d, or a time such as 2030-01-31T00:00:00Z".into()),
+        }
+    }
+}
+
+impl TryFrom<String> for Expiry {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+

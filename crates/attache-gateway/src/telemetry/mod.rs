@@ -104,9 +104,15 @@ impl Telemetry {
         self.metrics.page(status)
     }
 
-    pub(crate) async fn traffic(&self, period: Period) -> Result<Traffic, Problem> {
+    pub(crate) async fn traffic(&self, team: Option<&str>, period: Period) -> Result<Traffic, Problem> {
         self.uncounted.store(&self.store).await;
-        traffic::read(&self.store, period).await
+        traffic::read(&self.store, team, period).await
+    }
+
+    /// When each key last made a call. Other gateways' calls count within ten seconds.
+    pub(crate) async fn key_uses(&self) -> Result<std::collections::HashMap<String, Timestamp>, Problem> {
+        self.uncounted.store(&self.store).await;
+        Ok(self.store.key_uses().await?)
     }
 
     pub(crate) async fn keep_storing_traffic(self: Arc<Self>) {

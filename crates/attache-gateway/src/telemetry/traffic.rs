@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use attache_protocol::Timestamp;
+use attache_protocol::{ErrorKind, Timestamp};
 use attache_store::{Counter, Counts, Delivery, Leg, Receipt, Step, Store, Subject};
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -19,13 +19,20 @@ const SHORTEST_MS: f64 = 0.1;
 const UNTIMED: u8 = u8::MAX;
 
 #[derive(Default)]
-pub(super) struct Uncounted(Mutex<Recent>);
+pub(super) struct Uncounted(Mutex<Pending>);
+
+#[derive(Default)]
+struct Pending {
+    all: Recent,
+    teams: HashMap<String, Recent>,
+}
 
 #[derive(Default)]
 struct Recent {
     durations: std::collections::BTreeMap<u8, Counts>,
-    agents: HashMap<String, Counts>,
-    callers: HashMap<String, Counts>,
+    /// Each with the time of its last call.
+    agents: HashMap<String, (Counts, Timestamp)>,
+    callers: HashMap<String, (Counts, Timestamp)>,
 }
 
 impl Uncounted {
@@ -34,21 +41,42 @@ impl Uncounted {
         if store.health().is_err() {
             return;
         }
-        let recent = std::mem::take(&mut *self.0.lock());
-        let of = |subject| move |(name, counts)| (subject, name, counts);
-        let durations = recent.durations.into_iter().map(|(at, counts)| (at.to_string(), counts));
-        let all: Vec<_> = (durations.map(of(Subject::Duration)))
-            .chain(recent.agents.into_iter().map(of(Subject::Agent)))
-            .chain(recent.callers.into_iter().map(of(Subject::Caller)))
-            .collect();
-        if !all.is_empty()
-            && let Err(error) = store.count(Timestamp::now(), all).await
-        {
+        let Pending { all, teams } = std::mem::take(&mut *self.0.lock());
+        // The name of a stored key has no colon.
+        let keys = all.callers.iter().filter(|(name, _)| !name.contains(':'));
+        let uses = Vec::from_iter(keys.map(|(name, (_, last))| (name.clone(), *last)));
+        let mut rows = all.into_rows(None);
+        rows.extend(teams.into_iter().flat_map(|(team, recent)| recent.into_rows(Some(&team))));
+        if !rows.is_empty() && let Err(error) = store.count(Timestamp::now(), rows).await.and(store.note_key_uses(uses).await) {
             tracing::warn!(%error, "the last calls are missing from the console's overview");
         }
     }
 
     pub(super) fn add(&self, agent: &str, receipt: &Receipt) {
+        let Pending { all, teams } = &mut *self.0.lock();
+        all.add(agent, receipt);
+        // A caller's team must not learn that an agent exists which is closed to it.
+        let is_absent = receipt.error.as_ref().is_some_and(|error| error.name == ErrorKind::AgentNotFound.name());
+        let of_caller = receipt.caller_team.as_ref().filter(|team| Some(*team) != receipt.team.as_ref());
+        for (team, agent) in [(receipt.team.as_ref(), agent), (of_caller, if is_absent { "(unknown)" } else { agent })] {
+            team.into_iter().for_each(|team| teams.entry(team.clone()).or_default().add(agent, receipt));
+        }
+    }
+}
+
+impl Recent {
+    fn into_rows(self, team: Option<&str>) -> Vec<(Subject, String, Counts)> {
+        let row = |subject: Subject, name: &str, counts| {
+            let (subject, prefix) = subject.of_team(team);
+            (subject, prefix + name, counts)
+        };
+        let durations = self.durations.iter().map(|(class, counts)| row(Subject::Duration, &class.to_string(), *counts));
+        let agents = self.agents.iter().map(|(name, (counts, _))| row(Subject::Agent, name, *counts));
+        let callers = self.callers.iter().map(|(name, (counts, _))| row(Subject::Caller, name, *counts));
+        durations.chain(agents).chain(callers).collect()
+    }
+
+    fn add(&mut self, agent: &str, receipt: &Receipt) {
         let is_old = |leg: &Option<Leg>| leg.as_ref().is_some_and(|leg| leg.version == "0.3");
         let (inbound, upstream) = (is_old(&receipt.inbound), is_old(&receipt.upstream));
         let one = |old: bool| Counts {
@@ -62,12 +90,15 @@ impl Uncounted {
             _ => UNTIMED,
         };
         let caller = receipt.caller.as_deref().unwrap_or("(refused)");
-        let Recent { durations, agents, callers } = &mut *self.0.lock();
+        let Self { durations, agents, callers } = self;
         *durations.entry(class).or_default() += one(inbound || upstream);
         for (all, name, old) in [(agents, agent, upstream), (callers, caller, inbound)] {
             match all.get_mut(name) {
-                Some(counts) => *counts += one(old),
-                None => drop(all.insert(name.into(), one(old))),
+                Some((counts, last)) => {
+                    *counts += one(old);
+                    *last = receipt.time.max(*last);
+                }
+                None => drop(all.insert(name.into(), (one(old), receipt.time))),
             }
         }
     }
@@ -150,7 +181,7 @@ impl Interval {
     }
 }
 
-pub(super) async fn read(store: &Store, period: Period) -> Result<Traffic, Problem> {
+pub(super) async fn read(store: &Store, team: Option<&str>, period: Period) -> Result<Traffic, Problem> {
     let (step, steps) = match period {
         Period::Hour => (Step::Minute, 60),
         Period::Day => (Step::Hour, 24),
@@ -158,7 +189,7 @@ pub(super) async fn read(store: &Store, period: Period) -> Result<Traffic, Probl
         Period::Month => (Step::Day, 30),
     };
     let since = step.floor(Timestamp::now()) - (steps - 1) * step.millis();
-    let durations = store.counters(Subject::Duration, step, since).await?;
+    let durations = store.counters(Subject::Duration, team, step, since).await?;
     let interval = |index| {
         let start = since + index * step.millis();
         let within = durations.iter().filter(|counter| counter.start.unix_millis() == start);
@@ -169,7 +200,7 @@ pub(super) async fn read(store: &Store, period: Period) -> Result<Traffic, Probl
             let Counts { calls, errors, old } = counts;
             Party { name, calls, errors, v03: old, last_v03: last_old }
         };
-        let totals = store.totals(subject, step, since).await;
+        let totals = store.totals(subject, team, step, since).await;
         totals.map(|totals| totals.into_iter().map(party).collect())
     };
     Ok(Traffic {
@@ -201,7 +232,7 @@ mod tests {
             last_old: None,
         };
         let counters: Vec<_> =
-            uncounted.0.into_inner().durations.into_iter().map(counter).collect();
+            uncounted.0.into_inner().all.durations.into_iter().map(counter).collect();
         let interval = Interval::of(0, &counters.iter().collect::<Vec<_>>());
         assert_eq!(interval.calls, 3000);
         assert!((interval.p50_ms.unwrap() / 500.0 - 1.0).abs() < 0.1);

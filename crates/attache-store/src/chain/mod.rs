@@ -44,6 +44,7 @@ enum Label<'a> {
     Id(&'a str),
     Task(&'a str),
     Root(&'a str),
+    Team(&'a str),
     Error(&'a str),
     Agent(&'a str),
     Caller(&'a str),
@@ -58,6 +59,7 @@ impl Label<'_> {
             Self::Id(id) => hash("#i", id),
             Self::Task(id) => hash("#t", id),
             Self::Root(id) => hash("#r", id),
+            Self::Team(name) => hash("#m", name),
             Self::Error(name) => hash("#e", name),
             Self::Agent(name) => hash("#a", name),
             Self::Caller(name) => hash("#c", name),
@@ -66,10 +68,21 @@ impl Label<'_> {
     }
 }
 
-/// A receipt's `root`, which a frame's summary lacks. It is found without parsing the JSON.
-fn root_in<'a>(json: &'a [u8], id: &str) -> Option<&'a str> {
-    let rest = json.get(r#"{"id":""#.len() + id.len()..)?.strip_prefix(br#"","root":""#)?;
-    str::from_utf8(rest.split(|byte| *byte == b'"').next()?).ok()
+/// The labels of the fields that follow a receipt's id, which a frame's summary lacks. They are found
+/// without parsing the JSON.
+fn labels_in<'a>(json: &'a [u8], id: &str) -> [Option<Label<'a>>; 3] {
+    let mut rest = json.get(r#"{"id":""#.len() + id.len()..).unwrap_or_default();
+    let mut take = |start: &str| {
+        let value = rest.strip_prefix(start.as_bytes())?;
+        let (text, after) = value.split_at(value.iter().position(|byte| *byte == b'"')?);
+        rest = after;
+        str::from_utf8(text).ok()
+    };
+    [
+        take(r#"","root":""#).map(Label::Root),
+        take(r#"","team":""#).map(Label::Team),
+        take(r#"","callerTeam":""#).map(Label::Team),
+    ]
 }
 
 /// The row of `head`: the newest end of the chain, and the last number given to a task row.
@@ -112,7 +125,7 @@ impl Head {
                 lines.push(b'\n');
                 add_posting(Label::Id(receipt.id));
                 receipt.task.into_iter().for_each(|id| add_posting(Label::Task(id)));
-                root_in(json, receipt.id).into_iter().for_each(|id| add_posting(Label::Root(id)));
+                labels_in(json, receipt.id).into_iter().flatten().for_each(&mut add_posting);
                 if let Some(name) = receipt.error {
                     add_posting(Label::Error(name));
                     add_posting(Label::Error(ANY_ERROR));

@@ -56,6 +56,7 @@ impl Search<'_> {
         let ReceiptFilter { agent, caller, task, root, error, since, until, .. } = self.filter;
         let failure = receipt.error.as_ref();
         let matches = agent.as_ref().is_none_or(|agent| *agent == receipt.agent)
+            && self.filter.team.as_ref().is_none_or(|team| receipt.concerns(team))
             && (caller.is_none() || *caller == receipt.caller)
             && (task.is_none() || *task == receipt.task_id)
             && root
@@ -76,6 +77,7 @@ impl Search<'_> {
             (Some(agent), Some(caller)) => Some(Label::Both { agent, caller }),
             (agent, caller) => agent.map(Label::Agent).or(caller.map(Label::Caller)),
         };
+        let by_name = by_name.or(self.filter.team.as_deref().map(Label::Team));
         task.as_deref().map(Label::Task).or(error.as_deref().map(Label::Error)).or(by_name)
     }
 
@@ -162,7 +164,7 @@ pub(crate) fn list(db: &mut Db, filter: &ReceiptFilter) -> Result<Page<Receipt>>
         None => Place { seq: i64::MAX, open_id: String::new(), block: i64::MAX },
     };
     let limit = filter.limit.unwrap_or(50).clamp(1, 1000);
-    let texts = [&filter.agent, &filter.caller, &filter.task, &filter.root].into_iter().flatten();
+    let texts = [&filter.agent, &filter.caller, &filter.task, &filter.root, &filter.team].into_iter().flatten();
     let mut needles = texts.map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
     needles.extend(filter.error.as_ref().map(|_| r#""error":{"#.to_owned()));
     let search = Search { filter, needles, from, wanted: limit + 1 };

@@ -36,7 +36,8 @@ const MIGRATIONS: &[Migration] = &[
             include_str!("0002_outbox.sql"),
             include_str!("0002_delegations.sql"),
             include_str!("0002_rules.sql"),
-            include_str!("0002_fleets.sql")
+            include_str!("0002_fleets.sql"),
+            include_str!("0002_teams.sql")
         ),
         sqlite: runs::add_context_filters,
         postgres: postgres_2,

@@ -8,7 +8,7 @@ on_both!(adds_up_by_step_and_by_name);
 
 async fn adds_up_by_step_and_by_name(place: Place) {
     let (store, minute) = (place.open().await, Step::Minute.millis());
-    assert_eq!(store.totals(Subject::Agent, Step::Minute, 0).await.unwrap(), []);
+    assert_eq!(store.totals(Subject::Agent, None, Step::Minute, 0).await.unwrap(), []);
     for (time, name, calls, errors, old) in [
         (minute + 1, "busy", 5, 1, 0),
         (minute + 2, "busy", 1, 1, 0),
@@ -31,10 +31,10 @@ async fn adds_up_by_step_and_by_name(place: Place) {
         ..counter(2 * minute, "legacy", 0, 0)
     };
     assert_eq!(
-        store.totals(Subject::Agent, Step::Minute, 0).await.unwrap(),
+        store.totals(Subject::Agent, None, Step::Minute, 0).await.unwrap(),
         [legacy, counter(minute, "busy", 10, 2), counter(2 * minute, "calm", 7, 0)]
     );
-    let minutes = store.counters(Subject::Agent, Step::Minute, 0).await.unwrap();
+    let minutes = store.counters(Subject::Agent, None, Step::Minute, 0).await.unwrap();
     assert!(minutes.len() == 4 && minutes.contains(&counter(minute, "busy", 6, 2)), "{minutes:?}");
-    assert_eq!(store.counters(Subject::Caller, Step::Minute, 0).await.unwrap(), []);
+    assert_eq!(store.counters(Subject::Caller, None, Step::Minute, 0).await.unwrap(), []);
 }

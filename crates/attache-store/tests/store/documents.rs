@@ -39,6 +39,7 @@ async fn keeps_cards_and_changes(place: Place) {
 
     let change = |time| Change {
         fields: Vec::new(),
+        team: None,
         time: at(time),
         operator: "admin".into(),
         action: "agent.add".into(),

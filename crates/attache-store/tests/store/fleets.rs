@@ -85,7 +85,7 @@ async fn a_sink_gets_each_entry_in_order_and_pruning_waits_for_it(place: Place) 
 
 fn change() -> Change {
     let [operator, action, subject] = ["ann", "agent.add", "a"].map(String::from);
-    Change { time: at(1), operator, action, subject, detail: None, fields: Vec::new() }
+    Change { time: at(1), operator, action, subject, detail: None, team: None, fields: Vec::new() }
 }
 
 async fn documents_are_swapped_together_or_not_at_all(place: Place) {

@@ -1,4 +1,4 @@
-//! `attache apply`: makes a running gateway's agents, keys, policy and rules those of a file.
+//! `attache apply`: makes a running gateway's agents, keys, teams, policy and rules those of a file.
 
 use std::path::PathBuf;
 
@@ -11,9 +11,9 @@ use crate::failure::Failure;
 use crate::output::{Output, word};
 use crate::runtime;
 
-const APPLIED: [&str; 5] = ["agents", "mcp", "keys", "policy", "rules"];
+const APPLIED: [&str; 6] = ["agents", "mcp", "keys", "teams", "policy", "rules"];
 
-/// Apply a settings file's agents, MCP servers, keys, policy and rules: all of them, or none
+/// Apply a settings file's agents, MCP servers, keys, teams, policy and rules: all of them, or none
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  attache apply fleet.toml --dry-run\n  attache apply fleet.toml --prune"
@@ -33,12 +33,10 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
     let Args { file, dry_run, prune, connection } = args;
-    let Settings { agents, keys, policy, rules, mut keys_in_file, .. } = Settings::read(&file)?;
+    let Settings { agents, keys, teams, policy, rules, mut keys_in_file, .. } = Settings::read(&file)?;
     // Here a mistake can be given with its line in the file.
     rules.iter().try_for_each(check_rules)?;
-    let wanted = Wanted {
-        agents,
-        keys,
+    let wanted = Wanted { agents, keys, teams,
         policy,
         rules: rules.and_then(|file| file.rules).unwrap_or_default(),
     };

@@ -15,6 +15,8 @@ mod completion;
 mod config;
 mod demo_server;
 mod key;
+mod login;
+mod logout;
 mod mcp;
 mod operator;
 mod policy;
@@ -26,6 +28,7 @@ mod send;
 mod serve;
 mod store;
 mod task;
+mod team;
 
 macro_rules! commands {
     ($($name:ident => $module:ident,)*) => {
@@ -52,6 +55,9 @@ commands! {
     Key => key,
     Receipts => receipts,
     Operator => operator,
+    Team => team,
+    Login => login,
+    Logout => logout,
     Policy => policy,
     Rules => rules,
     Approvals => approvals,

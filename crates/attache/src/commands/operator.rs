@@ -1,6 +1,6 @@
 //! `attache operator`: tokens for the admin API.
 
-use attache_gateway::{OperatorInfo, Role};
+use attache_gateway::{Expiry, OperatorInfo, Role};
 use serde_json::json;
 
 use super::key::{show_revoked, show_secret};
@@ -30,6 +30,12 @@ enum Command {
         /// What the token may do
         #[arg(long, value_name = "admin|approver|read-only|metrics", value_parser = choice::<Role>)]
         role: Role,
+        /// Limit it to this team's agents, keys and receipts [default: the operator's own]
+        #[arg(long, value_name = "TEAM")]
+        team: Option<String>,
+        /// When it stops working: after a length such as 90d, or at a time [default: never]
+        #[arg(long, value_name = "TIME")]
+        expires: Option<Expiry>,
     },
     /// List the tokens, other than the one in the data folder
     #[command(after_help = "Example:\n  attache operator list")]
@@ -46,8 +52,8 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
     let admin = args.connection.open()?;
     runtime::block_on(async {
         match args.command {
-            Command::Create { name, role } => show_secret(
-                &admin.post(&["operators"], &json!({"name": name, "role": role})).await?,
+            Command::Create { name, role, team, expires } => show_secret(
+                &admin.post(&["operators"], &json!({"name": name, "role": role, "team": team, "expires": expires})).await?,
                 out,
             ),
             Command::List => {
@@ -55,10 +61,10 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
                     admin.list(&["operators"], &(), usize::MAX).await?;
                 let rows = operators
                     .iter()
-                    .map(|one| [one.name.clone(), word(&one.role), one.created.to_string()]);
+                    .map(|one| [one.name.clone(), word(&one.role), word(&one.team), one.created.to_string(), word(&one.expires)]);
                 out.result(&operators, || {
                     out.table(
-                        ["NAME", "ROLE", "CREATED"],
+                        ["NAME", "ROLE", "TEAM", "CREATED", "EXPIRES"],
                         rows,
                         "There is only the token in the data folder.",
                     )

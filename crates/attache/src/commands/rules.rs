@@ -84,6 +84,12 @@ struct Test {
     /// How far beneath the first call of its chain it is
     #[arg(long, default_value = "0", value_name = "N")]
     depth: u32,
+    /// The team of the caller, and of whom it acts for
+    #[arg(long, value_name = "TEAM")]
+    caller_team: Option<String>,
+    /// The agent's team
+    #[arg(long, value_name = "TEAM")]
+    agent_team: Option<String>,
     /// The agent's tier
     #[arg(long, default_value = "listed", value_name = "TIER", value_parser = choice::<Tier>)]
     tier: Tier,
@@ -153,6 +159,8 @@ async fn run_test(test: Test, out: Output) -> Result<(), Failure> {
     }
     let sample = Sample {
         agent: test.agent,
+        agent_team: test.agent_team,
+        caller_team: test.caller_team,
         tier: test.tier,
         caller: test.caller,
         on_behalf_of: test.on_behalf_of,

@@ -1,4 +1,4 @@
-//! What `auth login` keeps: a file for each origin, which only its owner can read.
+//! What `auth login` and `login` keep: a file for each origin, which only its owner can read.
 
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
@@ -64,7 +64,18 @@ impl Slot {
         Some(Self { origin, path: data.join("logins").join(format!("{name}.json")) })
     }
 
+    /// The place of an operator's session at a gateway.
+    pub(crate) fn of_operator(url: &Url, data: &Path) -> Self {
+        let origin = url.origin().ascii_serialization();
+        let name: String = form_urlencoded::byte_serialize(url.as_str().as_bytes()).collect();
+        Self { origin, path: data.join("logins").join(format!("operator-{name}.json")) }
+    }
+
     pub(crate) fn read(&self) -> Result<Option<Login>, Failure> {
+        self.read_as()
+    }
+
+    pub(crate) fn read_as<T: serde::de::DeserializeOwned>(&self) -> Result<Option<T>, Failure> {
         let Some(bytes) = self.path.is_file().then(|| fs::read(&self.path)) else {
             return Ok(None);
         };
@@ -93,7 +104,7 @@ impl Slot {
         }
     }
 
-    pub(crate) fn write(&self, login: &Login, _lock: &File) -> Result<(), Failure> {
+    pub(crate) fn write(&self, login: &impl Serialize, _lock: &File) -> Result<(), Failure> {
         let draft = self.path.with_extension("new");
         let written = create_private(&draft).and_then(|mut file| {
             file.write_all(&serde_json::to_vec(login)?)?;

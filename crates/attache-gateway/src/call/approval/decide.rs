@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 
 use super::send::Approved;
 use super::{Envelope, HeldCall, HeldRequest, Summary, find, not_waiting, summary_place};
-use crate::audit::{notify, record_change};
+use crate::audit::{change, notify, of_team};
 use crate::backend::ToolRequest;
 use crate::call::{CallKind, Calls, InboundCall, Origin};
 use crate::problem::{Problem, internal};
@@ -67,7 +67,7 @@ pub(crate) async fn approve(
     let run = calls.run(InboundCall {
         agent: held.key.agent.clone(),
         view: Default::default(),
-        identity: calls.tasks.access.caller_now(&held.caller, claims, level).await,
+        identity: calls.tasks.access.caller_now(&held.caller, claims, receipt.caller_team, level).await,
         call,
         origin: Origin::Approved(Box::new(approved)),
         body: None,
@@ -79,7 +79,7 @@ pub(crate) async fn approve(
     })));
     if is_taken.await.is_ok() {
         notify_decision(calls, &held, "approved", Some(approver)).await;
-        record_change(&calls.tasks.store, approver, "approval.approve", id, None).await?;
+        record_decision(calls, approver, "approval.approve", &held, None).await?;
         return Ok(Decision {
             id: id.into(),
             approved: true,
@@ -106,11 +106,7 @@ pub(crate) async fn approve(
         "it was approved, but its caller may no longer send it",
     )
     .await?;
-    record_change(
-        &calls.tasks.store,
-        approver,
-        "approval.approve",
-        id,
+    record_decision(calls, approver, "approval.approve", &held,
         Some("it was not sent".into()),
     )
     .await?;
@@ -165,7 +161,7 @@ pub(crate) async fn deny(
         format!("The request was denied: {reason}")
     });
     let receipt_id = reject(calls, &held, Some(approver), &told, "it was denied").await?;
-    record_change(&calls.tasks.store, approver, "approval.deny", id, reason).await?;
+    record_decision(calls, approver, "approval.deny", &held, reason).await?;
     Ok(Decision { id: id.into(), approved: false, receipt_id })
 }
 
@@ -248,4 +244,10 @@ async fn notify_decision(calls: &Calls, held: &Held, state: &str, approver: Opti
         "id": task, "agent": agent, "caller": caller, "state": state, "receiptId": receipt, "approver": approver,
     });
     notify(calls.tasks.store.clone(), "approval", event).await;
+}
+
+async fn record_decision(calls: &Calls, approver: &str, action: &str, held: &Held, detail: Option<String>) -> Result<(), Problem> {
+    let team = calls.agents.registry.get(&held.key.agent).and_then(|entry| entry.spec.team.clone());
+    let change = change(approver, action, &held.key.task, detail, Vec::new());
+    Ok(calls.tasks.store.record_change(&of_team(team.as_deref(), change)).await?)
 }

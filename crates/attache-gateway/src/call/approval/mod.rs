@@ -33,6 +33,9 @@ pub struct Approval {
     pub agent: String,
     pub caller: String,
     pub on_behalf_of: Option<String>,
+    /// The agent's team, whose approvers decide.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub team: Option<String>,
     pub operation: String,
     pub tool: Option<String>,
     /// Those that ask for the approval.
@@ -103,6 +106,7 @@ fn describe(vault: &Vault, held: Held) -> Result<Approval, Error> {
         agent: held.key.agent,
         caller: held.caller,
         on_behalf_of: receipt.on_behalf_of,
+        team: receipt.team,
         operation: receipt.operation.unwrap_or_default().into(),
         tool: receipt.tool,
         rules,
@@ -113,14 +117,27 @@ fn describe(vault: &Vault, held: Held) -> Result<Approval, Error> {
     })
 }
 
-pub(crate) async fn list(
-    calls: &Calls,
-    cursor: Option<&str>,
-    limit: usize,
-) -> Result<Page<Approval>, Problem> {
-    let Page { items, next } = calls.tasks.store.held_requests(cursor, limit).await?;
-    let items = items.into_iter().map(|held| describe(&calls.tasks.vault, held));
-    Ok(Page { items: items.collect::<Result<_, _>>()?, next })
+/// With a team, only the requests to its agents.
+pub(crate) async fn list(calls: &Calls, team: Option<&str>, mut cursor: Option<String>, limit: usize) -> Result<Page<Approval>, Problem> {
+    let mut found = Vec::<Approval>::new();
+    loop {
+        let Page { items, next } = calls.tasks.store.held_requests(cursor.as_deref(), limit + 1).await?;
+        for held in items {
+            found.extend(Some(describe(&calls.tasks.vault, held)?).filter(|it| team.is_none() || it.team.as_deref() == team));
+        }
+        cursor = next;
+        if found.len() > limit || cursor.is_none() {
+            let next = (found.len() > limit).then(|| found[limit - 1].receipt_id.clone());
+            found.truncate(limit);
+            return Ok(Page { items: found, next });
+        }
+    }
+}
+
+/// Fails as for a request that does not exist, unless it is to an agent of the team.
+pub(crate) async fn require_team(calls: &Calls, id: &str, team: &str) -> Result<(), Problem> {
+    let (held, _) = calls.tasks.store.held_request(id).await?.ok_or_else(|| not_waiting(id))?;
+    if describe(&calls.tasks.vault, held)?.team.as_deref() == Some(team) { Ok(()) } else { Err(not_waiting(id)) }
 }
 
 pub(crate) async fn show(calls: &Calls, id: &str) -> Result<Approval, Problem> {

@@ -164,7 +164,7 @@ impl Chains {
         Err(Error::new(ErrorKind::PermissionDenied, message))
     }
 
-    /// What rules are told of a caller that has a JWT or a parent.
+    /// What rules are told of a caller that has a JWT, a team or a parent.
     pub(super) async fn asker(
         &self,
         link: Option<&Link>,
@@ -178,7 +178,12 @@ impl Chains {
             };
         Ok(Arc::new(Asker {
             claims: identity.caller.claims.clone(),
-            on_behalf_of: on_behalf_of.map(|name| Party { name: name.clone(), claims: inherited }),
+            team: identity.caller.team.clone(),
+            on_behalf_of: on_behalf_of.map(|name| Party {
+                name: name.clone(),
+                team: self.access.team_of(name, inherited.as_deref()),
+                claims: inherited,
+            }),
             depth: link.map_or(0, |link| link.position.depth),
         }))
     }

@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 use super::{Answer, Api, By, Created, Done, Input, Name, Paging, Query, Shared};
 use crate::problem::Problem;
 use crate::registry::{
-    self, Contract, Entry, PendingChange, SearchQuery, contract, manifest, pending_change,
+    self, Contract, Entry, PendingChange, SearchQuery, contract, contract_for, manifest, pending_change,
 };
 use crate::settings::{AgentBody, Disclosure, NAME_PATTERN, with_nearest_key, with_weight};
 use crate::tasks::open_tasks;
@@ -49,9 +49,11 @@ pub(super) fn routes(api: Api) -> Api {
         .route("GET /search", "Find agents, best first", search)
 }
 
-async fn list(services: Shared, Query(paging): Query<Paging>) -> Json<Page<Contract>> {
-    let Page { items, next } = paging.page(services.registry.all(), |entry| &entry.name);
-    Json(Page { items: items.iter().map(|entry| contract(entry, &services.site)).collect(), next })
+async fn list(services: Shared, by: By, Query(paging): Query<Paging>) -> Json<Page<Contract>> {
+    let (team, mut entries) = (by.team.as_deref(), services.registry.all());
+    entries.retain(|entry| entry.spec.is_open_to(team));
+    let Page { items, next } = paging.page(entries, |entry| &entry.name);
+    Json(Page { items: items.iter().map(|entry| contract_for(team, entry, &services.site)).collect(), next })
 }
 
 /// The fields of an [`AgentBody`], any of which may be null. A new agent may also have a `name`.
@@ -100,18 +102,18 @@ async fn add(
     fields.retain(|_, value| !value.is_null());
     let spec: AgentBody = serde_json::from_value(fields.into()).map_err(invalid)?;
     let entry = match dry_run {
-        true => services.agents.try_adding(name.as_deref(), spec).await?,
-        false => services.agents.add(&by.name, name.as_deref(), spec).await?,
+        true => services.agents.try_adding(&by, name.as_deref(), spec).await?,
+        false => services.agents.add(&by, name.as_deref(), spec).await?,
     };
     Ok(Created(contract(&entry, &services.site)))
 }
 
-async fn show(services: Shared, Name(name): Name) -> Answer<Contract> {
-    with_open_tasks(&services, &*services.registry.require(&name)?).await
+async fn show(services: Shared, by: By, Name(name): Name) -> Answer<Contract> {
+    with_open_tasks(&services, &by, &*services.registry.require(&name)?).await
 }
 
-async fn with_open_tasks(services: &Shared, entry: &Entry) -> Answer<Contract> {
-    let mut contract = contract(entry, &services.site);
+async fn with_open_tasks(services: &Shared, by: &By, entry: &Entry) -> Answer<Contract> {
+    let mut contract = contract_for(by.team.as_deref(), entry, &services.site);
     // Without the store, the rest of the contract is still worth showing.
     if !contract.replicas.is_empty()
         && let Ok(open) = open_tasks(&services.calls.tasks, entry).await
@@ -148,7 +150,7 @@ async fn set_replica(
         patch.insert("replicas".into(), json!(with_weight(old, &change.url, weight)?));
         Ok(patch)
     };
-    with_open_tasks(&services, &*services.agents.update(&by.name, &name, patch).await?).await
+    with_open_tasks(&services, &by, &*services.agents.update(&by, &name, patch).await?).await
 }
 
 async fn update(
@@ -157,7 +159,7 @@ async fn update(
     Name(name): Name,
     Input(Fields(patch)): Input<Fields<false>>,
 ) -> Answer<Contract> {
-    let entry = services.agents.update(&by.name, &name, |_| Ok(patch)).await?;
+    let entry = services.agents.update(&by, &name, |_| Ok(patch)).await?;
     Ok(Json(contract(&entry, &services.site)))
 }
 
@@ -218,12 +220,14 @@ struct ManifestQuery {
 
 async fn show_manifest(
     services: Shared,
+    by: By,
     Name(name): Name,
     Query(query): Query<ManifestQuery>,
 ) -> Answer<Value> {
     let entry = services.registry.require(&name)?;
     let (every_right, budget) = (Default::default(), query.budget.unwrap_or(4096));
-    Ok(Json(manifest(&services.cards, &entry, query.disclose, &every_right, budget)?))
+    let level = if by.manages(entry.spec.team.as_deref()) { query.disclose } else { Disclosure::Public };
+    Ok(Json(manifest(&services.cards, &entry, level, &every_right, budget)?))
 }
 
 async fn versions(
@@ -242,18 +246,15 @@ struct Match {
     contract: Contract,
 }
 
-async fn search(services: Shared, Query(query): Query<SearchQuery>) -> Answer<Page<Match>> {
-    let paging = Paging { cursor: query.cursor.clone(), limit: query.limit.or(Some(20)) };
-    let Page { items, next } =
-        paging.in_order(registry::search(&services.registry, &query, |_| true))?;
+async fn search(services: Shared, by: By, Query(mut query): Query<SearchQuery>) -> Answer<Page<Match>> {
+    let (team, paging) = (by.team.as_deref(), Paging { cursor: query.cursor.clone(), limit: query.limit.or(Some(20)) });
+    // A match would give away the words of another team's extended skills.
+    query.disclose = team.map(|_| Disclosure::Public).or(query.disclose);
+    let Page { items, next } = paging.in_order(registry::search(&services.registry, &query, |it| it.spec.is_open_to(team)))?;
     let found = items.into_iter().map(|(score, entry)| {
-        let mut contract = contract(&entry, &services.site);
+        let mut contract = contract_for(team, &entry, &services.site);
         if query.disclose == Some(Disclosure::Public) {
-            contract.skills.retain(|skill| entry.spec.shows(skill, Disclosure::Public));
-            if let Some(mcp) = &mut contract.mcp {
-                mcp.tools = entry.tools(Disclosure::Public).map(|tool| json!(tool)).collect();
-            }
-            (contract.extended_skills, contract.pending_change) = (Vec::new(), None);
+            contract.keep_public_skills(&entry);
         }
         Match { score, contract }
     });

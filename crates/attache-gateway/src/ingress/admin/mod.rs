@@ -1,4 +1,4 @@
-//! The admin API under `/api/v1`. `roles` says who may use each route.
+//! The admin API under `/api/v1`. `roles` says who may use each route, and `scope` on what a team may.
 
 mod access;
 mod agents;
@@ -12,7 +12,10 @@ mod paging;
 mod receipts;
 mod roles;
 mod rules;
+mod scope;
+mod sessions;
 mod tasks;
+mod teams;
 
 use std::sync::Arc;
 
@@ -22,7 +25,7 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::response::IntoResponse;
 use futures_util::StreamExt;
 use http::request::Parts;
-use http::{Method, Request, Response};
+use http::{Request, Response};
 use http_body_util::{BodyExt, BodyStream};
 use hyper::body::{Body as _, Incoming};
 use tower_service::Service;
@@ -37,8 +40,8 @@ use crate::access::{Operator, bearer};
 use crate::problem::Problem;
 
 const MAX_REQUEST_BYTES: usize = 8 << 20;
-/// Its body is not used, and is read before anyone is known.
-const LARGEST_SIGN_IN: usize = 1024;
+/// Its body is read before anyone is known.
+const LARGEST_SIGN_IN: usize = 8192;
 const BASE: &str = "/api/v1";
 const METRICS: &str = "/metrics";
 const SESSIONS: &str = "/api/v1/sessions";
@@ -59,6 +62,8 @@ pub(super) fn router(services: &Arc<Services>) -> Router {
         access::routes,
         rules::routes,
         receipts::routes,
+        sessions::routes,
+        teams::routes,
         operations::routes,
     ];
     let Api { router, routes } = all.into_iter().fold(Api::default(), |api, add| add(api));
@@ -83,10 +88,9 @@ pub(super) async fn answer(
     request: Request<Incoming>,
 ) -> Response<Body> {
     let (mut head, body) = request.into_parts();
-    // Signing in checks its own credential, which may be the one-time code.
-    let is_sign_in = (&head.method, head.uri.path()) == (&Method::POST, SESSIONS);
+    let is_sign_in = sessions::is_open_to_all(&head.method, head.uri.path());
     if !is_sign_in {
-        match authorize(services, &head) {
+        match authorize(services, &head).await {
             Ok(operator) => drop(head.extensions.insert(operator)),
             Err(problem) => return problem_response(&problem),
         }
@@ -113,9 +117,13 @@ pub(super) async fn answer(
     Response::from_parts(head, body)
 }
 
-fn authorize(services: &Services, head: &Parts) -> Result<Operator, Problem> {
-    let operator = services.console_sessions.operator(bearer(&head.headers))?;
-    roles::check(&head.method, head.uri.path(), &operator.name, operator.role).map(|()| operator)
+async fn authorize(services: &Services, head: &Parts) -> Result<Operator, Problem> {
+    let (operator, path) = (services.console_sessions.operator(bearer(&head.headers)).await?, head.uri.path());
+    roles::check(&head.method, path, &operator.name, operator.role)?;
+    if let Some(team) = &operator.team {
+        scope::check(services, &head.method, path, team).await?;
+    }
+    Ok(operator)
 }
 
 impl IntoResponse for Problem {

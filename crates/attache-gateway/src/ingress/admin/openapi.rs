@@ -28,6 +28,7 @@ pub(super) struct Route {
     path: &'static str,
     summary: &'static str,
     describe: fn(&mut Operation<'_>),
+    is_public: bool,
 }
 
 impl Api {
@@ -46,8 +47,19 @@ impl Api {
         let method: Method = method.parse().unwrap_or_default();
         let filter = MethodFilter::try_from(method.clone()).unwrap_or(MethodFilter::GET);
         self.router = self.router.route(path, on(filter, handler));
-        self.routes.push(Route { method, path, summary, describe: H::describe });
+        self.routes.push(Route { method, path, summary, describe: H::describe, is_public: false });
         self
+    }
+
+    /// A route that is described as needing no token.
+    pub(super) fn public_route<H, T, A>(self, route: &'static str, summary: &'static str, handler: H) -> Self
+    where
+        H: Handler<T, Arc<Services>> + Signature<A>,
+        T: 'static,
+    {
+        let mut api = self.route(route, summary, handler);
+        api.routes.last_mut().into_iter().for_each(|route| route.is_public = true);
+        api
     }
 }
 
@@ -59,7 +71,7 @@ pub(super) fn description(routes: &[Route]) -> Value {
     let mut inputs = settings().with(|it| it.inline_subschemas = true).into_generator();
     let mut outputs = settings().for_serialize().into_generator();
     let mut paths = Map::new();
-    for Route { method, path, summary, describe } in routes {
+    for Route { method, path, summary, describe, is_public } in routes {
         let method = method.as_str().to_lowercase();
         let words = path.split(['/', '{', '}', '.']).filter(|word| !word.is_empty());
         let json = json!({
@@ -70,6 +82,9 @@ pub(super) fn description(routes: &[Route]) -> Value {
         });
         let mut operation = Operation { path, json, inputs: &mut inputs, outputs: &mut outputs };
         describe(&mut operation);
+        if *is_public {
+            operation.json["security"] = json!([]);
+        }
         paths.entry(format!("{BASE}{path}")).or_insert(json!({}))[method] = operation.json;
     }
     let error = json!({
@@ -92,7 +107,7 @@ pub(super) fn description(routes: &[Route]) -> Value {
 /// JSON's integers have no end, and ours do.
 fn bound_integer(schema: &mut Schema) {
     let most = match schema.get("format").and_then(Value::as_str) {
-        Some("uint") => usize::MAX,
+        Some("uint" | "uint64") => usize::MAX,
         Some("uint32") => u32::MAX as usize,
         _ => return,
     };

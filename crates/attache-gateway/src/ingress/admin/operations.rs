@@ -1,4 +1,4 @@
-//! Signing in, watching the gateway, and backing it up.
+//! Watching the gateway, backing it up, and rotating its signing key.
 
 use std::path::PathBuf;
 
@@ -6,13 +6,11 @@ use attache_protocol::Timestamp;
 use attache_protocol::card::Lint;
 use axum::Json;
 use axum::response::IntoResponse;
-use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Api, By, Input, Query, SESSIONS, Shared, roles};
-use crate::access::{ConsoleSession, bearer};
+use super::{Answer, Api, By, Input, Query, Shared};
 use crate::audit::record_change;
 use crate::ingress::unreadable_records;
 use crate::registry::pending_change;
@@ -23,15 +21,15 @@ use crate::telemetry::{METRICS_MEDIA_TYPE, Period, Status, Traffic};
 const STORE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(2);
 
 pub(super) fn routes(api: Api) -> Api {
-    api.route("POST /sessions", "Get a token that stands for this one for twelve hours", sign_in)
-        .route("GET /traffic", "Count calls, errors and the use of 0.3 over time", traffic)
+    api.route("POST /signing-key/rotate", "Sign with a new key, and show all the public keys", rotate_signing_key).route("GET /traffic", "Count calls, errors and the use of 0.3 over time", traffic)
         .route("POST /backups", "Write a backup of an SQLite store", back_up)
         .route("POST /lint", "Fetch a card and list what is wrong with it", lint)
 }
 
-async fn sign_in(services: Shared, headers: HeaderMap) -> Answer<ConsoleSession> {
-    let session = services.console_sessions.sign_in(bearer(&headers).unwrap_or_default())?;
-    roles::check(&http::Method::POST, SESSIONS, &session.name, session.role).map(|()| Json(session))
+async fn rotate_signing_key(services: Shared, by: By) -> Answer<serde_json::Value> {
+    services.cards.signer.rotate(&by.name).await?;
+    services.registry.forget_derived().await;
+    Ok(Json(serde_json::json!(services.cards.signer.public_keys())))
 }
 
 pub(super) async fn metrics(services: Shared) -> impl IntoResponse {
@@ -62,8 +60,8 @@ struct TrafficQuery {
     period: Period,
 }
 
-async fn traffic(services: Shared, Query(query): Query<TrafficQuery>) -> Answer<Traffic> {
-    services.telemetry.traffic(query.period).await.map(Json)
+async fn traffic(services: Shared, by: By, Query(query): Query<TrafficQuery>) -> Answer<Traffic> {
+    services.telemetry.traffic(by.team.as_deref(), query.period).await.map(Json)
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -90,6 +88,6 @@ struct CardSource {
     bearer: Option<String>,
 }
 
-async fn lint(services: Shared, Input(source): Input<CardSource>) -> Answer<Lint> {
-    services.agents.lint(source.url, source.bearer).await.map(Json)
+async fn lint(services: Shared, by: By, Input(source): Input<CardSource>) -> Answer<Lint> {
+    services.agents.lint(&by, source.url, source.bearer).await.map(Json)
 }

@@ -3,8 +3,8 @@
 use http::Method;
 
 use super::{BASE, METRICS, SESSIONS};
-use crate::access::Role;
 use crate::problem::Problem;
+use crate::settings::Role;
 
 /// Beside admins, who may do everything.
 fn allowed(method: &Method, path: &str) -> &'static [Role] {
@@ -30,5 +30,5 @@ pub(super) fn check(method: &Method, path: &str, name: &str, held: Role) -> Resu
     let message = format!(
         "the token {name:?} has the role {held}, and this needs {needed}; an admin can make such a token with `attache operator create`"
     );
-    Err(Problem { status: 403, code: "PermissionDeniedError", message })
+    Err(Problem::forbidden(message))
 }

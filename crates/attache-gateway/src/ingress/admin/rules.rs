@@ -46,8 +46,8 @@ async fn set_rules(services: Shared, by: By, Input(new): Input<NewRules>) -> Ans
     Ok(list_rules(services).await)
 }
 
-async fn list(services: Shared, Query(paging): Query<Paging>) -> Answer<Page<Approval>> {
-    approval::list(&services.calls, paging.cursor.as_deref(), paging.limit()).await.map(Json)
+async fn list(services: Shared, by: By, Query(paging): Query<Paging>) -> Answer<Page<Approval>> {
+    approval::list(&services.calls, by.team.as_deref(), paging.cursor.clone(), paging.limit()).await.map(Json)
 }
 
 async fn show(services: Shared, Name(id): Name) -> Answer<Approval> {

@@ -7,7 +7,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Answer, Api, By, Input, Name, Paging, Query, Shared};
-use crate::audit::record_change;
 use crate::call::cancel_for_operator;
 use crate::problem::Problem;
 use crate::tasks::{OPEN_STATES, replicas_of};
@@ -112,7 +111,7 @@ async fn cancel(
         }
         _ => Problem::of_agent(error),
     })?;
-    record_change(&services.store, &by.name, "task.cancel", &agent, Some(task)).await?;
+    services.registry.record_change(&by.name, "task.cancel", &agent, Some(task)).await?;
     let stored = services.store.latest_receipt(&receipt).await?;
     stored.map(Json).ok_or_else(|| Problem::not_found("receipt", &receipt))
 }

@@ -156,7 +156,7 @@ async fn agents_used(
 ) -> Result<Vec<String>, Error> {
     let (caller, mut used) = (&identity.caller, Vec::new());
     for entry in services.registry.all() {
-        if entry.is_server() || !caller.may_use(&entry.name) {
+        if entry.is_server() || !caller.may_use(&entry) {
             continue;
         }
         let query = TaskQuery {

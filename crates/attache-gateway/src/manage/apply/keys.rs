@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Draft, PlannedAction};
 use crate::access::{KEY_PREFIX, KeyInfo, MadeBy, StoredSecret};
+use crate::manage::teams::claim_name;
 use crate::manage::{NewSecret, fields};
 use crate::problem::Problem;
 use crate::settings::KeyBody;
@@ -28,6 +29,8 @@ pub(in crate::manage) async fn plan(
         let key = plan_one(name, documents.remove(name), body, made_by, draft)
             .map_err(|it| it.about("key", name))?;
         note_holder(&mut holders, &key)?;
+        let claim = claim_name(store, (Kind::Key, name), body.team.as_deref(), false).await;
+        draft.swaps.extend(claim.map_err(|it| it.about("key", name))?);
     }
     for (name, document) in documents {
         let Ok(key) = serde_json::from_str::<StoredKey>(&document) else { continue };
@@ -35,9 +38,9 @@ pub(in crate::manage) async fn plan(
             note_holder(&mut holders, &key)?;
             continue;
         }
-        let changed = fields::of_rights(Some(&key.info.rights), None);
+        let changed = fields::of_key(Some(&key.info.body()), None);
         draft.show("key", &name, PlannedAction::Remove, changed.clone());
-        draft.record("key.revoke", &name, changed);
+        draft.record("key.revoke", &name, key.info.team.as_deref(), changed);
         // Removals come first, so that a key can be renamed with its secret.
         draft.swap(Kind::Key, &name, Some(document), None);
         draft.swaps.rotate_right(1);
@@ -67,7 +70,7 @@ fn plan_one(
     let old =
         old.map_err(|_| Problem::conflict("this gateway cannot read its record; upgrade attache"))?;
     let mut changed =
-        fields::of_rights(old.as_ref().map(|old| &old.info.rights), Some(&body.rights));
+        fields::of_key(old.as_ref().map(|old| old.info.body()).as_ref(), Some(body));
     let given = body
         .secret
         .as_ref()
@@ -82,15 +85,10 @@ fn plan_one(
     let mut key = match (old, given) {
         (Some(old), None) if changed.is_empty() => return Ok(old),
         (Some(old), None) => old,
-        (Some(old), Some(secret)) => old.with_secret(secret),
+        (Some(old), Some(secret)) => old.with_secret(secret, None),
         (None, _) => {
             let secret = given.cloned().map_or_else(|| new_secret(KEY_PREFIX), Ok)?;
-            let info = KeyInfo {
-                name: name.into(),
-                created: Timestamp::now(),
-                rights: Default::default(),
-                quota_used: None,
-            };
+            let info = KeyInfo::new(name, Timestamp::now(), body);
             let mut key = StoredSecret::new(&secret, info);
             key.made_by = Some(made_by);
             draft
@@ -100,11 +98,12 @@ fn plan_one(
             key
         }
     };
-    key.info.rights = body.rights.clone();
+    key.info = KeyInfo::new(name, key.info.created, body);
     draft.show("key", name, action, changed.clone());
     draft.record(
         if action == PlannedAction::Add { "key.create" } else { "key.update" },
         name,
+        body.team.as_deref(),
         changed,
     );
     draft.swap(Kind::Key, name, document, Some(json!(key).to_string()));

@@ -1,4 +1,4 @@
-//! Makes the gateway's agents, keys, policy and rules those of a file, in one transaction.
+//! Makes the gateway's agents, keys, teams, policy and rules those of a file, in one transaction.
 //!
 //! Each kind adds to a [`Draft`], which holds the documents as they are and as they should be. So all
 //! is checked before anything is written.
@@ -7,6 +7,7 @@ mod agents;
 mod keys;
 mod policy;
 mod rules;
+mod teams;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,13 +18,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub(super) use keys::plan as plan_keys;
+pub(super) use teams::{named_in, plan as plan_teams};
 
 use super::{Managers, NewSecret};
 use crate::access::MadeBy;
-use crate::audit::change;
+use crate::audit::{change, of_team};
 use crate::problem::Problem;
 use crate::registry::{Entry, POLICY_DOCUMENT};
-use crate::settings::{AgentBody, AgentSpec, KeyBody, Policy, RuleBody};
+use crate::settings::{AgentBody, AgentSpec, KeyBody, Policy, RuleBody, TeamBody};
 
 /// How often a plan is made again, if others keep changing what it was made from.
 const TRIES: usize = 4;
@@ -36,6 +38,7 @@ pub struct Wanted {
     /// MCP servers too, with their `kind`.
     pub agents: BTreeMap<String, AgentBody>,
     pub keys: BTreeMap<String, KeyBody>,
+    pub teams: BTreeMap<String, TeamBody>,
     pub policy: Option<Policy>,
     pub rules: Vec<RuleBody>,
 }
@@ -59,7 +62,7 @@ pub struct Plan {
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct PlannedChange {
-    /// `agent`, `mcp`, `key`, `policy` or `rule`.
+    /// `agent`, `mcp`, `key`, `team`, `policy` or `rule`.
     pub kind: String,
     pub name: String,
     pub action: PlannedAction,
@@ -112,8 +115,8 @@ impl Draft {
         });
     }
 
-    fn record(&mut self, action: &str, subject: &str, fields: Vec<FieldChange>) {
-        self.changes.push(change(&self.by, action, subject, None, fields));
+    fn record(&mut self, action: &str, subject: &str, team: Option<&str>, fields: Vec<FieldChange>) {
+        self.changes.push(of_team(team, change(&self.by, action, subject, None, fields)));
     }
 
     /// Returns `None`, and has changed nothing, if a document is no longer as it was read.
@@ -126,10 +129,10 @@ impl Draft {
         }
         // The limits come first, so that no new agent or key is in use without them.
         for Swap { name, .. } in self.swaps.iter().filter(|swap| swap.kind == Kind::Setting) {
-            if name == POLICY_DOCUMENT {
-                agents.registry.reload_policy().await?
-            } else {
-                rules.reload().await?
+            match name.as_str() {
+                POLICY_DOCUMENT => agents.registry.reload_policy().await?,
+                crate::rules::RULES_DOCUMENT => rules.reload().await?,
+                _ => {}
             }
         }
         let mut changed = Vec::<Arc<Entry>>::new();
@@ -168,13 +171,18 @@ pub(crate) async fn apply(
     options: ApplyOptions,
 ) -> Result<Plan, Problem> {
     let (ApplyOptions { dry_run, prune }, store) = (options, &managers.agents.store);
+    let named = named_in(&wanted.agents, &wanted.keys);
     for _ in 0..TRIES {
         let mut draft = Draft::new(by);
         // Agents come last, since only they need the network.
         policy::plan(managers.agents, wanted.policy.as_ref(), &mut draft).await?;
         rules::plan(managers.rules, &wanted.rules, prune, &mut draft).await?;
+        teams::plan(store, (&wanted.teams, &named), MadeBy::Apply, &mut draft).await?;
         keys::plan(store, &wanted.keys, (MadeBy::Apply, prune), &mut draft).await?;
         agents::plan(managers.agents, &wanted.agents, prune, &mut draft).await?;
+        if prune {
+            teams::prune(managers, (&wanted.teams, &named), &mut draft).await?;
+        }
         if dry_run {
             return Ok(Plan { keys: Vec::new(), ..draft.plan });
         }

@@ -21,7 +21,7 @@ pub(super) async fn plan(
         fields::of_policy(&Policy::from_stored(old.as_deref(), &Policy::default()).0, wanted);
     if !changed.is_empty() {
         draft.show("policy", POLICY_DOCUMENT, PlannedAction::Update, changed.clone());
-        draft.record("policy.set", POLICY_DOCUMENT, changed);
+        draft.record("policy.set", POLICY_DOCUMENT, None, changed);
         let new = document_with(old.as_deref(), wanted);
         draft.swap(Kind::Setting, POLICY_DOCUMENT, old, Some(new));
     }

@@ -55,7 +55,7 @@ pub(super) async fn plan(
         )));
     }
     if stored.rules != before {
-        draft.record("rules.set", RULES_DOCUMENT, fields::of_rules(&before, &stored.rules));
+        draft.record("rules.set", RULES_DOCUMENT, None, fields::of_rules(&before, &stored.rules));
         draft.swap(Kind::Setting, RULES_DOCUMENT, document, Some(json!(stored).to_string()));
     }
     Ok(())

@@ -34,6 +34,11 @@ pub struct AgentBody {
     pub card: Option<String>,
     /// The URL came from a list or a catalog, so its host may not be private.
     pub imported: bool,
+    /// It is then open only to that team's callers, to those without a team, and to `sharedWith`.
+    pub team: Option<String>,
+    /// Other teams, or `*` for all.
+    #[serde(alias = "shared-with")]
+    pub shared_with: Vec<String>,
     pub endpoint: Option<String>,
     /// Other copies of the agent. Its own address is a replica too, unless it is listed as removed.
     #[serde(alias = "replica", deserialize_with = "replicas::read")]
@@ -124,6 +129,11 @@ impl AgentBody {
     /// Finds the fields that are missing, or that do not go together.
     pub(super) fn check(&self) -> Result<(), Error> {
         self.check_server()?;
+        let shares = self.shared_with.iter().filter(|team| *team != "*");
+        self.team.iter().chain(shares).try_for_each(|team| crate::settings::check_name(team))?;
+        if self.team.is_none() && !self.shared_with.is_empty() {
+            return Err(invalid("an agent without a team is open to all; give it a --team before sharing it"));
+        }
         if !self.command.is_empty() {
             return Ok(());
         }

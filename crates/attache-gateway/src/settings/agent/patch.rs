@@ -31,6 +31,9 @@ pub(crate) fn patched(
     if patch.contains_key("jwks") {
         fields.remove("keys");
     }
+    if patch.get("team").is_some_and(|team| Some(team) != fields.get("team")) {
+        fields.remove("sharedWith");
+    }
     drop_replaced_clients(&mut fields, patch);
     fields.extend(patch.clone());
     fields.retain(|_, value| !value.is_null());

@@ -20,6 +20,8 @@ pub(crate) struct AgentSpec {
     pub(crate) url: String,
     pub(crate) card: Option<String>,
     pub(crate) imported: bool,
+    pub(crate) team: Option<String>,
+    pub(crate) shared_with: Vec<String>,
     pub(crate) endpoint: Option<String>,
     pub(crate) replicas: Option<ReplicaSpec>,
     pub(crate) session_header: Option<String>,
@@ -96,6 +98,8 @@ impl AgentSpec {
             url: body.url.clone(),
             card: body.card.clone(),
             imported: body.imported,
+            team: body.team.clone(),
+            shared_with: body.shared_with.clone(),
             endpoint: body.endpoint.clone(),
             replicas: ReplicaSpec::new(body)?,
             session_header: body.session_header.clone(),
@@ -117,6 +121,11 @@ impl AgentSpec {
             schema: body.data_schema.as_deref().map(DataSchema::compile).transpose()?,
             program: body.program(),
         })
+    }
+
+    /// `None` is a caller or an operator without a team.
+    pub(crate) fn is_open_to(&self, team: Option<&str>) -> bool {
+        self.team.as_deref().zip(team).is_none_or(|(own, other)| own == other || self.shared_with.iter().any(|it| it == other || it == "*"))
     }
 
     /// Whether each caller's own credential goes to the agent.

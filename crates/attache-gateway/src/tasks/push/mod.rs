@@ -67,11 +67,11 @@ impl Notifier {
 
     fn new_receipt(&self, key: &TaskKey, caller: &str) -> Receipt {
         Receipt {
-            card_hash: self.registry.card_hash(&key.agent),
+            caller_team: self.tasks.access.team_of(caller, None),
             operation: Some("PushNotification".into()),
             delivery: Delivery::Push,
             task_id: Some(key.task.clone()),
-            ..new_receipt(&key.agent, Some(caller))
+            ..self.registry.describe_agent(new_receipt(&key.agent, Some(caller)))
         }
     }
 

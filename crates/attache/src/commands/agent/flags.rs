@@ -11,6 +11,9 @@ use crate::oauth::OAuthFlags;
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
+    /// The team that it belongs to [default: the operator's own]
+    #[arg(long, value_name = "TEAM")]
+    team: Option<String>,
     /// Try this binding first: JSONRPC, HTTP+JSON or GRPC (repeatable, in order)
     #[arg(long, value_name = "BINDING")]
     transport: Vec<Binding>,
@@ -137,6 +140,7 @@ impl Flags {
     pub(super) fn fields(self, url: Option<String>) -> Result<Map<String, Value>, Failure> {
         let written = AgentBody {
             url: url.unwrap_or_default(),
+            team: self.team,
             transports: self.transport,
             a2a_version: self.a2a_version,
             endpoint: self.endpoint,

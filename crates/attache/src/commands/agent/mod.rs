@@ -92,6 +92,18 @@ enum Command {
         flags: Flags,
     },
     Replica(replica::Args),
+    /// Let another team's callers use a team's agent
+    #[command(after_help = "Example:\n  attache agent share billing --with support\n  attache agent share billing --with support --remove")]
+    Share {
+        /// The agent's name
+        name: String,
+        /// A team, or '*' for all teams and for anonymous callers
+        #[arg(long, value_name = "TEAM")]
+        with: String,
+        /// End the sharing
+        #[arg(long)]
+        remove: bool,
+    },
     /// Read the card and the pinned keys again now, and probe
     #[command(after_help = "Example:\n  attache agent refresh billing")]
     Refresh {
@@ -260,6 +272,11 @@ async fn execute(command: Command, admin: &Admin, out: Output) -> Result<(), Fai
             }
             let contract = admin.call(Method::PATCH, &["agents", &name], &(), &fields).await?;
             show::contract(&contract, out);
+            show::warn_if_declared(&contract, out);
+        }
+        Command::Share { name, with, remove } => {
+            let contract: Contract = admin.post(&["agents", &name, "share"], &json!({"with": with, "remove": remove})).await?;
+            out.result(&contract, || show::team(&contract, out));
             show::warn_if_declared(&contract, out);
         }
         Command::Replica(args) => replica::run(args, admin, out).await?,

@@ -21,6 +21,13 @@ pub(super) fn warn_if_declared(contract: &Contract, out: Output) {
     }
 }
 
+pub(super) fn team(contract: &Contract, out: Output) {
+    contract.team.iter().for_each(|team| out.field("Team", team));
+    if !contract.shared_with.is_empty() {
+        out.field("Shared with", contract.shared_with.join(", "));
+    }
+}
+
 pub(super) fn replicas(contract: &Contract, out: Output) {
     for replica in &contract.replicas {
         let open =
@@ -38,6 +45,7 @@ fn fields(contract: &Contract, out: Output) {
     if contract.disabled {
         out.field("Disabled", format_args!("until `attache agent enable {}`", contract.name));
     }
+    team(contract, out);
     out.field("URL", &contract.gateway_url);
     contract.host.iter().for_each(|host| out.field("Host", host));
     out.field("Title", &contract.title);

@@ -37,6 +37,9 @@ enum Command {
         /// Only calls by this caller
         #[arg(long, value_name = "NAME")]
         caller: Option<String>,
+        /// Only calls to this team's agents, or by its callers
+        #[arg(long, value_name = "TEAM")]
+        team: Option<String>,
         /// Only calls about this task
         #[arg(long, visible_alias = "task-id", value_name = "ID")]
         task: Option<String>,
@@ -120,10 +123,11 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
     let admin = || args.connection.open();
     runtime::block_on(async {
         match args.command {
-            Command::List { agent, caller, task, root, error, since, until, limit } => {
+            Command::List { agent, caller, team, task, root, error, since, until, limit } => {
                 let filter = ReceiptFilter {
                     agent,
                     caller,
+                    team,
                     task,
                     root,
                     error,
@@ -215,6 +219,8 @@ fn show(receipt: &Receipt, out: Output) {
         out.field("Error code", format_args!("{from} from the agent, {to} to the caller"));
     }
     let single = [
+        ("Agent's team", &receipt.team),
+        ("Caller's team", &receipt.caller_team),
         ("On behalf of", &receipt.on_behalf_of),
         ("Approver", &receipt.approver),
         ("Parent", &receipt.parent),

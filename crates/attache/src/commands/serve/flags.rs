@@ -75,6 +75,9 @@ pub(crate) struct Args {
         help_heading = "Security"
     )]
     trusted_proxy: Vec<String>,
+    /// Let the pages of this web app call agents and /mcp, such as https://app.example (repeatable)
+    #[arg(long, env = "ATTACHE_CORS_ORIGIN", value_name = "ORIGIN", value_delimiter = ',', num_args = 1.., help_heading = "Security")]
+    cors_origin: Vec<String>,
     /// Also accept JWTs from this OpenID Connect issuer as callers
     #[arg(long, env = "ATTACHE_OIDC_ISSUER", value_name = "URL", help_heading = "Security")]
     oidc_issuer: Option<String>,
@@ -226,20 +229,20 @@ impl Args {
         for (given, setting) in [
             (self.allow_net, &mut settings.allow_net),
             (self.file_host, &mut settings.file_hosts),
+            (self.cors_origin, &mut settings.cors_origin),
             (self.trusted_proxy, &mut settings.trusted_proxy),
         ] {
             if !given.is_empty() {
                 *setting = given;
             }
         }
-        if let Some(issuer) = self.oidc_issuer {
-            settings.oidc.get_or_insert_default().issuer = issuer;
-        }
-        if let Some(audience) = self.oidc_audience {
-            settings.oidc.get_or_insert_default().audience = audience;
-        }
-        if let Some(jwks) = self.oidc_jwks {
-            settings.oidc.get_or_insert_default().jwks = Some(jwks);
+        if [&self.oidc_issuer, &self.oidc_audience, &self.oidc_jwks].iter().any(|it| it.is_some()) {
+            // The flags are about the file's first issuer.
+            settings.oidc.resize_with(settings.oidc.len().max(1), Default::default);
+            let first = &mut settings.oidc[0];
+            first.issuer = self.oidc_issuer.unwrap_or_else(|| first.issuer.clone());
+            first.audience = self.oidc_audience.unwrap_or_else(|| first.audience.clone());
+            first.jwks = self.oidc_jwks.or(first.jwks.take());
         }
         if settings.data.as_os_str().is_empty() {
             settings.data = default_data();
