@@ -54,7 +54,7 @@ pub use registry::{
 };
 pub use rules::{Sample, Trial, check_rules, try_rules};
 pub use settings::{
-    Action, AgentBody, AgentKind, AgentSettings, Anonymous, Disclosure, Expiry, Role, TeamBody, KeyBody, LogFormat,
-    LogLevel, Oidc, Policy, Quota, ReplicaBody, Rights, RuleBody, RulesFile, Settings, Side, Span,
-    Tier, header_lines, read_secret, shown_settings,
+    Action, AgentBody, AgentKind, AgentSettings, Anonymous, Disclosure, Expiry, KeyBody, LogFormat,
+    LogLevel, Oidc, Policy, Quota, ReplicaBody, Rights, Role, RuleBody, RulesFile, Settings, Side,
+    Span, TeamBody, Tier, header_lines, read_secret, shown_settings,
 };

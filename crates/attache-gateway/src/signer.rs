@@ -48,10 +48,13 @@ impl Signer {
     async fn read(&self) -> Result<([Option<String>; 2], SigningKey, KeySet), Problem> {
         let current = self.store.document(Kind::Setting, SIGNING_KEY).await?;
         let former = self.store.document(Kind::Setting, FORMER_KEYS).await?;
-        let text: String = serde_json::from_str(current.as_deref().unwrap_or_default()).map_err(internal)?;
+        let text: String =
+            serde_json::from_str(current.as_deref().unwrap_or_default()).map_err(internal)?;
         let key = SigningKey::from_pem(self.vault.open::<String>(SIGNING_KEY, &text)?.as_bytes())?;
         let mut public = key.public_keys();
-        public.extend(former.as_ref().map(|it| KeySet::read(it.as_bytes())).transpose()?.unwrap_or_default());
+        public.extend(
+            former.as_ref().map(|it| KeySet::read(it.as_bytes())).transpose()?.unwrap_or_default(),
+        );
         Ok(([current, former], key, public))
     }
 
@@ -64,8 +67,16 @@ impl Signer {
 
     pub(crate) async fn rotate(&self, by: &str) -> Result<(), Problem> {
         let (([current, former], _, public), new) = (self.read().await?, SigningKey::generate()?);
-        let swap = |name: &str, old, new| Swap { kind: Kind::Setting, name: name.into(), old, new: Some(new) };
-        let swaps = vec![swap(SIGNING_KEY, current, sealed(&self.vault, &new)?), swap(FORMER_KEYS, former, json!(public).to_string())];
+        let swap = |name: &str, old, new| Swap {
+            kind: Kind::Setting,
+            name: name.into(),
+            old,
+            new: Some(new),
+        };
+        let swaps = vec![
+            swap(SIGNING_KEY, current, sealed(&self.vault, &new)?),
+            swap(FORMER_KEYS, former, json!(public).to_string()),
+        ];
         let change = change(by, "signing-key.rotate", new.kid(), None, Vec::new());
         if !self.store.swap_all(swaps, vec![change]).await? {
             return Err(Problem::conflict("someone else has just rotated the key"));

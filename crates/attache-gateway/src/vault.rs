@@ -40,7 +40,9 @@ impl Vault {
 
     pub(crate) fn with_former(self, secrets: &[String]) -> Result<Self, Error> {
         let former = secrets.iter().map(|secret| key_from(secret));
-        Ok(Self { keys: self.keys.iter().cloned().map(Ok).chain(former).collect::<Result<_, _>>()? })
+        Ok(Self {
+            keys: self.keys.iter().cloned().map(Ok).chain(former).collect::<Result<_, _>>()?,
+        })
     }
 
     /// `place` names where the result is kept, so that it opens nowhere else.

@@ -55,7 +55,9 @@ impl Subject {
     pub fn of_team(self, team: Option<&str>) -> (Self, String) {
         match (self, team) {
             (_, None) => (self, String::new()),
-            (Self::Duration | Self::TeamDuration, Some(team)) => (Self::TeamDuration, format!("{team} ")),
+            (Self::Duration | Self::TeamDuration, Some(team)) => {
+                (Self::TeamDuration, format!("{team} "))
+            }
             (Self::Agent | Self::TeamAgent, Some(team)) => (Self::TeamAgent, format!("{team} ")),
             (Self::Caller | Self::TeamCaller, Some(team)) => (Self::TeamCaller, format!("{team} ")),
         }
@@ -126,13 +128,27 @@ impl Store {
     }
 
     /// Every counter of a subject from `since` on.
-    pub async fn counters(&self, subject: Subject, team: Option<&str>, step: Step, since: i64) -> Result<Vec<Counter>> {
-        let sql = format!("SELECT start, name, calls, errors, old, last_old FROM tallies WHERE {OF_SUBJECT}");
+    pub async fn counters(
+        &self,
+        subject: Subject,
+        team: Option<&str>,
+        step: Step,
+        since: i64,
+    ) -> Result<Vec<Counter>> {
+        let sql = format!(
+            "SELECT start, name, calls, errors, old, last_old FROM tallies WHERE {OF_SUBJECT}"
+        );
         self.read_counters(sql, subject.of_team(team), step, since).await
     }
 
     /// The sums for the 100 names with the most calls in 0.3, and then with the most calls.
-    pub async fn totals(&self, subject: Subject, team: Option<&str>, step: Step, since: i64) -> Result<Vec<Counter>> {
+    pub async fn totals(
+        &self,
+        subject: Subject,
+        team: Option<&str>,
+        step: Step,
+        since: i64,
+    ) -> Result<Vec<Counter>> {
         let sql = format!(
             "SELECT MIN(start) AS start, name, CAST(SUM(calls) AS BIGINT) AS calls,
                 CAST(SUM(errors) AS BIGINT) AS errors, CAST(SUM(old) AS BIGINT) AS old,
@@ -142,16 +158,26 @@ impl Store {
         self.read_counters(sql, subject.of_team(team), step, since).await
     }
 
-    async fn read_counters(&self, sql: String, (subject, prefix): (Subject, String), step: Step, since: i64) -> Result<Vec<Counter>> {
+    async fn read_counters(
+        &self,
+        sql: String,
+        (subject, prefix): (Subject, String),
+        step: Step,
+        since: i64,
+    ) -> Result<Vec<Counter>> {
         let (length, end) = (prefix.len(), [prefix.as_bytes(), &[0xff]].concat());
-        let rows = self.read(move |db| db.query(&sql, params![step.millis(), subject as i64, since, &prefix, &end]));
-        let unprefixed = |counter: Counter| Counter { name: counter.name[length..].into(), ..counter };
+        let rows = self.read(move |db| {
+            db.query(&sql, params![step.millis(), subject as i64, since, &prefix, &end])
+        });
+        let unprefixed =
+            |counter: Counter| Counter { name: counter.name[length..].into(), ..counter };
         rows.await?.iter().map(|row| counter(row).map(unprefixed)).collect()
     }
 }
 
 fn delete_expired(db: &mut Db, step: Step, before: i64) -> Result<()> {
     // Listing every subject lets the database use the primary key for `start` too.
-    let sql = "DELETE FROM tallies WHERE step = ?1 AND subject IN (0, 1, 2, 3, 4, 5) AND start < ?2";
+    let sql =
+        "DELETE FROM tallies WHERE step = ?1 AND subject IN (0, 1, 2, 3, 4, 5) AND start < ?2";
     db.send(sql, params![step.millis(), before])
 }

@@ -42,7 +42,8 @@ impl Store {
 
     /// Whether there is such a document, or ever was.
     pub async fn has_had(&self, kind: Kind, name: &str) -> Result<bool> {
-        let (sql, name) = ("SELECT revision FROM documents WHERE kind = ?1 AND name = ?2", name.to_owned());
+        let (sql, name) =
+            ("SELECT revision FROM documents WHERE kind = ?1 AND name = ?2", name.to_owned());
         self.read(move |db| Ok(db.first(sql, params![code(kind), &name])?.is_some())).await
     }
 
@@ -129,14 +130,24 @@ impl Store {
     }
 
     /// The same, of one team only if one is given.
-    pub async fn changes_of(&self, team: Option<String>, cursor: Option<&str>, limit: usize) -> Result<Page<Change>> {
-        let mut below = cursor.map_or(Ok(i64::MAX), str::parse).map_err(|_| StoreError::bad_cursor())?;
+    pub async fn changes_of(
+        &self,
+        team: Option<String>,
+        cursor: Option<&str>,
+        limit: usize,
+    ) -> Result<Page<Change>> {
+        let mut below =
+            cursor.map_or(Ok(i64::MAX), str::parse).map_err(|_| StoreError::bad_cursor())?;
         let limit = limit.clamp(1, 1000);
-        let sql = "SELECT body, number FROM changes WHERE number < ?1 ORDER BY number DESC LIMIT ?2";
+        let sql =
+            "SELECT body, number FROM changes WHERE number < ?1 ORDER BY number DESC LIMIT ?2";
         self.read(move |db| {
             let (mut items, mut last) = (Vec::new(), 0);
             loop {
-                let rows = db.query(sql, params![below, if team.is_some() { 1000 } else { limit as i64 + 1 }])?;
+                let rows = db.query(
+                    sql,
+                    params![below, if team.is_some() { 1000 } else { limit as i64 + 1 }],
+                )?;
                 for row in &rows {
                     let change: Change = serde_json::from_slice(row.bytes("body")?)?;
                     below = row.int("number")?;

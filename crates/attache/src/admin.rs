@@ -80,7 +80,9 @@ impl Connection {
 
     pub(crate) fn with_session(&self) -> Result<Option<Admin>, Failure> {
         let session = self.session_slot()?.read_as::<Value>()?;
-        session.map(|it| Ok(Admin { token: word(&it["token"]), ..self.without_token()? })).transpose()
+        session
+            .map(|it| Ok(Admin { token: word(&it["token"]), ..self.without_token()? }))
+            .transpose()
     }
 
     /// The gateway's address and a client for it, which take no operator token.

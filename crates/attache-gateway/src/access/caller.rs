@@ -57,7 +57,11 @@ impl Caller {
     }
 
     pub(super) fn until(self, key_ends: Option<Timestamp>) -> Self {
-        Self { key_ends, expires: key_ends.and_then(|end| Instant::now().checked_add(time_until(end))), ..self }
+        Self {
+            key_ends,
+            expires: key_ends.and_then(|end| Instant::now().checked_add(time_until(end))),
+            ..self
+        }
     }
 
     pub(super) fn has_expired(&self) -> bool {
@@ -83,7 +87,8 @@ impl Caller {
     pub(crate) fn may_use(&self, entry: &Entry) -> bool {
         // Anyone can leave their key out, so that must open no more than any team's key does.
         let team = if self.is_anonymous { Some("") } else { self.team.as_deref() };
-        entry.spec.is_open_to(team) && self.rights.agents.as_ref().is_none_or(|allowed| allowed.contains(&entry.name))
+        entry.spec.is_open_to(team)
+            && self.rights.agents.as_ref().is_none_or(|allowed| allowed.contains(&entry.name))
     }
 
     /// Counts a call against the caller's limits.
@@ -93,7 +98,9 @@ impl Caller {
 }
 
 pub(super) fn time_until(end: Timestamp) -> Duration {
-    Duration::from_millis(u64::try_from(end.unix_millis() - Timestamp::now().unix_millis()).unwrap_or(0))
+    Duration::from_millis(
+        u64::try_from(end.unix_millis() - Timestamp::now().unix_millis()).unwrap_or(0),
+    )
 }
 
 /// A caller, as it presents itself on one request.

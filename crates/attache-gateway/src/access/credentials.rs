@@ -4,6 +4,7 @@ use attache_protocol::{Error, ErrorKind};
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
 
+use super::sessions::SESSION_PREFIX;
 use super::{KEY_PREFIX, OPERATOR_PREFIX};
 
 pub(crate) const KEY_HEADER: &str = "attache-key";
@@ -19,11 +20,11 @@ pub(crate) fn bearer(headers: &HeaderMap) -> Option<&str> {
     Some(token.map_or("", |(_, token)| token.trim()))
 }
 
-/// Whether a value has a gateway's key or operator token in it, current or not.
+/// Whether a value has a gateway's key, operator token or session in it, current or not.
 pub(crate) fn holds_gateway_secret(value: &[u8]) -> bool {
     value.windows(36).any(|window| {
         let (prefix, rest) = window.split_at(4);
-        [KEY_PREFIX, OPERATOR_PREFIX].map(str::as_bytes).contains(&prefix)
+        [KEY_PREFIX, OPERATOR_PREFIX, SESSION_PREFIX].map(str::as_bytes).contains(&prefix)
             && rest.iter().all(u8::is_ascii_hexdigit)
     })
 }

@@ -91,7 +91,9 @@ impl Issuer {
                 if found.is_for_many_tenants() && self.settings.tenants.is_empty() {
                     return Err(invalid(NEEDS_TENANTS));
                 }
-                found.jwks_uri.ok_or_else(|| invalid("the issuer names no jwks_uri; give it with --oidc-jwks"))?
+                found.jwks_uri.ok_or_else(|| {
+                    invalid("the issuer names no jwks_uri; give it with --oidc-jwks")
+                })?
             }
         };
         let set = fetch_keys(&self.http, &url).await?;
@@ -135,8 +137,13 @@ impl Issuer {
 
     /// The one that a token is most likely from, so that a refusal gives the right reason.
     pub(super) fn of_token<'a>(all: &'a [Arc<Self>], token: &str) -> Option<&'a Arc<Self>> {
-        let claims = Some(token).filter(|_| all.len() > 1).and_then(Jwt::read).map(|jwt| jwt.claims).unwrap_or_default();
-        all.iter().min_by_key(|it| (it.settings.check(&claims).is_err(), !it.settings.issued(&claims)))
+        let claims = Some(token)
+            .filter(|_| all.len() > 1)
+            .and_then(Jwt::read)
+            .map(|jwt| jwt.claims)
+            .unwrap_or_default();
+        all.iter()
+            .min_by_key(|it| (it.settings.check(&claims).is_err(), !it.settings.issued(&claims)))
     }
 
     /// Whether `text` has a token in it that claims to be for the gateway and nobody else.

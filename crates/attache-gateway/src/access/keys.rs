@@ -36,12 +36,25 @@ pub struct KeyInfo {
 impl KeyInfo {
     pub(crate) fn new(name: &str, created: Timestamp, body: &KeyBody) -> Self {
         let KeyBody { rights, team, expires, .. } = body.clone();
-        Self { name: name.into(), created, rights, team, expires, last_used: None, quota_used: None }
+        Self {
+            name: name.into(),
+            created,
+            rights,
+            team,
+            expires,
+            last_used: None,
+            quota_used: None,
+        }
     }
 
     /// What an operator can set of it.
     pub(crate) fn body(&self) -> KeyBody {
-        KeyBody { rights: self.rights.clone(), team: self.team.clone(), expires: self.expires, secret: None }
+        KeyBody {
+            rights: self.rights.clone(),
+            team: self.team.clone(),
+            expires: self.expires,
+            secret: None,
+        }
     }
 }
 
@@ -149,7 +162,10 @@ impl<T> Secrets<T> {
         let mut ended = self.hashes.remove(name).unwrap_or_default();
         if let Some(stored) = stored {
             let former = stored.former.iter().filter(|(_, until)| *until > Timestamp::now());
-            for (hash, until) in [(stored.hash(), None)].into_iter().chain(former.map(|(hash, until)| (from_hex(hash), Some(*until)))) {
+            for (hash, until) in [(stored.hash(), None)]
+                .into_iter()
+                .chain(former.map(|(hash, until)| (from_hex(hash), Some(*until))))
+            {
                 ended.retain(|old| *old != hash);
                 let new = holder(&stored.info, until, self.by_hash.remove(&hash));
                 self.by_hash.insert(hash, new);
@@ -184,17 +200,23 @@ mod tests {
     fn a_change_ends_only_the_secrets_that_it_replaces() {
         let mut secrets = Secrets::default();
         let mut set = |name, stored: Option<serde_json::Value>| {
-            secrets.set(name, stored.map(|it| it.to_string()).as_deref(), |number: &u8, _, _| *number)
+            secrets
+                .set(name, stored.map(|it| it.to_string()).as_deref(), |number: &u8, _, _| *number)
         };
-        let stored = |secret, number: u8| Some(serde_json::json!(StoredSecret::new(secret, number)));
-        for (name, secret, number) in [("a", "one", 1), ("b", "two", 2), ("a", "one", 1), ("c", "four", 4)] {
+        let stored =
+            |secret, number: u8| Some(serde_json::json!(StoredSecret::new(secret, number)));
+        for (name, secret, number) in
+            [("a", "one", 1), ("b", "two", 2), ("a", "one", 1), ("c", "four", 4)]
+        {
             assert!(set(name, stored(secret, number)).is_empty());
         }
         assert_eq!(set("a", stored("three", 3)), [1]);
-        let with_grace = StoredSecret::new("two", 2).with_secret("five", Some(Duration::from_hours(1)));
+        let with_grace =
+            StoredSecret::new("two", 2).with_secret("five", Some(Duration::from_hours(1)));
         assert!(set("b", Some(serde_json::json!(with_grace))).is_empty());
         assert_eq!([set("b", None), set("c", Some(serde_json::json!([])))], [vec![2, 2], vec![4]]);
-        let found = ["one", "two", "three", "four"].map(|it| secrets.get(&fingerprint(it)).copied());
+        let found =
+            ["one", "two", "three", "four"].map(|it| secrets.get(&fingerprint(it)).copied());
         assert_eq!((found, secrets.unreadable()), ([None, None, Some(3), None], 1));
     }
 }

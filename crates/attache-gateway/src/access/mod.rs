@@ -35,8 +35,8 @@ pub(crate) use keys::{
     FIRST_OPERATOR, KEY_PREFIX, MadeBy, OPERATOR_PREFIX, Operator, StoredSecret,
 };
 pub use keys::{KeyInfo, OperatorInfo};
-pub(crate) use sign_in::{Proof, Provider, SignInStart};
 pub(crate) use sessions::{ConsoleSession, ConsoleSessions};
+pub(crate) use sign_in::{Proof, Provider, SignInStart};
 pub(crate) use throttle::Permit;
 use throttle::{FailedLogins, Usages};
 pub(crate) use visibility::{is_offered, unmet_requirement};
@@ -137,24 +137,39 @@ impl Access {
 
     async fn caller_of(&self, secret: &str) -> Result<Arc<Caller>, Error> {
         // A JWT has dots, and a key has none.
-        if secret.contains('.') && let Some(issuer) = Issuer::of_token(&self.issuers, secret) {
+        if secret.contains('.')
+            && let Some(issuer) = Issuer::of_token(&self.issuers, secret)
+        {
             let (name, claims, time_left) = Box::pin(issuer.verify(secret)).await?;
             return Ok(self.with_claims(issuer, &name, Arc::new(claims), time_left));
         }
         match self.known.read().callers.get(&fingerprint(secret)) {
-            Some(caller) if caller.has_expired() => Err(unauthenticated("this key has expired; ask an operator for a new one")),
+            Some(caller) if caller.has_expired() => {
+                Err(unauthenticated("this key has expired; ask an operator for a new one"))
+            }
             Some(caller) => Ok(Arc::clone(caller)),
-            None => Err(unauthenticated("the gateway does not know this key; it may have been revoked or rotated")),
+            None => Err(unauthenticated(
+                "the gateway does not know this key; it may have been revoked or rotated",
+            )),
         }
     }
 
-    fn with_claims(&self, issuer: &Issuer, name: &str, claims: Arc<Value>, time_left: Duration) -> Arc<Caller> {
+    fn with_claims(
+        &self,
+        issuer: &Issuer,
+        name: &str,
+        claims: Arc<Value>,
+        time_left: Duration,
+    ) -> Arc<Caller> {
         let caller = Caller::new(name, issuer.settings.rights_of(&claims), &self.usages);
         Arc::new(caller.in_team(issuer.settings.team_of(&claims)).with_token(claims, time_left))
     }
 
     fn issuer_of(&self, name: &str, claims: &Value) -> Option<&Arc<Issuer>> {
-        self.issuers.iter().find(|it| it.settings.issued(claims) && it.settings.caller_name(claims).is_ok_and(|own| own == name))
+        self.issuers.iter().find(|it| {
+            it.settings.issued(claims)
+                && it.settings.caller_name(claims).is_ok_and(|own| own == name)
+        })
     }
 
     /// The team of a key, or of a caller whose claims are known.
@@ -167,8 +182,12 @@ impl Access {
 
     /// The caller as whom an operator tries an agent. Its tasks are its own, like any caller's.
     pub(crate) fn console_caller(&self, operator: &Operator) -> Identity {
-        let caller = Caller::new(&format!("console:{}", operator.name), Rights::default(), &self.usages);
-        Identity { caller: Arc::new(caller.in_team(operator.team.clone())), disclosure: Disclosure::Public }
+        let caller =
+            Caller::new(&format!("console:{}", operator.name), Rights::default(), &self.usages);
+        Identity {
+            caller: Arc::new(caller.in_team(operator.team.clone())),
+            disclosure: Disclosure::Public,
+        }
     }
 
     /// A task's owner, for a call that the gateway makes in its name. Its key may be gone by now.
@@ -189,11 +208,17 @@ impl Access {
         disclosure: Disclosure,
     ) -> Result<Identity, Error> {
         let caller = match (claims, name.strip_prefix("console:")) {
-            (Some(claims), _) => self.issuer_of(name, &claims).map(|it| self.with_claims(it, name, Arc::clone(&claims), Duration::MAX)),
+            (Some(claims), _) => self
+                .issuer_of(name, &claims)
+                .map(|it| self.with_claims(it, name, Arc::clone(&claims), Duration::MAX)),
             (_, Some(operator)) => {
                 // One who signed in at the provider has no token that could have been revoked.
-                let exists = operator == FIRST_OPERATOR || operator.contains(':') || self.known.read().operators.named(operator).is_some();
-                exists.then(|| Arc::new(Caller::new(name, Rights::default(), &self.usages).in_team(team)))
+                let exists = operator == FIRST_OPERATOR
+                    || operator.contains(':')
+                    || self.known.read().operators.named(operator).is_some();
+                exists.then(|| {
+                    Arc::new(Caller::new(name, Rights::default(), &self.usages).in_team(team))
+                })
             }
             _ if name == ANONYMOUS => self.anonymous.clone(),
             _ => {
@@ -235,7 +260,9 @@ impl Access {
                 Err(unauthenticated("this operator token has expired; an admin can make a new one"))
             }
             Some(OperatorInfo { name, role, team, .. }) => Ok(Operator { name, role, team }),
-            None => Err(unauthenticated("this needs an operator token, such as the one in `admin.token` in the gateway's data folder")),
+            None => Err(unauthenticated(
+                "this needs an operator token, such as the one in `admin.token` in the gateway's data folder",
+            )),
         }
     }
 
@@ -246,8 +273,10 @@ impl Access {
         if caller == ANONYMOUS || caller.contains(':') {
             return Ok(false);
         }
-        let has_expired = self.known.read().callers.named(caller).is_some_and(|key| key.has_expired());
-        Ok(has_expired || self.store.document(Kind::Key, caller).await.map_err(store_failed)?.is_none())
+        let has_expired =
+            self.known.read().callers.named(caller).is_some_and(|key| key.has_expired());
+        Ok(has_expired
+            || self.store.document(Kind::Key, caller).await.map_err(store_failed)?.is_none())
     }
 
     pub(crate) fn unreadable_records(&self) -> usize {
@@ -280,7 +309,9 @@ impl Access {
         }
         let caller = |key: &KeyInfo, grace_ends: Option<Timestamp>, same: Option<Arc<Caller>>| {
             let end = key.expires.into_iter().chain(grace_ends).min();
-            let mut caller = Caller::new(&key.name, key.rights.clone(), &self.usages).in_team(key.team.clone()).until(end);
+            let mut caller = Caller::new(&key.name, key.rights.clone(), &self.usages)
+                .in_team(key.team.clone())
+                .until(end);
             // Streams that are open know only this token, and not the key's new end.
             let same = same.map(|same| same.revoked.clone()).filter(|token| !token.is_cancelled());
             let ends_open_streams = end.filter(|_| same.is_some());

@@ -16,7 +16,7 @@ use crate::problem::{internal, store_failed};
 use crate::settings::{Expiry, Role};
 use crate::vault::{fingerprint, new_secret};
 
-const PREFIX: &str = "ats_";
+pub(super) const SESSION_PREFIX: &str = "ats_";
 const SESSION_LASTS: Duration = Duration::from_hours(12);
 const CODE_LASTS: Duration = Duration::from_hours(1);
 
@@ -58,7 +58,7 @@ impl ConsoleSessions {
 
     /// The operator who holds `token`, which is an operator's own or a session's.
     pub(crate) async fn operator(&self, token: Option<&str>) -> Result<Operator, Error> {
-        let Some(session) = token.filter(|token| token.starts_with(PREFIX)) else {
+        let Some(session) = token.filter(|token| token.starts_with(SESSION_PREFIX)) else {
             return self.access.operator_by_hash(token.map(fingerprint));
         };
         let stored = self.access.store.session(fingerprint(session)).await.map_err(store_failed)?;
@@ -76,7 +76,11 @@ impl ConsoleSessions {
     }
 
     /// `secret` is an operator's token or the code, and `may` has a say. A session cannot make another.
-    pub(crate) async fn sign_in<E: From<Error>>(&self, secret: &str, may: impl FnOnce(&Operator) -> Result<(), E>) -> Result<ConsoleSession, E> {
+    pub(crate) async fn sign_in<E: From<Error>>(
+        &self,
+        secret: &str,
+        may: impl FnOnce(&Operator) -> Result<(), E>,
+    ) -> Result<ConsoleSession, E> {
         let given = fingerprint(secret);
         let code = self.code.lock().take_if(|code| code.hash == given);
         let is_code = code.is_some_and(|code| code.made.elapsed() < CODE_LASTS);
@@ -91,10 +95,18 @@ impl ConsoleSessions {
         self.begin(&Behind::SignedIn(operator.clone()), operator).await
     }
 
-    async fn begin(&self, behind: &Behind, Operator { name, role, team }: Operator) -> Result<ConsoleSession, Error> {
-        let (token, Expiry(expires)) = (new_secret(PREFIX)?, Expiry::after(SESSION_LASTS));
+    async fn begin(
+        &self,
+        behind: &Behind,
+        Operator { name, role, team }: Operator,
+    ) -> Result<ConsoleSession, Error> {
+        let (token, Expiry(expires)) = (new_secret(SESSION_PREFIX)?, Expiry::after(SESSION_LASTS));
         let body = serde_json::to_string(behind).map_err(internal)?;
-        self.access.store.add_session(fingerprint(&token), expires, body).await.map_err(store_failed)?;
+        self.access
+            .store
+            .add_session(fingerprint(&token), expires, body)
+            .await
+            .map_err(store_failed)?;
         Ok(ConsoleSession { token, name, role, team, expires })
     }
 

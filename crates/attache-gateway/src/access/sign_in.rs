@@ -13,7 +13,10 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 
 use super::{Issuer, Operator, unauthenticated};
-use crate::oauth::{Grant, OAuthClient, Polled, Registration, authorization_page, begin_on_device, poll_device, redeem_code};
+use crate::oauth::{
+    Grant, OAuthClient, Polled, Registration, authorization_page, begin_on_device, poll_device,
+    redeem_code,
+};
 use crate::settings::SignIn;
 use crate::vault::{fingerprint, new_secret};
 
@@ -43,7 +46,12 @@ pub(crate) struct SignInStart {
 }
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(untagged, rename_all_fields = "camelCase", deny_unknown_fields, expecting = "give code, verifier and redirectUri, or deviceCode")]
+#[serde(
+    untagged,
+    rename_all_fields = "camelCase",
+    deny_unknown_fields,
+    expecting = "give code, verifier and redirectUri, or deviceCode"
+)]
 pub(crate) enum Proof {
     Code { code: String, verifier: String, redirect_uri: String },
     Device { device_code: String },
@@ -58,18 +66,33 @@ impl Provider {
         settings.check()?;
         crate::oauth::typed_url("the `issuer` of [sign-in]", &settings.issuer)?;
         let issuer = Issuer::new(&settings.as_issuer(), http)?;
-        Ok(Self { settings: settings.clone(), issuer, clients: Default::default(), tries: Semaphore::new(TRIES_AT_ONCE) })
+        Ok(Self {
+            settings: settings.clone(),
+            issuer,
+            clients: Default::default(),
+            tries: Semaphore::new(TRIES_AT_ONCE),
+        })
     }
 
     fn admit(&self) -> Result<SemaphorePermit<'_>, Error> {
-        let busy = |_| Error::new(ErrorKind::RateLimited, "too many are signing in at once; try again shortly");
+        let busy = |_| {
+            Error::new(ErrorKind::RateLimited, "too many are signing in at once; try again shortly")
+        };
         self.tries.try_acquire().map_err(busy)
     }
 
     async fn client(&self, flow: Grant) -> Result<&OAuthClient, Error> {
         let SignIn { issuer, client_id, client_secret, scopes, .. } = self.settings.clone();
-        let wanted = Registration { client_id, client_secret, flow: Some(flow), issuer: Some(issuer), ..Registration::default() };
-        let find = async || Ok(OAuthClient::find(&self.issuer.http, &wanted, None).await?.with_scopes(&scopes));
+        let wanted = Registration {
+            client_id,
+            client_secret,
+            flow: Some(flow),
+            issuer: Some(issuer),
+            ..Registration::default()
+        };
+        let find = async || {
+            Ok(OAuthClient::find(&self.issuer.http, &wanted, None).await?.with_scopes(&scopes))
+        };
         self.clients[usize::from(flow == Grant::DeviceCode)].get_or_try_init(find).await
     }
 
@@ -77,7 +100,8 @@ impl Provider {
     pub(crate) async fn begin(&self, redirect: Option<&str>) -> Result<SignInStart, Error> {
         let _admitted = self.admit()?;
         let Some(redirect) = redirect else {
-            let login = begin_on_device(self.client(Grant::DeviceCode).await?, &self.issuer.http).await?;
+            let login =
+                begin_on_device(self.client(Grant::DeviceCode).await?, &self.issuer.http).await?;
             return Ok(SignInStart {
                 url: login.page,
                 user_code: Some(login.user_code),
@@ -87,9 +111,19 @@ impl Provider {
             });
         };
         let (state, verifier) = (new_secret("")?, new_secret("")?);
-        let mut page = authorization_page(self.client(Grant::AuthorizationCode).await?, redirect, &state, &verifier)?;
+        let mut page = authorization_page(
+            self.client(Grant::AuthorizationCode).await?,
+            redirect,
+            &state,
+            &verifier,
+        )?;
         page.query_pairs_mut().append_pair("nonce", &nonce_of(&verifier));
-        Ok(SignInStart { url: page.into(), state: Some(state), verifier: Some(verifier), ..SignInStart::default() })
+        Ok(SignInStart {
+            url: page.into(),
+            state: Some(state),
+            verifier: Some(verifier),
+            ..SignInStart::default()
+        })
     }
 
     /// While a device login waits there is no operator, and the flag says whether to ask less often.
@@ -98,12 +132,18 @@ impl Provider {
         let (tokens, nonce) = match proof {
             Proof::Code { code, verifier, redirect_uri } => {
                 let client = self.client(Grant::AuthorizationCode).await?;
-                (redeem_code(client, http, &code, &redirect_uri, &verifier).await?, Some(nonce_of(&verifier)))
+                (
+                    redeem_code(client, http, &code, &redirect_uri, &verifier).await?,
+                    Some(nonce_of(&verifier)),
+                )
             }
-            Proof::Device { device_code } => match poll_device(self.client(Grant::DeviceCode).await?, http, &device_code).await? {
-                Polled::Done(tokens) => (tokens, None),
-                waiting => return Ok((None, matches!(waiting, Polled::SlowDown))),
-            },
+            Proof::Device { device_code } => {
+                match poll_device(self.client(Grant::DeviceCode).await?, http, &device_code).await?
+                {
+                    Polled::Done(tokens) => (tokens, None),
+                    waiting => return Ok((None, matches!(waiting, Polled::SlowDown))),
+                }
+            }
         };
         let id_token = tokens.id.ok_or_else(|| unauthenticated("the provider gave no ID token"))?;
         let (subject, claims, _) = self.issuer.verify(&id_token).await?;
@@ -112,7 +152,9 @@ impl Provider {
         }
         let name = self.settings.name_of(&claims).unwrap_or(subject);
         let (role, team) = self.settings.role_and_team(&claims).ok_or_else(|| {
-            let message = format!("{name} has signed in, but no rule of [sign-in] gives it a role; ask an admin");
+            let message = format!(
+                "{name} has signed in, but no rule of [sign-in] gives it a role; ask an admin"
+            );
             Error::new(ErrorKind::PermissionDenied, message)
         })?;
         Ok((Some(Operator { name, role, team }), false))

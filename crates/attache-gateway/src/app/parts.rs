@@ -20,9 +20,9 @@ use crate::registry::{Cards, Registry};
 use crate::response::{LinkGuard, Responses};
 use crate::rules::Rules;
 use crate::settings::{Oidc, OpenLimits, Settings, Site, make_folder};
+use crate::signer::Signer;
 use crate::tasks::{Feeds, IdempotencyCache, NamedTasks, Notifier, Tasks, Webhooks, outbox_bounds};
 use crate::telemetry::{Sinks, Telemetry};
-use crate::signer::Signer;
 use crate::vault::secret_file;
 
 /// `http` has the gateway's egress policy. The parts are made from the bottom up.
@@ -176,9 +176,13 @@ pub(super) async fn build(
 }
 
 /// Those of callers, and that of operators. Making them contacts none.
-pub(super) fn identity_providers(settings: &Settings, http: &Http) -> Result<(Vec<Arc<Issuer>>, Option<Provider>), Error> {
+pub(super) fn identity_providers(
+    settings: &Settings,
+    http: &Http,
+) -> Result<(Vec<Arc<Issuer>>, Option<Provider>), Error> {
     Oidc::check_all(&settings.oidc)?;
-    let issuers = settings.oidc.iter().map(|oidc| Issuer::new(oidc, http)).collect::<Result<_, _>>()?;
+    let issuers =
+        settings.oidc.iter().map(|oidc| Issuer::new(oidc, http)).collect::<Result<_, _>>()?;
     Ok((issuers, settings.sign_in.as_ref().map(|it| Provider::new(it, http)).transpose()?))
 }
 

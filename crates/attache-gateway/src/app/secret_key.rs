@@ -17,7 +17,9 @@ use crate::vault::{Vault, secret_file};
 const FORMER_KEYS: &str = "former-secret-keys";
 
 async fn former_keys(store: &Store, vault: &Vault) -> Result<Vec<String>, Problem> {
-    let Some(document) = store.document(Kind::Setting, FORMER_KEYS).await? else { return Ok(Vec::new()) };
+    let Some(document) = store.document(Kind::Setting, FORMER_KEYS).await? else {
+        return Ok(Vec::new());
+    };
     Ok(vault.open(FORMER_KEYS, &serde_json::from_str::<String>(&document).map_err(internal)?)?)
 }
 
@@ -41,12 +43,15 @@ pub async fn rotate_secret_key(store: &Store, old: &str, new: &str) -> Result<()
 
 async fn rotate(store: &Store, old: &str, new: &str) -> Result<(), Problem> {
     let signing_key = store.document(Kind::Setting, SIGNING_KEY).await?;
-    let signing_key = signing_key.ok_or_else(|| Problem::invalid("no gateway has used this store"))?;
-    let (to, sample) = (Vault::new(new)?, serde_json::from_str::<String>(&signing_key).map_err(internal)?);
+    let signing_key =
+        signing_key.ok_or_else(|| Problem::invalid("no gateway has used this store"))?;
+    let (to, sample) =
+        (Vault::new(new)?, serde_json::from_str::<String>(&signing_key).map_err(internal)?);
     if to.open::<Value>(SIGNING_KEY, &sample).is_ok() {
         return Ok(());
     }
-    let (mut former, from) = (former_keys(store, &Vault::new(old)?).await?, open_vault(store, old).await?);
+    let (mut former, from) =
+        (former_keys(store, &Vault::new(old)?).await?, open_vault(store, old).await?);
     former.insert(0, old.into());
     let mut swaps = vec![Swap {
         kind: Kind::Setting,
@@ -55,7 +60,9 @@ async fn rotate(store: &Store, old: &str, new: &str) -> Result<(), Problem> {
         new: Some(json!(to.seal(FORMER_KEYS, &former)?).to_string()),
     }];
     for kind in [Kind::Agent, Kind::Setting] {
-        for (name, text) in store.documents(kind).await?.into_iter().filter(|it| it.0 != FORMER_KEYS) {
+        for (name, text) in
+            store.documents(kind).await?.into_iter().filter(|it| it.0 != FORMER_KEYS)
+        {
             let mut document: Value = serde_json::from_str(&text).map_err(internal)?;
             // A document is sealed as a whole, or is the record of an agent with sealed settings.
             let pointer = if document.is_string() { "" } else { "/sealedSpec" };

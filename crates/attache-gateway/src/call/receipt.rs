@@ -49,7 +49,9 @@ impl Recorder {
             caller_team: caller.and_then(|caller| caller.team.clone()),
             extensions: inbound.call.extensions().iter().map(|uri| format!("{uri:.256}")).collect(),
             trace_id: inbound.call.header("traceparent").and_then(trace_id).map(Into::into),
-            ..receipts.registry.describe_agent(new_receipt(&inbound.agent, caller.map(|it| &*it.name)))
+            ..receipts
+                .registry
+                .describe_agent(new_receipt(&inbound.agent, caller.map(|it| &*it.name)))
         };
         describe(&inbound.kind, &mut receipt);
         let mut position = link.map(|link| link.position.clone());

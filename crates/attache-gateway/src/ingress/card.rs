@@ -37,7 +37,9 @@ pub(super) async fn answer(
     let is_shared = is_public || services.site.allows_anonymous && !has_credential;
     let caching = if is_shared { "public, max-age=60" } else { "private, max-age=60" };
     let mut response = services.cards.public_card(&entry, view)?.respond(request, caching);
-    response.headers_mut().insert(VARY, HeaderValue::from_static("A2A-Version, Authorization, Attache-Key"));
+    response
+        .headers_mut()
+        .insert(VARY, HeaderValue::from_static("A2A-Version, Authorization, Attache-Key"));
     if services.site.has_web_apps() {
         response.headers_mut().append(VARY, HeaderValue::from_static("Origin"));
     }

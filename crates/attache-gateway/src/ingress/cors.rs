@@ -21,7 +21,11 @@ pub(super) fn preflight<B>(request: &Request<B>) -> Option<Response<Body>> {
     headers.insert(ACCESS_CONTROL_ALLOW_METHODS, HeaderValue::from_static("GET, POST, DELETE"));
     headers.insert(ACCESS_CONTROL_MAX_AGE, HeaderValue::from_static("600"));
     // A card may name any header for its credential.
-    headers.extend(asked.get(ACCESS_CONTROL_REQUEST_HEADERS).map(|names| (ACCESS_CONTROL_ALLOW_HEADERS, names.clone())));
+    headers.extend(
+        asked
+            .get(ACCESS_CONTROL_REQUEST_HEADERS)
+            .map(|names| (ACCESS_CONTROL_ALLOW_HEADERS, names.clone())),
+    );
     Some(response)
 }
 

@@ -136,10 +136,13 @@ impl Router {
             (None, None) => is_grpc(path).then_some(Addressee::Tenant),
         };
         let is_for_callers = addressee.is_some()
-            || self.serves != Serves::Admin && matches!(path, "/mcp" | "/mcp/" | "/.well-known/ai-catalog.json");
+            || self.serves != Serves::Admin
+                && matches!(path, "/mcp" | "/mcp/" | "/.well-known/ai-catalog.json");
         let web_app = services.site.web_app(&request).filter(|_| is_for_callers).cloned();
         let mut response = match addressee {
-            _ if let Some(answer) = web_app.as_ref().and_then(|_| cors::preflight(&request)) => answer,
+            _ if let Some(answer) = web_app.as_ref().and_then(|_| cors::preflight(&request)) => {
+                answer
+            }
             Some(addressee) => a2a::answer(services, addressee, request, address).await,
             None if self.serves != Serves::Admin && matches!(path, "/mcp" | "/mcp/") => {
                 Box::pin(mcp::answer(services, &self.mcp, request, address)).await

@@ -38,7 +38,12 @@ struct NewAgent {
 
 impl AgentManager {
     /// Reads the card first, so that nothing is stored of an agent that cannot be used.
-    async fn prepare(&self, by: &Operator, name: Option<&str>, body: &mut AgentBody) -> Result<NewAgent, Problem> {
+    async fn prepare(
+        &self,
+        by: &Operator,
+        name: Option<&str>,
+        body: &mut AgentBody,
+    ) -> Result<NewAgent, Problem> {
         body.team = team_limits::team_for(by, body.team.take())?;
         team_limits::check_agent(by, None, body)?;
         teams::require_team(&self.store, body.team.as_deref()).await?;
@@ -51,7 +56,11 @@ impl AgentManager {
         refuse_command(body)?;
         let spec = registration::check(&self.registry, &self.site, name, body)?;
         if spec.imported
-            && let Some(same) = self.registry.all().iter().find(|old| old.spec.url == spec.url && by.manages(old.spec.team.as_deref()))
+            && let Some(same) = self
+                .registry
+                .all()
+                .iter()
+                .find(|old| old.spec.url == spec.url && by.manages(old.spec.team.as_deref()))
         {
             return Err(Problem::conflict(format!("it is registered already, as {}", same.name)));
         }
@@ -65,12 +74,26 @@ impl AgentManager {
     }
 
     /// The wished name, or for an import the first free one like it.
-    async fn free_name(&self, by: &Operator, wished: &str, spec: &AgentSpec) -> Result<String, Problem> {
+    async fn free_name(
+        &self,
+        by: &Operator,
+        wished: &str,
+        spec: &AgentSpec,
+    ) -> Result<String, Problem> {
         for number in 1.. {
-            let name = if number == 1 { wished.to_owned() } else { format!("{wished:.58}-{number}") };
+            let name =
+                if number == 1 { wished.to_owned() } else { format!("{wished:.58}-{number}") };
             let claim = match self.registry.get(&name) {
                 Some(_) => Err(taken(&name)),
-                None => teams::claim_name(&self.store, (Kind::Agent, &name), spec.team.as_deref(), by.team.is_some()).await,
+                None => {
+                    teams::claim_name(
+                        &self.store,
+                        (Kind::Agent, &name),
+                        spec.team.as_deref(),
+                        by.team.is_some(),
+                    )
+                    .await
+                }
             };
             match claim {
                 Err(problem) if problem.status == 409 && spec.imported => {}
@@ -81,7 +104,12 @@ impl AgentManager {
     }
 
     /// The agent as [`AgentManager::add`] would make it. Nothing is stored.
-    pub(crate) async fn try_adding(&self, by: &Operator, name: Option<&str>, mut body: AgentBody) -> Result<Arc<Entry>, Problem> {
+    pub(crate) async fn try_adding(
+        &self,
+        by: &Operator,
+        name: Option<&str>,
+        mut body: AgentBody,
+    ) -> Result<Arc<Entry>, Problem> {
         let NewAgent { name, spec, mut record, .. } = self.prepare(by, name, &mut body).await?;
         let name = self.free_name(by, &name, &spec).await?;
         record.sealed_spec =
@@ -91,16 +119,32 @@ impl AgentManager {
         Ok(self.registry.make_entry(&name, record)?)
     }
 
-    pub(crate) async fn add(&self, by: &Operator, name: Option<&str>, mut body: AgentBody) -> Result<Arc<Entry>, Problem> {
-        let NewAgent { name: wished, spec, mut record, max_age } = self.prepare(by, name, &mut body).await?;
+    pub(crate) async fn add(
+        &self,
+        by: &Operator,
+        name: Option<&str>,
+        mut body: AgentBody,
+    ) -> Result<Arc<Entry>, Problem> {
+        let NewAgent { name: wished, spec, mut record, max_age } =
+            self.prepare(by, name, &mut body).await?;
         let (name, entry) = loop {
             let name = self.free_name(by, &wished, &spec).await?;
-            teams::take_name(&self.store, (Kind::Agent, &name), body.team.as_deref(), by.team.is_some()).await?;
-            record.sealed_spec = self.registry.seal_settings(&name, &StoredAgent::default().with(&body))?;
-            let if_free = |old: Option<Record>| old.map_or(Ok(record.clone()), |_| Err(taken(&name)));
+            teams::take_name(
+                &self.store,
+                (Kind::Agent, &name),
+                body.team.as_deref(),
+                by.team.is_some(),
+            )
+            .await?;
+            record.sealed_spec =
+                self.registry.seal_settings(&name, &StoredAgent::default().with(&body))?;
+            let if_free =
+                |old: Option<Record>| old.map_or(Ok(record.clone()), |_| Err(taken(&name)));
             match self.registry.put(&name, if_free).await {
                 // Another gateway has just taken the name.
-                Err(problem) if problem.status == 409 && spec.imported => drop(self.registry.reload(&name).await?),
+                Err(problem) if problem.status == 409 && spec.imported => {
+                    drop(self.registry.reload(&name).await?)
+                }
                 added => break (name, added?),
             }
         };
@@ -108,7 +152,9 @@ impl AgentManager {
         // Without a lifetime, the schedule's first turn spreads agents that were added together.
         max_age.inspect(|max_age| self.monitor.card_was_read(&entry, *max_age));
         self.registry.keep_versions(&entry).await?;
-        let change = change(&by.name, "agent.add",
+        let change = change(
+            &by.name,
+            "agent.add",
             &name,
             Some(without_query(&spec.url)),
             fields::of_agent(None, Some(&body)),
@@ -144,7 +190,8 @@ impl AgentManager {
         let mut record = self.examine(Some((&old.spec, &base)), &spec, by.into()).await?;
         registration::refuse_new_exposure(&old, (&spec, &record), &body, patch)?;
         record.sealed_spec = self.registry.seal_settings(name, &stored.with(&body))?;
-        teams::take_name(&self.store, (Kind::Agent, name), body.team.as_deref(), by.team.is_some()).await?;
+        teams::take_name(&self.store, (Kind::Agent, name), body.team.as_deref(), by.team.is_some())
+            .await?;
         let if_unchanged = |now: Option<Record>| match now {
             Some(now) if now.sealed_spec == old.record.sealed_spec => record.rebased(&base, now),
             _ => None,
@@ -154,7 +201,9 @@ impl AgentManager {
         self.registry.keep_versions(&entry).await?;
         self.forget_logins(&old.spec).await?;
         let changed = patch.keys().cloned().collect::<Vec<_>>().join(", ");
-        let change = change(&by.name, "agent.update",
+        let change = change(
+            &by.name,
+            "agent.update",
             name,
             Some(changed),
             fields::of_agent(Some(&old_body), Some(&body)),
@@ -246,8 +295,16 @@ impl AgentManager {
         self.record_removal(SETTINGS_OPERATOR, &entry.name, entry.spec.team.as_deref()).await
     }
 
-    async fn record_removal(&self, by: &str, name: &str, team: Option<&str>) -> Result<(), Problem> {
-        Ok(self.store.record_change(&of_team(team, change(by, "agent.remove", name, None, Vec::new()))).await?)
+    async fn record_removal(
+        &self,
+        by: &str,
+        name: &str,
+        team: Option<&str>,
+    ) -> Result<(), Problem> {
+        Ok(self
+            .store
+            .record_change(&of_team(team, change(by, "agent.remove", name, None, Vec::new())))
+            .await?)
     }
 
     /// Deletes all that was kept of an agent that is no longer declared. Returns whether there was one.
@@ -345,7 +402,12 @@ impl AgentManager {
     }
 
     /// Fetches a card under the rules that adding its agent would have, and stores nothing.
-    pub(crate) async fn lint(&self, by: &Operator, url: String, bearer: Option<String>) -> Result<Lint, Problem> {
+    pub(crate) async fn lint(
+        &self,
+        by: &Operator,
+        url: String,
+        bearer: Option<String>,
+    ) -> Result<Lint, Problem> {
         let spec = Arc::new(AgentSpec::new(&AgentBody { url, bearer, ..AgentBody::default() })?);
         let record = new_record(&self.registry, None, &spec, by.into()).await;
         self.source(&spec, &record).lint().await.map_err(Problem::of_agent)

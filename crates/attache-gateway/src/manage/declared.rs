@@ -34,8 +34,10 @@ pub(crate) async fn check_declared(
 
 /// A team that leaves the file stays, since operators may be in it.
 async fn draft_teams(managers: Managers<'_>, settings: &Settings) -> Result<Draft, Problem> {
-    let (named, mut draft) = (named_in(&settings.agents, &settings.keys), Draft::new(SETTINGS_OPERATOR));
-    plan_teams(&managers.agents.store, (&settings.teams, &named), MadeBy::Settings, &mut draft).await?;
+    let (named, mut draft) =
+        (named_in(&settings.agents, &settings.keys), Draft::new(SETTINGS_OPERATOR));
+    plan_teams(&managers.agents.store, (&settings.teams, &named), MadeBy::Settings, &mut draft)
+        .await?;
     Ok(draft)
 }
 

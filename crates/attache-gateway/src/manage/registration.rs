@@ -87,11 +87,15 @@ pub(super) async fn new_record(
     record.has_moved =
         old.is_some_and(|(old, record)| record.has_moved || old.address() != spec.address());
     let formerly = same.map(|(same, _)| same.typed_hosts()).unwrap_or_default();
-    let new: Vec<_> =
-        spec.typed_hosts().into_iter().filter(|host| typed == Typed::ByGateway && !formerly.contains(host)).collect();
+    let new: Vec<_> = spec
+        .typed_hosts()
+        .into_iter()
+        .filter(|host| typed == Typed::ByGateway && !formerly.contains(host))
+        .collect();
     record.private_hosts.extend(private_hosts(&registry.egress_for(&[]), &new).await);
     if same.is_none_or(|(same, _)| !has_same_files(same, spec)) {
-        record.local_files = typed == Typed::ByGateway && is_local(Some(&spec.url), &spec.card).await
+        record.local_files = typed == Typed::ByGateway
+            && is_local(Some(&spec.url), &spec.card).await
             && is_local(spec.jwks.as_ref(), &spec.keys).await;
     }
     record

@@ -169,16 +169,31 @@ impl OAuthClient {
     ) -> Result<Answer, Error> {
         let answer = self.post_as(http, url, form, self.server.secret_in_form).await?;
         let misses_client = answer.status == StatusCode::UNAUTHORIZED
-            || ["invalid_client", "invalid_request"].iter().any(|code| answer.json["error"] == *code);
+            || ["invalid_client", "invalid_request"]
+                .iter()
+                .any(|code| answer.json["error"] == *code);
         if !(misses_client && self.secret.is_some() && self.server.may_want_form) {
             return Ok(answer);
         }
         // If the form does not help either, the first answer says what is wrong.
         let second = self.post_as(http, url, form, true).await?;
-        Ok(if second.status == StatusCode::UNAUTHORIZED || second.json["error"] == "invalid_client" { answer } else { second })
+        Ok(
+            if second.status == StatusCode::UNAUTHORIZED || second.json["error"] == "invalid_client"
+            {
+                answer
+            } else {
+                second
+            },
+        )
     }
 
-    async fn post_as(&self, http: &Http, url: &Url, form: &[(&str, impl AsRef<str>)], secret_in_form: bool) -> Result<Answer, Error> {
+    async fn post_as(
+        &self,
+        http: &Http,
+        url: &Url,
+        form: &[(&str, impl AsRef<str>)],
+        secret_in_form: bool,
+    ) -> Result<Answer, Error> {
         let encoded = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect();
         let mut form: Vec<_> = form.iter().map(|(name, value)| (*name, value.as_ref())).collect();
         let mut headers = HeaderMap::from_iter([

@@ -40,12 +40,16 @@ pub async fn log_in(
             Grant::DeviceCode => by_device(client, http, tell).await,
             Grant::AuthorizationCode => {
                 let tokens = by_browser(client, http, (redirect_port, false), &tell).await?;
-                if tokens.refresh.is_some() || !client.server.scopes.iter().any(|it| it == "offline_access") {
+                if tokens.refresh.is_some()
+                    || !client.server.scopes.iter().any(|it| it == "offline_access")
+                {
                     return Ok(tokens);
                 }
                 // A strict provider grants offline access only with `prompt=consent` (OpenID Connect
                 // Core §11). It is not sent at first, since elsewhere only admins may consent.
-                tell("The server gives a lasting login only after asking for consent, so once more:");
+                tell(
+                    "The server gives a lasting login only after asking for consent, so once more:",
+                );
                 by_browser(client, http, (redirect_port, true), &tell).await
             }
             Grant::TokenExchange | Grant::OnBehalfOf => Err(invalid(
@@ -77,12 +81,19 @@ pub(crate) enum Polled {
     SlowDown,
 }
 
-pub(crate) async fn begin_on_device(client: &OAuthClient, http: &Http) -> Result<DeviceLogin, Error> {
+pub(crate) async fn begin_on_device(
+    client: &OAuthClient,
+    http: &Http,
+) -> Result<DeviceLogin, Error> {
     let answer = client.post(http, start_of(client)?, &client.asking(&[])).await?;
     let json = answer.accepted()?;
     let text = |name: &str| json[name].as_str().map(String::from);
-    let page = ["verification_uri_complete", "verification_uri", "verification_url"].into_iter().find_map(text);
-    let (Some(device_code), Some(user_code), Some(page)) = (text("device_code"), text("user_code"), page) else {
+    let page = ["verification_uri_complete", "verification_uri", "verification_url"]
+        .into_iter()
+        .find_map(text);
+    let (Some(device_code), Some(user_code), Some(page)) =
+        (text("device_code"), text("user_code"), page)
+    else {
         return Err(Error::new(ErrorKind::Unavailable, "the OAuth server gave no device code"));
     };
     let interval = Duration::from_secs(seconds(&json["interval"]).unwrap_or(5).unsigned_abs());
@@ -90,22 +101,35 @@ pub(crate) async fn begin_on_device(client: &OAuthClient, http: &Http) -> Result
 }
 
 /// A server that is down for a moment does not end the login (RFC 8628 §3.5).
-pub(crate) async fn poll_device(client: &OAuthClient, http: &Http, device_code: &str) -> Result<Polled, Error> {
+pub(crate) async fn poll_device(
+    client: &OAuthClient,
+    http: &Http,
+    device_code: &str,
+) -> Result<Polled, Error> {
     let form = [("grant_type", DEVICE_GRANT), ("device_code", device_code)];
     let answer = match client.post(http, &client.server.token, &form).await {
-        Err(error) if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Timeout) => return Ok(Polled::SlowDown),
+        Err(error) if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Timeout) => {
+            return Ok(Polled::SlowDown);
+        }
         answer => answer?,
     };
     match answer.json["error"].as_str() {
         Some("authorization_pending") => Ok(Polled::Pending),
         Some("slow_down" | "temporarily_unavailable") => Ok(Polled::SlowDown),
-        _ if answer.status.is_server_error() || answer.status == StatusCode::TOO_MANY_REQUESTS => Ok(Polled::SlowDown),
+        _ if answer.status.is_server_error() || answer.status == StatusCode::TOO_MANY_REQUESTS => {
+            Ok(Polled::SlowDown)
+        }
         _ => answer.tokens().map(Polled::Done),
     }
 }
 
-async fn by_device(client: &OAuthClient, http: &Http, tell: impl Fn(&str)) -> Result<Tokens, Error> {
-    let DeviceLogin { page, user_code, device_code, mut interval } = begin_on_device(client, http).await?;
+async fn by_device(
+    client: &OAuthClient,
+    http: &Http,
+    tell: impl Fn(&str),
+) -> Result<Tokens, Error> {
+    let DeviceLogin { page, user_code, device_code, mut interval } =
+        begin_on_device(client, http).await?;
     tell(&format!("To log in, open {page} and confirm the code {user_code}"));
     loop {
         sleep(interval).await;
@@ -117,7 +141,12 @@ async fn by_device(client: &OAuthClient, http: &Http, tell: impl Fn(&str)) -> Re
     }
 }
 
-pub(crate) fn authorization_page(client: &OAuthClient, redirect: &str, state: &str, verifier: &str) -> Result<Url, Error> {
+pub(crate) fn authorization_page(
+    client: &OAuthClient,
+    redirect: &str,
+    state: &str,
+    verifier: &str,
+) -> Result<Url, Error> {
     let mut page = start_of(client)?.clone();
     page.query_pairs_mut().extend_pairs(client.asking(&[
         ("response_type", "code"),
@@ -130,12 +159,28 @@ pub(crate) fn authorization_page(client: &OAuthClient, redirect: &str, state: &s
     Ok(page)
 }
 
-pub(crate) async fn redeem_code(client: &OAuthClient, http: &Http, code: &str, redirect: &str, verifier: &str) -> Result<Tokens, Error> {
-    let form = [("grant_type", "authorization_code"), ("code", code), ("redirect_uri", redirect), ("code_verifier", verifier)];
+pub(crate) async fn redeem_code(
+    client: &OAuthClient,
+    http: &Http,
+    code: &str,
+    redirect: &str,
+    verifier: &str,
+) -> Result<Tokens, Error> {
+    let form = [
+        ("grant_type", "authorization_code"),
+        ("code", code),
+        ("redirect_uri", redirect),
+        ("code_verifier", verifier),
+    ];
     client.post(http, &client.server.token, &form).await?.tokens()
 }
 
-async fn by_browser(client: &OAuthClient, http: &Http, (port, asks_consent): (u16, bool), tell: impl Fn(&str)) -> Result<Tokens, Error> {
+async fn by_browser(
+    client: &OAuthClient,
+    http: &Http,
+    (port, asks_consent): (u16, bool),
+    tell: impl Fn(&str),
+) -> Result<Tokens, Error> {
     let busy = |error| {
         invalid(format!("cannot listen on port {port}: {error}; choose another --redirect-port"))
     };

@@ -89,8 +89,7 @@ impl Metadata {
     }
 }
 
-pub(crate) const NEEDS_TENANTS: &str =
-    "this issuer serves many tenants; list those that are accepted in `tenants`, or choose any with [\"*\"]";
+pub(crate) const NEEDS_TENANTS: &str = "this issuer serves many tenants; list those that are accepted in `tenants`, or choose any with [\"*\"]";
 
 /// Whether `named` is `common` with the tenant as the first step of its path, where `common` has a
 /// word such as `organizations`.

@@ -140,7 +140,8 @@ impl Registry {
     /// Fills in what a new receipt says of its agent.
     pub(crate) fn describe_agent(&self, mut receipt: Receipt) -> Receipt {
         if let Some(entry) = self.snapshot.read().by_name.get(&receipt.agent) {
-            (receipt.card_hash, receipt.team) = (entry.record.card_hash().map(Into::into), entry.spec.team.clone());
+            (receipt.card_hash, receipt.team) =
+                (entry.record.card_hash().map(Into::into), entry.spec.team.clone());
         }
         receipt
     }
@@ -219,9 +220,18 @@ impl Registry {
     }
 
     /// Records a change of an agent, for the team that it is in now.
-    pub(crate) async fn record_change(&self, by: &str, action: &str, name: &str, detail: Option<String>) -> Result<(), Problem> {
+    pub(crate) async fn record_change(
+        &self,
+        by: &str,
+        action: &str,
+        name: &str,
+        detail: Option<String>,
+    ) -> Result<(), Problem> {
         let team = self.get(name).and_then(|entry| entry.spec.team.clone());
-        Ok(self.store.record_change(&of_team(team.as_deref(), change(by, action, name, detail, Vec::new()))).await?)
+        Ok(self
+            .store
+            .record_change(&of_team(team.as_deref(), change(by, action, name, detail, Vec::new())))
+            .await?)
     }
 
     /// Changes an agent's record in the store and in memory. `change` gets `None` for an agent that

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use attache_protocol::card::{Interface};
+use attache_protocol::card::Interface;
 use attache_protocol::*;
 use attache_transport::internal::{ServedCard, interfaces_at};
 use serde_json::{Value, json};

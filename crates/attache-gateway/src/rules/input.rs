@@ -102,14 +102,34 @@ impl<'a> Subject<'a> {
         operation: &'a str,
     ) -> Self {
         let (agent, kind, tier) = (&entry.name, entry.spec.kind, entry.tier().unwrap_or_default());
-        Self { caller, asker, agent, team: entry.spec.team.as_deref().unwrap_or_default(), kind, tier, operation, tool: "", arguments: None }
+        Self {
+            caller,
+            asker,
+            agent,
+            team: entry.spec.team.as_deref().unwrap_or_default(),
+            kind,
+            tier,
+            operation,
+            tool: "",
+            arguments: None,
+        }
     }
 
     #[cfg(test)]
     pub(super) fn for_tests() -> Self {
         let (caller, agent, operation) = ("ada", "billing", "SendMessage");
         let (kind, tier) = (AgentKind::A2a, Tier::Listed);
-        Self { caller, asker: None, agent, team: "", kind, tier, operation, tool: "", arguments: None }
+        Self {
+            caller,
+            asker: None,
+            agent,
+            team: "",
+            kind,
+            tier,
+            operation,
+            tool: "",
+            arguments: None,
+        }
     }
 
     fn caller(&self) -> Value {
@@ -119,7 +139,10 @@ impl<'a> Subject<'a> {
 
     fn on_behalf_of(&self) -> Value {
         let other = self.asker.and_then(|asker| asker.on_behalf_of.as_ref());
-        other.map_or_else(|| self.caller(), |it| party(&it.name, (it.team.as_deref(), it.claims.as_deref())))
+        other.map_or_else(
+            || self.caller(),
+            |it| party(&it.name, (it.team.as_deref(), it.claims.as_deref())),
+        )
     }
 
     fn depth(&self) -> u32 {
@@ -226,7 +249,8 @@ impl VariableResolver for Input<'_> {
         let subject = self.subject;
         let text: &'b str = match variable {
             "caller.name" => subject.caller,
-            "onBehalfOf.name" => subject.on_behalf_of().0,
+            "onBehalfOf.name" => (subject.asker.and_then(|asker| asker.on_behalf_of.as_ref()))
+                .map_or(subject.caller, |other| &other.name),
             "agent.name" => subject.agent,
             "operation" => subject.operation,
             "tool" => subject.tool,

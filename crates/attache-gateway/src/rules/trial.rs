@@ -64,9 +64,12 @@ pub async fn try_rules(file: &RulesFile, sample: Sample) -> Result<Trial, Error>
     let Sample { mut arguments, depth, caller_team: team, .. } = sample;
     let (set, claims) = (Arc::new(compile(file)?), sample.claims.map(Value::from).map(Arc::new));
     let asker = match sample.on_behalf_of {
-        Some(name) => {
-            Asker { claims: None, team: team.clone(), on_behalf_of: Some(Party { name, team, claims }), depth: depth.max(1) }
-        }
+        Some(name) => Asker {
+            claims: None,
+            team: team.clone(),
+            on_behalf_of: Some(Party { name, team, claims }),
+            depth: depth.max(1),
+        },
         None => Asker { claims, team, on_behalf_of: None, depth },
     };
     let (kind, usual) = if sample.tool.is_some() {

@@ -32,13 +32,21 @@ impl<'de> Deserialize<'de> for KeyBody {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let mut fields = Map::deserialize(from)?;
         let mut text = |name: &str| {
-            let given = serde_json::from_value::<Option<String>>(fields.remove(name).unwrap_or_default());
+            let given =
+                serde_json::from_value::<Option<String>>(fields.remove(name).unwrap_or_default());
             given.map_err(|_| D::Error::custom(format!("a key's `{name}` is text, in quotes")))
         };
         let (secret, team, expires) = (text("secret")?, text("team")?, text("expires")?);
         let expires = expires.map(|time| time.parse()).transpose();
-        let expires = expires.map_err(|_| D::Error::custom("a declared key `expires` at a time, such as \"2030-01-31T00:00:00Z\""))?;
-        Ok(Self { secret, team, expires, rights: serde_json::from_value(Value::from(fields)).map_err(D::Error::custom)? })
+        let expires = expires.map_err(|_| {
+            D::Error::custom("a declared key `expires` at a time, such as \"2030-01-31T00:00:00Z\"")
+        })?;
+        Ok(Self {
+            secret,
+            team,
+            expires,
+            rights: serde_json::from_value(Value::from(fields)).map_err(D::Error::custom)?,
+        })
     }
 }
 

@@ -112,13 +112,17 @@ impl Oidc {
     }
 
     pub(crate) fn issued(&self, claims: &Value) -> bool {
-        let Some(named) = claims["iss"].as_str().map(|it| it.trim_end_matches('/')) else { return false };
-        let mut known = self.other_issuers.iter().chain([&self.issuer]).map(|it| it.trim_end_matches('/'));
+        let Some(named) = claims["iss"].as_str().map(|it| it.trim_end_matches('/')) else {
+            return false;
+        };
+        let mut known =
+            self.other_issuers.iter().chain([&self.issuer]).map(|it| it.trim_end_matches('/'));
         if self.tenants.is_empty() {
             return known.any(|issuer| issuer == named && !issuer.contains(TENANT));
         }
         let tenant = claims["tid"].as_str().filter(|id| !id.is_empty() && !id.contains(['/', '{']));
-        let tenant = tenant.filter(|id| self.tenants.iter().any(|it| it == "*" || it.eq_ignore_ascii_case(id)));
+        let tenant = tenant
+            .filter(|id| self.tenants.iter().any(|it| it == "*" || it.eq_ignore_ascii_case(id)));
         tenant.is_some_and(|tenant| known.any(|issuer| is_issuer_of_tenant(issuer, named, tenant)))
     }
 
@@ -128,9 +132,13 @@ impl Oidc {
             let teams = oidc.rules.iter().map(|rule| &rule.team).chain([&oidc.team, &oidc.name]);
             teams.flatten().try_for_each(|name| check_name(name))?;
             if all[..index].iter().any(|earlier| earlier.name == oidc.name) {
-                return Err(invalid("give each [[oidc]] after the first a `name` of its own, which keeps their callers apart"));
+                return Err(invalid(
+                    "give each [[oidc]] after the first a `name` of its own, which keeps their callers apart",
+                ));
             }
-            if oidc.tenants.is_empty() && oidc.other_issuers.iter().chain([&oidc.issuer]).any(|it| it.contains(TENANT)) {
+            if oidc.tenants.is_empty()
+                && oidc.other_issuers.iter().chain([&oidc.issuer]).any(|it| it.contains(TENANT))
+            {
                 return Err(invalid(NEEDS_TENANTS));
             }
         }
@@ -154,27 +162,31 @@ impl Oidc {
         let name = name.ok_or("the claim that names the caller is not 1 to 255 bytes of text")?;
         let issuer = self.name.as_ref().map(|name| format!(".{name}")).unwrap_or_default();
         // Each tenant's own administrators choose its users' names.
-        let tenant = claims["tid"].as_str().filter(|_| !self.tenants.is_empty()).map(|id| format!("{id:.64}/"));
+        let tenant = claims["tid"]
+            .as_str()
+            .filter(|_| !self.tenants.is_empty())
+            .map(|id| format!("{id:.64}/"));
         Ok(format!("oidc{issuer}:{}{name}", tenant.unwrap_or_default()))
     }
 
     /// The first rule that matches decides.
     pub(crate) fn rights_of(&self, claims: &Value) -> Rights {
         let usual = &self.rights;
-        let mut rights = match self.rules.iter().find(|rule| has_claim(claims, &rule.claim, &rule.value)) {
-            Some(rule) => Rights {
-                agents: rule.agents.clone().or_else(|| usual.agents.clone()),
-                min_tier: rule.min_tier.unwrap_or(usual.min_tier),
-                disclose: rule.disclose.unwrap_or(usual.disclose),
-                rate: rule.rate.or(usual.rate),
-                concurrency: rule.concurrency.or(usual.concurrency),
-                for_agent: rule.for_agent.clone().or_else(|| usual.for_agent.clone()),
-                require_delegation: rule.require_delegation.unwrap_or(usual.require_delegation),
-                tools: rule.tools.clone().or_else(|| usual.tools.clone()),
-                quota: rule.quota.or(usual.quota),
-            },
-            None => usual.clone(),
-        };
+        let mut rights =
+            match self.rules.iter().find(|rule| has_claim(claims, &rule.claim, &rule.value)) {
+                Some(rule) => Rights {
+                    agents: rule.agents.clone().or_else(|| usual.agents.clone()),
+                    min_tier: rule.min_tier.unwrap_or(usual.min_tier),
+                    disclose: rule.disclose.unwrap_or(usual.disclose),
+                    rate: rule.rate.or(usual.rate),
+                    concurrency: rule.concurrency.or(usual.concurrency),
+                    for_agent: rule.for_agent.clone().or_else(|| usual.for_agent.clone()),
+                    require_delegation: rule.require_delegation.unwrap_or(usual.require_delegation),
+                    tools: rule.tools.clone().or_else(|| usual.tools.clone()),
+                    quota: rule.quota.or(usual.quota),
+                },
+                None => usual.clone(),
+            };
         rights.agents.take_if(|agents| agents.iter().any(|name| name == "*"));
         rights
     }
@@ -183,7 +195,9 @@ impl Oidc {
 /// Whether the claim is `wanted`, or lists it.
 pub(super) fn has_claim(claims: &Value, name: &str, wanted: &str) -> bool {
     values(claim(claims, name)).iter().any(|value| match value {
-        Value::String(words) if matches!(name, "scope" | "scp") => words.split(' ').any(|word| word == wanted),
+        Value::String(words) if matches!(name, "scope" | "scp") => {
+            words.split(' ').any(|word| word == wanted)
+        }
         Value::String(text) => text == wanted,
         Value::Bool(flag) => wanted.parse() == Ok(*flag),
         _ => false,
@@ -249,7 +263,11 @@ mod tests {
         ] {
             let mut token = claims.clone();
             token["iss"] = json!("https://id.example");
-            assert_eq!(caller("issuer = 'https://id.example'", token).is_ok(), is_taken, "{claims}");
+            assert_eq!(
+                caller("issuer = 'https://id.example'", token).is_ok(),
+                is_taken,
+                "{claims}"
+            );
         }
     }
 
@@ -266,7 +284,10 @@ mod tests {
             ("['*']", "https://id.example/b/v2.0", "b", Some("oidc:b/ada")),
             ("['*']", "https://b/common/v2.0", "b", None),
         ] {
-            let found = caller(&format!("{many}tenants = {tenants}"), json!({"iss": iss, "tid": tid, "aud": "app"}));
+            let found = caller(
+                &format!("{many}tenants = {tenants}"),
+                json!({"iss": iss, "tid": tid, "aud": "app"}),
+            );
             assert_eq!(found.ok().as_deref(), name, "{tenants} {iss}");
         }
     }

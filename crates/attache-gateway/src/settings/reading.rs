@@ -27,7 +27,11 @@ pub(super) fn read(path: &Path) -> Result<Settings, Error> {
     let data = Some(&mut settings.data).filter(|data| !data.as_os_str().is_empty());
     let authorities = settings.oidc.iter_mut().map(|oidc| oidc.ca_cert.as_mut());
     let authorities = authorities.chain(settings.sign_in.iter_mut().map(|it| it.ca_cert.as_mut()));
-    for file in [data, settings.tls_cert.as_mut(), settings.tls_key.as_mut()].into_iter().chain(authorities).flatten() {
+    for file in [data, settings.tls_cert.as_mut(), settings.tls_key.as_mut()]
+        .into_iter()
+        .chain(authorities)
+        .flatten()
+    {
         *file = folder.join(&file);
     }
     let mut no_secret = None;
@@ -53,7 +57,8 @@ pub(super) fn read(path: &Path) -> Result<Settings, Error> {
 fn inner_keys(text: &str) -> Vec<String> {
     let top = toml::from_str::<BTreeMap<String, serde_json::Value>>(text).unwrap_or_default();
     let keys_of = |name: &'static str| {
-        let table = top.get(name).map(|table| table.get(0).unwrap_or(table)).and_then(|it| it.as_object());
+        let table =
+            top.get(name).map(|table| table.get(0).unwrap_or(table)).and_then(|it| it.as_object());
         table.into_iter().flat_map(|table| table.keys()).map(move |key| format!("{name}.{key}"))
     };
     ["policy", "oidc", "sign-in"].into_iter().flat_map(keys_of).collect()

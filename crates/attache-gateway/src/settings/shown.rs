@@ -45,9 +45,9 @@ pub fn shown_settings(settings: &Settings) -> Vec<(String, Value)> {
             given.map(|(field, value)| (field.clone(), shown_setting(field, value))).collect(),
         ));
     }
-    shown.extend(
-        settings.keys.iter().map(|(name, key)| (format!("keys.{name}"), json!(super::KeyBody { secret: None, ..key.clone() }))),
-    );
+    shown.extend(settings.keys.iter().map(|(name, key)| {
+        (format!("keys.{name}"), json!(super::KeyBody { secret: None, ..key.clone() }))
+    }));
     shown.extend(settings.teams.keys().map(|name| (format!("teams.{name}"), json!({}))));
     let rules = settings.rules.iter().flat_map(|file| &file.rules).flatten();
     shown.extend(rules.map(|rule| (format!("rules.{}", rule.name), rule.shown())));

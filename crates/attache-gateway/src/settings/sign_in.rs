@@ -47,7 +47,9 @@ fn email() -> String {
 impl SignIn {
     pub(crate) fn check(&self) -> Result<(), Error> {
         if self.rules.is_empty() || self.rules.iter().any(|rule| rule.role == Role::Metrics) {
-            return Err(invalid("[sign-in] needs [[sign-in.rules]], each with the role admin, approver or read-only"));
+            return Err(invalid(
+                "[sign-in] needs [[sign-in.rules]], each with the role admin, approver or read-only",
+            ));
         }
         if self.client_id.is_empty() || !self.scopes.iter().any(|scope| scope == "openid") {
             return Err(invalid("[sign-in] needs a `client-id`, and `openid` among its `scopes`"));
@@ -59,7 +61,8 @@ impl SignIn {
     pub(crate) fn as_issuer(&self) -> Oidc {
         let mut oidc = Oidc::default();
         (oidc.issuer, oidc.audience) = (self.issuer.clone(), self.client_id.clone());
-        (oidc.tenants, oidc.ca_cert, oidc.takes_id_tokens) = (self.tenants.clone(), self.ca_cert.clone(), true);
+        (oidc.tenants, oidc.ca_cert, oidc.takes_id_tokens) =
+            (self.tenants.clone(), self.ca_cert.clone(), true);
         oidc
     }
 

@@ -61,9 +61,12 @@ fn scheme(settings: &Settings) -> &'static str {
 }
 
 fn cors_origin(given: &str) -> Result<String, Error> {
-    let is_origin = |url: &Url| super::values::is_plain_url(url) && url.path() == "/" && !given.contains('*');
+    let is_origin =
+        |url: &Url| super::values::is_plain_url(url) && url.path() == "/" && !given.contains('*');
     let url = Url::parse(given).ok().filter(is_origin);
-    let problem = || format!("--cors-origin takes one origin, such as https://app.example, and not {given:?}");
+    let problem = || {
+        format!("--cors-origin takes one origin, such as https://app.example, and not {given:?}")
+    };
     url.map(|url| url.origin().ascii_serialization()).ok_or_else(|| invalid(problem()))
 }
 
@@ -90,7 +93,11 @@ impl Site {
             follows_host,
             checks_host: allows_anonymous || listener.ip().is_loopback(),
             listener,
-            cors_origins: settings.cors_origin.iter().map(|it| cors_origin(it)).collect::<Result<_, _>>()?,
+            cors_origins: settings
+                .cors_origin
+                .iter()
+                .map(|it| cors_origin(it))
+                .collect::<Result<_, _>>()?,
             own_scheme: scheme(settings),
         })
     }
@@ -144,12 +151,21 @@ impl Site {
     }
 
     /// The request's `Origin`, if `--cors-origin` names it.
-    pub(crate) fn web_app<'a, B>(&self, request: &'a http::Request<B>) -> Option<&'a http::HeaderValue> {
-        self.cors_origins.iter().find_map(|named| request.headers().get(ORIGIN).filter(|origin| *origin == named))
+    pub(crate) fn web_app<'a, B>(
+        &self,
+        request: &'a http::Request<B>,
+    ) -> Option<&'a http::HeaderValue> {
+        self.cors_origins
+            .iter()
+            .find_map(|named| request.headers().get(ORIGIN).filter(|origin| *origin == named))
     }
 
     /// Refuses what a browser sends for a page of another site, unless that is a web app of the settings.
-    pub(crate) fn check_origin<B>(&self, request: &http::Request<B>, by_host: bool) -> Result<(), Error> {
+    pub(crate) fn check_origin<B>(
+        &self,
+        request: &http::Request<B>,
+        by_host: bool,
+    ) -> Result<(), Error> {
         self.check_browser(request, by_host, self.web_app(request).is_some())
     }
 
@@ -158,7 +174,12 @@ impl Site {
         self.check_browser(request, false, false)
     }
 
-    fn check_browser<B>(&self, request: &http::Request<B>, by_host: bool, is_named: bool) -> Result<(), Error> {
+    fn check_browser<B>(
+        &self,
+        request: &http::Request<B>,
+        by_host: bool,
+        is_named: bool,
+    ) -> Result<(), Error> {
         let (authority, refuse) = (authority(request), |message: String| {
             Err(Error::new(ErrorKind::PermissionDenied, message))
         });

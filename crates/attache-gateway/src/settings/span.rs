@@ -70,7 +70,9 @@ pub struct Expiry(pub Timestamp);
 
 impl Expiry {
     pub(crate) fn after(length: Duration) -> Self {
-        Self(Timestamp::from_unix_millis(Timestamp::now().unix_millis() + length.as_millis() as i64))
+        Self(Timestamp::from_unix_millis(
+            Timestamp::now().unix_millis() + length.as_millis() as i64,
+        ))
     }
 }
 
@@ -78,10 +80,16 @@ impl FromStr for Expiry {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match text.parse().map(|Span(length)| Self::after(length)).or_else(|_| text.parse().map(Self)) {
+        match text
+            .parse()
+            .map(|Span(length)| Self::after(length))
+            .or_else(|_| text.parse().map(Self))
+        {
             Ok(expiry) if expiry.0 > Timestamp::now() => Ok(expiry),
             Ok(_) => Err("that time has passed; give a later one, or a length such as 90d".into()),
-            Err(_) => Err("give a length such as 90d, or a time such as 2030-01-31T00:00:00Z".into()),
+            Err(_) => {
+                Err("give a length such as 90d, or a time such as 2030-01-31T00:00:00Z".into())
+            }
         }
     }
 }
@@ -93,4 +101,3 @@ impl TryFrom<String> for Expiry {
         text.parse()
     }
 }
-

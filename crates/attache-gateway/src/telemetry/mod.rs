@@ -104,13 +104,19 @@ impl Telemetry {
         self.metrics.page(status)
     }
 
-    pub(crate) async fn traffic(&self, team: Option<&str>, period: Period) -> Result<Traffic, Problem> {
+    pub(crate) async fn traffic(
+        &self,
+        team: Option<&str>,
+        period: Period,
+    ) -> Result<Traffic, Problem> {
         self.uncounted.store(&self.store).await;
         traffic::read(&self.store, team, period).await
     }
 
     /// When each key last made a call. Other gateways' calls count within ten seconds.
-    pub(crate) async fn key_uses(&self) -> Result<std::collections::HashMap<String, Timestamp>, Problem> {
+    pub(crate) async fn key_uses(
+        &self,
+    ) -> Result<std::collections::HashMap<String, Timestamp>, Problem> {
         self.uncounted.store(&self.store).await;
         Ok(self.store.key_uses().await?)
     }

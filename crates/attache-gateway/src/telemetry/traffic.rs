@@ -47,7 +47,10 @@ impl Uncounted {
         let uses = Vec::from_iter(keys.map(|(name, (_, last))| (name.clone(), *last)));
         let mut rows = all.into_rows(None);
         rows.extend(teams.into_iter().flat_map(|(team, recent)| recent.into_rows(Some(&team))));
-        if !rows.is_empty() && let Err(error) = store.count(Timestamp::now(), rows).await.and(store.note_key_uses(uses).await) {
+        if !rows.is_empty()
+            && let Err(error) =
+                store.count(Timestamp::now(), rows).await.and(store.note_key_uses(uses).await)
+        {
             tracing::warn!(%error, "the last calls are missing from the console's overview");
         }
     }
@@ -56,10 +59,18 @@ impl Uncounted {
         let Pending { all, teams } = &mut *self.0.lock();
         all.add(agent, receipt);
         // A caller's team must not learn that an agent exists which is closed to it.
-        let is_absent = receipt.error.as_ref().is_some_and(|error| error.name == ErrorKind::AgentNotFound.name());
-        let of_caller = receipt.caller_team.as_ref().filter(|team| Some(*team) != receipt.team.as_ref());
-        for (team, agent) in [(receipt.team.as_ref(), agent), (of_caller, if is_absent { "(unknown)" } else { agent })] {
-            team.into_iter().for_each(|team| teams.entry(team.clone()).or_default().add(agent, receipt));
+        let is_absent = receipt
+            .error
+            .as_ref()
+            .is_some_and(|error| error.name == ErrorKind::AgentNotFound.name());
+        let of_caller =
+            receipt.caller_team.as_ref().filter(|team| Some(*team) != receipt.team.as_ref());
+        for (team, agent) in [
+            (receipt.team.as_ref(), agent),
+            (of_caller, if is_absent { "(unknown)" } else { agent }),
+        ] {
+            team.into_iter()
+                .for_each(|team| teams.entry(team.clone()).or_default().add(agent, receipt));
         }
     }
 }
@@ -70,9 +81,14 @@ impl Recent {
             let (subject, prefix) = subject.of_team(team);
             (subject, prefix + name, counts)
         };
-        let durations = self.durations.iter().map(|(class, counts)| row(Subject::Duration, &class.to_string(), *counts));
-        let agents = self.agents.iter().map(|(name, (counts, _))| row(Subject::Agent, name, *counts));
-        let callers = self.callers.iter().map(|(name, (counts, _))| row(Subject::Caller, name, *counts));
+        let durations = self
+            .durations
+            .iter()
+            .map(|(class, counts)| row(Subject::Duration, &class.to_string(), *counts));
+        let agents =
+            self.agents.iter().map(|(name, (counts, _))| row(Subject::Agent, name, *counts));
+        let callers =
+            self.callers.iter().map(|(name, (counts, _))| row(Subject::Caller, name, *counts));
         durations.chain(agents).chain(callers).collect()
     }
 
@@ -181,7 +197,11 @@ impl Interval {
     }
 }
 
-pub(super) async fn read(store: &Store, team: Option<&str>, period: Period) -> Result<Traffic, Problem> {
+pub(super) async fn read(
+    store: &Store,
+    team: Option<&str>,
+    period: Period,
+) -> Result<Traffic, Problem> {
     let (step, steps) = match period {
         Period::Hour => (Step::Minute, 60),
         Period::Day => (Step::Hour, 24),

@@ -164,7 +164,9 @@ pub(crate) fn list(db: &mut Db, filter: &ReceiptFilter) -> Result<Page<Receipt>>
         None => Place { seq: i64::MAX, open_id: String::new(), block: i64::MAX },
     };
     let limit = filter.limit.unwrap_or(50).clamp(1, 1000);
-    let texts = [&filter.agent, &filter.caller, &filter.task, &filter.root, &filter.team].into_iter().flatten();
+    let texts = [&filter.agent, &filter.caller, &filter.task, &filter.root, &filter.team]
+        .into_iter()
+        .flatten();
     let mut needles = texts.map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
     needles.extend(filter.error.as_ref().map(|_| r#""error":{"#.to_owned()));
     let search = Search { filter, needles, from, wanted: limit + 1 };

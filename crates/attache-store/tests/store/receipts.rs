@@ -45,6 +45,7 @@ async fn filters_agree_with_a_plain_list(place: Place) {
             until: random.bool().then(|| at(random.i64(400..950))),
             limit: Some(random.usize(5..200)),
             cursor: None,
+            team: None,
         };
         let matches = |r: &&Receipt| {
             let error = r.error.as_ref().map(|error| error.name.as_str());

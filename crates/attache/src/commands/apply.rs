@@ -33,10 +33,14 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
     let Args { file, dry_run, prune, connection } = args;
-    let Settings { agents, keys, teams, policy, rules, mut keys_in_file, .. } = Settings::read(&file)?;
+    let Settings { agents, keys, teams, policy, rules, mut keys_in_file, .. } =
+        Settings::read(&file)?;
     // Here a mistake can be given with its line in the file.
     rules.iter().try_for_each(check_rules)?;
-    let wanted = Wanted { agents, keys, teams,
+    let wanted = Wanted {
+        agents,
+        keys,
+        teams,
         policy,
         rules: rules.and_then(|file| file.rules).unwrap_or_default(),
     };

@@ -17,7 +17,10 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
     let slot = args.connection.session_slot()?;
-    let absent = || Failure::usage(format!("there is no session for {}", slot.origin)).hint("name the gateway with --server");
+    let absent = || {
+        Failure::usage(format!("there is no session for {}", slot.origin))
+            .hint("name the gateway with --server")
+    };
     let admin = args.connection.with_session()?.ok_or_else(absent)?;
     runtime::block_on(async {
         match admin.delete(&["sessions"]).await {

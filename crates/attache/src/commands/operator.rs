@@ -53,15 +53,26 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
     runtime::block_on(async {
         match args.command {
             Command::Create { name, role, team, expires } => show_secret(
-                &admin.post(&["operators"], &json!({"name": name, "role": role, "team": team, "expires": expires})).await?,
+                &admin
+                    .post(
+                        &["operators"],
+                        &json!({"name": name, "role": role, "team": team, "expires": expires}),
+                    )
+                    .await?,
                 out,
             ),
             Command::List => {
                 let operators: Vec<OperatorInfo> =
                     admin.list(&["operators"], &(), usize::MAX).await?;
-                let rows = operators
-                    .iter()
-                    .map(|one| [one.name.clone(), word(&one.role), word(&one.team), one.created.to_string(), word(&one.expires)]);
+                let rows = operators.iter().map(|one| {
+                    [
+                        one.name.clone(),
+                        word(&one.role),
+                        word(&one.team),
+                        one.created.to_string(),
+                        word(&one.expires),
+                    ]
+                });
                 out.result(&operators, || {
                     out.table(
                         ["NAME", "ROLE", "TEAM", "CREATED", "EXPIRES"],

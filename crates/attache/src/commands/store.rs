@@ -36,7 +36,9 @@ enum Command {
     #[command(after_help = "Example:\n  attache store rotate-signing-key")]
     RotateSigningKey,
     /// Encrypt the store under a new secret key, while all its gateways are stopped
-    #[command(after_help = "Example:\n  attache store rotate-secret-key\n  attache store rotate-secret-key --database-url env:DB --secret-key env:OLD --new-secret-key env:NEW")]
+    #[command(
+        after_help = "Example:\n  attache store rotate-secret-key\n  attache store rotate-secret-key --database-url env:DB --secret-key env:OLD --new-secret-key env:NEW"
+    )]
     RotateSecretKey(Rotation),
 }
 
@@ -46,7 +48,13 @@ struct Rotation {
     #[arg(long, env = "ATTACHE_DATABASE_URL", hide_env_values = true, value_name = "URL")]
     database_url: Option<String>,
     /// The key in use [default: secret.key in the data folder, which is then replaced]
-    #[arg(long, env = "ATTACHE_SECRET_KEY", hide_env_values = true, value_name = "SECRET", requires = "new_secret_key")]
+    #[arg(
+        long,
+        env = "ATTACHE_SECRET_KEY",
+        hide_env_values = true,
+        value_name = "SECRET",
+        requires = "new_secret_key"
+    )]
     secret_key: Option<String>,
     /// The key to use from now on
     #[arg(long, value_name = "SECRET", requires = "secret_key")]
@@ -63,31 +71,41 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
                 Ok(())
             }
             Command::RotateSigningKey => {
-                let keys: Value = args.connection.open()?.post(&["signing-key", "rotate"], &()).await?;
+                let keys: Value =
+                    args.connection.open()?.post(&["signing-key", "rotate"], &()).await?;
                 out.result(&keys, || out.field("Signing key", word(&keys["keys"][0]["kid"])));
                 out.note("Whoever has a copy of /.well-known/jwks.json needs a new one.");
                 Ok(())
             }
-            Command::RotateSecretKey(rotation) => rotate_secret_key(rotation, &args.connection.data(), out).await,
+            Command::RotateSecretKey(rotation) => {
+                rotate_secret_key(rotation, &args.connection.data(), out).await
+            }
             Command::Move { to } => copy(&args.connection.data(), &to, out).await,
         }
     })
 }
 
 async fn rotate_secret_key(given: Rotation, data: &Path, out: Output) -> Result<(), Failure> {
-    let read = |it: Option<String>| it.map(|it| attache_gateway::read_secret(&it, Path::new(""))).transpose();
-    let (database_url, keys) = (read(given.database_url)?, read(given.secret_key)?.zip(read(given.new_secret_key)?));
+    let read = |it: Option<String>| {
+        it.map(|it| attache_gateway::read_secret(&it, Path::new(""))).transpose()
+    };
+    let (database_url, keys) =
+        (read(given.database_url)?, read(given.secret_key)?.zip(read(given.new_secret_key)?));
     if database_url.is_none() {
         require_sqlite(data)?;
     }
-    let store = Store::open(Options { data: data.into(), database_url, sync_each_answer: false }).await.map_err(Failure::other)?;
+    let store = Store::open(Options { data: data.into(), database_url, sync_each_answer: false })
+        .await
+        .map_err(Failure::other)?;
     let rotated = match &keys {
         Some((old, new)) => attache_gateway::rotate_secret_key(&store, old, new).await,
         None => attache_gateway::rotate_secret_key_file(&store, data).await,
     };
     let closed = store.close().await.map_err(Failure::other);
     rotated.map_err(Failure::from).and(closed)?;
-    out.result(&json!({"rotated": true}), || out.line("The store is under the new key. Older backups still need the old one."));
+    out.result(&json!({"rotated": true}), || {
+        out.line("The store is under the new key. Older backups still need the old one.")
+    });
     Ok(())
 }
 

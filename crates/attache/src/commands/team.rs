@@ -10,7 +10,9 @@ use crate::runtime;
 
 /// Manage teams, whose operators see and change only their own agents and keys
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  attache team create finance\n  attache operator create ada --role admin --team finance")]
+#[command(
+    after_help = "Example:\n  attache team create finance\n  attache operator create ada --role admin --team finance"
+)]
 pub(crate) struct Args {
     #[command(subcommand)]
     command: Command,
@@ -48,7 +50,13 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
             Command::List => {
                 let teams: Vec<Team> = admin.list(&["teams"], &(), usize::MAX).await?;
                 let rows = teams.iter().map(|team| [team.name.clone(), team.created.to_string()]);
-                out.result(&teams, || out.table(["NAME", "CREATED"], rows, "There are no teams. Make one with `attache team create NAME`."));
+                out.result(&teams, || {
+                    out.table(
+                        ["NAME", "CREATED"],
+                        rows,
+                        "There are no teams. Make one with `attache team create NAME`.",
+                    )
+                });
             }
             Command::Remove { name } => {
                 admin.delete(&["teams", &name]).await?;

@@ -67,7 +67,11 @@ pub(crate) async fn approve(
     let run = calls.run(InboundCall {
         agent: held.key.agent.clone(),
         view: Default::default(),
-        identity: calls.tasks.access.caller_now(&held.caller, claims, receipt.caller_team, level).await,
+        identity: calls
+            .tasks
+            .access
+            .caller_now(&held.caller, claims, receipt.caller_team, level)
+            .await,
         call,
         origin: Origin::Approved(Box::new(approved)),
         body: None,
@@ -106,10 +110,8 @@ pub(crate) async fn approve(
         "it was approved, but its caller may no longer send it",
     )
     .await?;
-    record_decision(calls, approver, "approval.approve", &held,
-        Some("it was not sent".into()),
-    )
-    .await?;
+    record_decision(calls, approver, "approval.approve", &held, Some("it was not sent".into()))
+        .await?;
     Err(Problem::conflict(format!(
         "the request may no longer be sent, and is rejected: {}",
         error.message()
@@ -246,7 +248,13 @@ async fn notify_decision(calls: &Calls, held: &Held, state: &str, approver: Opti
     notify(calls.tasks.store.clone(), "approval", event).await;
 }
 
-async fn record_decision(calls: &Calls, approver: &str, action: &str, held: &Held, detail: Option<String>) -> Result<(), Problem> {
+async fn record_decision(
+    calls: &Calls,
+    approver: &str,
+    action: &str,
+    held: &Held,
+    detail: Option<String>,
+) -> Result<(), Problem> {
     let team = calls.agents.registry.get(&held.key.agent).and_then(|entry| entry.spec.team.clone());
     let change = change(approver, action, &held.key.task, detail, Vec::new());
     Ok(calls.tasks.store.record_change(&of_team(team.as_deref(), change)).await?)

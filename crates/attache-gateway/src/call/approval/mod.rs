@@ -118,12 +118,21 @@ fn describe(vault: &Vault, held: Held) -> Result<Approval, Error> {
 }
 
 /// With a team, only the requests to its agents.
-pub(crate) async fn list(calls: &Calls, team: Option<&str>, mut cursor: Option<String>, limit: usize) -> Result<Page<Approval>, Problem> {
+pub(crate) async fn list(
+    calls: &Calls,
+    team: Option<&str>,
+    mut cursor: Option<String>,
+    limit: usize,
+) -> Result<Page<Approval>, Problem> {
     let mut found = Vec::<Approval>::new();
     loop {
-        let Page { items, next } = calls.tasks.store.held_requests(cursor.as_deref(), limit + 1).await?;
+        let Page { items, next } =
+            calls.tasks.store.held_requests(cursor.as_deref(), limit + 1).await?;
         for held in items {
-            found.extend(Some(describe(&calls.tasks.vault, held)?).filter(|it| team.is_none() || it.team.as_deref() == team));
+            found.extend(
+                Some(describe(&calls.tasks.vault, held)?)
+                    .filter(|it| team.is_none() || it.team.as_deref() == team),
+            );
         }
         cursor = next;
         if found.len() > limit || cursor.is_none() {
@@ -137,7 +146,11 @@ pub(crate) async fn list(calls: &Calls, team: Option<&str>, mut cursor: Option<S
 /// Fails as for a request that does not exist, unless it is to an agent of the team.
 pub(crate) async fn require_team(calls: &Calls, id: &str, team: &str) -> Result<(), Problem> {
     let (held, _) = calls.tasks.store.held_request(id).await?.ok_or_else(|| not_waiting(id))?;
-    if describe(&calls.tasks.vault, held)?.team.as_deref() == Some(team) { Ok(()) } else { Err(not_waiting(id)) }
+    if describe(&calls.tasks.vault, held)?.team.as_deref() == Some(team) {
+        Ok(())
+    } else {
+        Err(not_waiting(id))
+    }
 }
 
 pub(crate) async fn show(calls: &Calls, id: &str) -> Result<Approval, Problem> {

@@ -17,7 +17,11 @@ use crate::settings::{Expiry, KeyBody, NAME_PATTERN, Policy, Rights, Role, with_
 pub(super) fn routes(api: Api) -> Api {
     api.route("GET /keys", "List callers' keys", list_keys)
         .route("POST /keys", "Make a key, which is shown once", create_key)
-        .route("PATCH /keys/{name}", "Change a key and keep its secret; null returns a field to its default", update_key)
+        .route(
+            "PATCH /keys/{name}",
+            "Change a key and keep its secret; null returns a field to its default",
+            update_key,
+        )
         .route("DELETE /keys/{name}", "Revoke a key", revoke_key)
         .route("POST /keys/{name}/rotate", "Replace a key, keeping its caller's tasks", rotate_key)
         .route("GET /operators", "List operators", list_operators)
@@ -28,8 +32,13 @@ pub(super) fn routes(api: Api) -> Api {
         .route("GET /changes", "List who changed what, newest first", changes)
 }
 
-async fn list_keys(services: Shared, by: By, Query(paging): Query<Paging>) -> Answer<Page<KeyInfo>> {
-    let (mut keys, uses) = (services.keys.secrets::<KeyInfo>(Kind::Key).await?, services.telemetry.key_uses().await?);
+async fn list_keys(
+    services: Shared,
+    by: By,
+    Query(paging): Query<Paging>,
+) -> Answer<Page<KeyInfo>> {
+    let (mut keys, uses) =
+        (services.keys.secrets::<KeyInfo>(Kind::Key).await?, services.telemetry.key_uses().await?);
     keys.retain(|key| by.manages(key.team.as_deref()));
     let mut page = paging.page(keys, |key| &key.name);
     for key in &mut page.items {
@@ -58,7 +67,12 @@ async fn create_key(
     by: By,
     Input(new): Input<NewKey>,
 ) -> Result<Created<NewSecret>, Problem> {
-    let body = KeyBody { rights: new.rights.0, team: new.team, expires: new.expires.map(|it| it.0), secret: None };
+    let body = KeyBody {
+        rights: new.rights.0,
+        team: new.team,
+        expires: new.expires.map(|it| it.0),
+        secret: None,
+    };
     Ok(Created(services.keys.create_key(&by, &new.name, body).await?))
 }
 
@@ -67,7 +81,12 @@ async fn create_key(
 #[serde(transparent)]
 struct KeyChange(Map<String, Value>);
 
-async fn update_key(services: Shared, by: By, Name(name): Name, Input(KeyChange(mut patch)): Input<KeyChange>) -> Answer<KeyInfo> {
+async fn update_key(
+    services: Shared,
+    by: By,
+    Name(name): Name,
+    Input(KeyChange(mut patch)): Input<KeyChange>,
+) -> Answer<KeyInfo> {
     let invalid = |error: serde_json::Error| Problem::invalid(with_nearest_key(&error.to_string()));
     if patch.contains_key("secret") {
         return Err(Problem::invalid("a key gets a new secret by `attache key rotate`"));
@@ -91,8 +110,17 @@ struct Rotation {
     grace: Option<String>,
 }
 
-async fn rotate_key(services: Shared, by: By, Name(name): Name, Query(rotation): Query<Rotation>) -> Answer<NewSecret> {
-    let grace = rotation.grace.map(|text| text.parse()).transpose().map_err(|why: String| Problem::invalid(why))?;
+async fn rotate_key(
+    services: Shared,
+    by: By,
+    Name(name): Name,
+    Query(rotation): Query<Rotation>,
+) -> Answer<NewSecret> {
+    let grace = rotation
+        .grace
+        .map(|text| text.parse())
+        .transpose()
+        .map_err(|why: String| Problem::invalid(why))?;
     services.keys.rotate_key(&by.name, &name, grace).await.map(Json)
 }
 
@@ -100,7 +128,11 @@ async fn revoke_key(services: Shared, by: By, Name(name): Name) -> Result<Done, 
     services.keys.revoke(&by.name, Kind::Key, &name).await.map(|()| Done)
 }
 
-async fn list_operators(services: Shared, by: By, Query(paging): Query<Paging>) -> Answer<Page<OperatorInfo>> {
+async fn list_operators(
+    services: Shared,
+    by: By,
+    Query(paging): Query<Paging>,
+) -> Answer<Page<OperatorInfo>> {
     let mut operators = services.keys.secrets::<OperatorInfo>(Kind::Operator).await?;
     operators.retain(|operator| by.manages(operator.team.as_deref()));
     Ok(Json(paging.page(operators, |operator| &operator.name)))
@@ -123,7 +155,13 @@ async fn create_operator(
     Input(new): Input<NewOperator>,
 ) -> Result<Created<NewSecret>, Problem> {
     let NewOperator { name, role, team, expires } = new;
-    let info = OperatorInfo { name, created: Timestamp::now(), role, team, expires: expires.map(|it| it.0) };
+    let info = OperatorInfo {
+        name,
+        created: Timestamp::now(),
+        role,
+        team,
+        expires: expires.map(|it| it.0),
+    };
     Ok(Created(services.keys.create_operator(&by, info).await?))
 }
 
@@ -142,5 +180,10 @@ async fn set_policy(services: Shared, by: By, Input(policy): Input<Policy>) -> A
 }
 
 async fn changes(services: Shared, by: By, Query(paging): Query<Paging>) -> Answer<Page<Change>> {
-    Ok(Json(services.store.changes_of(by.team.clone(), paging.cursor.as_deref(), paging.limit()).await?))
+    Ok(Json(
+        services
+            .store
+            .changes_of(by.team.clone(), paging.cursor.as_deref(), paging.limit())
+            .await?,
+    ))
 }

@@ -11,7 +11,8 @@ use serde_json::{Map, Value, json};
 use super::{Answer, Api, By, Created, Done, Input, Name, Paging, Query, Shared};
 use crate::problem::Problem;
 use crate::registry::{
-    self, Contract, Entry, PendingChange, SearchQuery, contract, contract_for, manifest, pending_change,
+    self, Contract, Entry, PendingChange, SearchQuery, contract, contract_for, manifest,
+    pending_change,
 };
 use crate::settings::{AgentBody, Disclosure, NAME_PATTERN, with_nearest_key, with_weight};
 use crate::tasks::open_tasks;
@@ -53,7 +54,10 @@ async fn list(services: Shared, by: By, Query(paging): Query<Paging>) -> Json<Pa
     let (team, mut entries) = (by.team.as_deref(), services.registry.all());
     entries.retain(|entry| entry.spec.is_open_to(team));
     let Page { items, next } = paging.page(entries, |entry| &entry.name);
-    Json(Page { items: items.iter().map(|entry| contract_for(team, entry, &services.site)).collect(), next })
+    Json(Page {
+        items: items.iter().map(|entry| contract_for(team, entry, &services.site)).collect(),
+        next,
+    })
 }
 
 /// The fields of an [`AgentBody`], any of which may be null. A new agent may also have a `name`.
@@ -226,7 +230,8 @@ async fn show_manifest(
 ) -> Answer<Value> {
     let entry = services.registry.require(&name)?;
     let (every_right, budget) = (Default::default(), query.budget.unwrap_or(4096));
-    let level = if by.manages(entry.spec.team.as_deref()) { query.disclose } else { Disclosure::Public };
+    let level =
+        if by.manages(entry.spec.team.as_deref()) { query.disclose } else { Disclosure::Public };
     Ok(Json(manifest(&services.cards, &entry, level, &every_right, budget)?))
 }
 
@@ -246,11 +251,21 @@ struct Match {
     contract: Contract,
 }
 
-async fn search(services: Shared, by: By, Query(mut query): Query<SearchQuery>) -> Answer<Page<Match>> {
-    let (team, paging) = (by.team.as_deref(), Paging { cursor: query.cursor.clone(), limit: query.limit.or(Some(20)) });
+async fn search(
+    services: Shared,
+    by: By,
+    Query(mut query): Query<SearchQuery>,
+) -> Answer<Page<Match>> {
+    let (team, paging) = (
+        by.team.as_deref(),
+        Paging { cursor: query.cursor.clone(), limit: query.limit.or(Some(20)) },
+    );
     // A match would give away the words of another team's extended skills.
     query.disclose = team.map(|_| Disclosure::Public).or(query.disclose);
-    let Page { items, next } = paging.in_order(registry::search(&services.registry, &query, |it| it.spec.is_open_to(team)))?;
+    let Page { items, next } =
+        paging.in_order(registry::search(&services.registry, &query, |it| {
+            it.spec.is_open_to(team)
+        }))?;
     let found = items.into_iter().map(|(score, entry)| {
         let mut contract = contract_for(team, &entry, &services.site);
         if query.disclose == Some(Disclosure::Public) {

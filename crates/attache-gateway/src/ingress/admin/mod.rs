@@ -118,7 +118,8 @@ pub(super) async fn answer(
 }
 
 async fn authorize(services: &Services, head: &Parts) -> Result<Operator, Problem> {
-    let (operator, path) = (services.console_sessions.operator(bearer(&head.headers)).await?, head.uri.path());
+    let (operator, path) =
+        (services.console_sessions.operator(bearer(&head.headers)).await?, head.uri.path());
     roles::check(&head.method, path, &operator.name, operator.role)?;
     if let Some(team) = &operator.team {
         scope::check(services, &head.method, path, team).await?;

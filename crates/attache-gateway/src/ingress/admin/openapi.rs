@@ -52,7 +52,12 @@ impl Api {
     }
 
     /// A route that is described as needing no token.
-    pub(super) fn public_route<H, T, A>(self, route: &'static str, summary: &'static str, handler: H) -> Self
+    pub(super) fn public_route<H, T, A>(
+        self,
+        route: &'static str,
+        summary: &'static str,
+        handler: H,
+    ) -> Self
     where
         H: Handler<T, Arc<Services>> + Signature<A>,
         T: 'static,

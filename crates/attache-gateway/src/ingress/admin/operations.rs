@@ -21,9 +21,14 @@ use crate::telemetry::{METRICS_MEDIA_TYPE, Period, Status, Traffic};
 const STORE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(2);
 
 pub(super) fn routes(api: Api) -> Api {
-    api.route("POST /signing-key/rotate", "Sign with a new key, and show all the public keys", rotate_signing_key).route("GET /traffic", "Count calls, errors and the use of 0.3 over time", traffic)
-        .route("POST /backups", "Write a backup of an SQLite store", back_up)
-        .route("POST /lint", "Fetch a card and list what is wrong with it", lint)
+    api.route(
+        "POST /signing-key/rotate",
+        "Sign with a new key, and show all the public keys",
+        rotate_signing_key,
+    )
+    .route("GET /traffic", "Count calls, errors and the use of 0.3 over time", traffic)
+    .route("POST /backups", "Write a backup of an SQLite store", back_up)
+    .route("POST /lint", "Fetch a card and list what is wrong with it", lint)
 }
 
 async fn rotate_signing_key(services: Shared, by: By) -> Answer<serde_json::Value> {

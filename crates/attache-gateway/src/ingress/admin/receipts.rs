@@ -13,7 +13,11 @@ pub(super) fn routes(api: Api) -> Api {
         .route("GET /export", "Get the lines of the signed export", export)
 }
 
-async fn list(services: Shared, by: By, Query(mut filter): Query<ReceiptFilter>) -> Answer<Page<Receipt>> {
+async fn list(
+    services: Shared,
+    by: By,
+    Query(mut filter): Query<ReceiptFilter>,
+) -> Answer<Page<Receipt>> {
     if !by.manages(filter.team.as_deref().or(by.team.as_deref())) {
         return Err(Problem::forbidden("an operator of a team sees only that team's receipts"));
     }
@@ -23,8 +27,14 @@ async fn list(services: Shared, by: By, Query(mut filter): Query<ReceiptFilter>)
 }
 
 async fn show(services: Shared, by: By, Name(id): Name) -> Answer<Receipt> {
-    let found = services.store.receipt(&id).await?.filter(|it| by.team.as_ref().is_none_or(|team| it.concerns(team)));
-    found.map(|receipt| Json(as_seen(&by, receipt))).ok_or_else(|| Problem::not_found("receipt", &id))
+    let found = services
+        .store
+        .receipt(&id)
+        .await?
+        .filter(|it| by.team.as_ref().is_none_or(|team| it.concerns(team)));
+    found
+        .map(|receipt| Json(as_seen(&by, receipt)))
+        .ok_or_else(|| Problem::not_found("receipt", &id))
 }
 
 /// Of a call to an agent that is not its own, a team sees what its caller could.
@@ -32,9 +42,17 @@ fn as_seen(by: &By, receipt: Receipt) -> Receipt {
     if by.manages(receipt.team.as_deref()) {
         return receipt;
     }
-    let is_absent = receipt.error.as_ref().is_some_and(|it| [ErrorKind::AgentNotFound, ErrorKind::MethodNotFound].iter().any(|kind| it.name == kind.name()));
+    let is_absent = receipt.error.as_ref().is_some_and(|it| {
+        [ErrorKind::AgentNotFound, ErrorKind::MethodNotFound]
+            .iter()
+            .any(|kind| it.name == kind.name())
+    });
     let receipt = Receipt { replica: None, ..receipt };
-    if is_absent { Receipt { team: None, card_hash: None, detail: None, ..receipt } } else { receipt }
+    if is_absent {
+        Receipt { team: None, card_hash: None, detail: None, ..receipt }
+    } else {
+        receipt
+    }
 }
 
 /// The store chooses the size of an export's pages.

@@ -47,7 +47,9 @@ async fn set_rules(services: Shared, by: By, Input(new): Input<NewRules>) -> Ans
 }
 
 async fn list(services: Shared, by: By, Query(paging): Query<Paging>) -> Answer<Page<Approval>> {
-    approval::list(&services.calls, by.team.as_deref(), paging.cursor.clone(), paging.limit()).await.map(Json)
+    approval::list(&services.calls, by.team.as_deref(), paging.cursor.clone(), paging.limit())
+        .await
+        .map(Json)
 }
 
 async fn show(services: Shared, Name(id): Name) -> Answer<Approval> {

@@ -13,14 +13,27 @@ use crate::problem::Problem;
 pub(super) fn routes(api: Api) -> Api {
     api.route("POST /sessions", "Get a token that stands for this one for twelve hours", sign_in)
         .route("DELETE /sessions", "End the session whose token this is", sign_out)
-        .public_route("GET /sign-in", "Say whether operators can sign in at an identity provider", offer)
-        .public_route("POST /sign-in", "Begin to sign in there; without a redirectUri, by the device flow", begin)
-        .public_route("POST /sign-in/finish", "Get the session, once the person has signed in", finish)
+        .public_route(
+            "GET /sign-in",
+            "Say whether operators can sign in at an identity provider",
+            offer,
+        )
+        .public_route(
+            "POST /sign-in",
+            "Begin to sign in there; without a redirectUri, by the device flow",
+            begin,
+        )
+        .public_route(
+            "POST /sign-in/finish",
+            "Get the session, once the person has signed in",
+            finish,
+        )
 }
 
 /// These check their own credential, or need none.
 pub(super) fn is_open_to_all(method: &Method, path: &str) -> bool {
-    (method, path) == (&Method::POST, SESSIONS) || matches!(path.strip_prefix(BASE), Some("/sign-in" | "/sign-in/finish"))
+    (method, path) == (&Method::POST, SESSIONS)
+        || matches!(path.strip_prefix(BASE), Some("/sign-in" | "/sign-in/finish"))
 }
 
 async fn sign_in(services: Shared, headers: HeaderMap) -> Answer<ConsoleSession> {
@@ -43,7 +56,9 @@ async fn offer(services: Shared) -> Json<SignInOffer> {
 }
 
 fn provider(services: &Shared) -> Result<&Provider, Problem> {
-    let absent = || Problem::conflict("this gateway has no [sign-in] in its settings; use an operator's token");
+    let absent = || {
+        Problem::conflict("this gateway has no [sign-in] in its settings; use an operator's token")
+    };
     services.provider.as_ref().ok_or_else(absent)
 }
 
@@ -68,9 +83,14 @@ struct SignInProgress {
 
 async fn finish(services: Shared, Input(proof): Input<Proof>) -> Answer<SignInProgress> {
     let (operator, slow_down) = provider(&services)?.finish(proof).await?;
-    let Some(operator) = operator else { return Ok(Json(SignInProgress { session: None, slow_down })) };
+    let Some(operator) = operator else {
+        return Ok(Json(SignInProgress { session: None, slow_down }));
+    };
     let role = serde_json::to_string(&operator.role).ok();
     let change = change(&operator.name, "operator.sign-in", &operator.name, role, Vec::new());
     services.store.record_change(&of_team(operator.team.as_deref(), change)).await?;
-    Ok(Json(SignInProgress { session: Some(services.console_sessions.begin_for(operator).await?), slow_down }))
+    Ok(Json(SignInProgress {
+        session: Some(services.console_sessions.begin_for(operator).await?),
+        slow_down,
+    }))
 }

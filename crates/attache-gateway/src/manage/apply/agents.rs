@@ -56,7 +56,12 @@ pub(super) async fn plan(
         draft.swaps.extend(claim_name(&manager.store, (Kind::Agent, name), team, false).await?);
         let is_server = after.or(before).is_some_and(|body| body.kind == AgentKind::Mcp);
         draft.show(if is_server { "mcp" } else { "agent" }, name, action, changed.clone());
-        draft.record(["agent.add", "agent.update", "agent.remove"][action as usize], name, team, changed);
+        draft.record(
+            ["agent.add", "agent.update", "agent.remove"][action as usize],
+            name,
+            team,
+            changed,
+        );
         draft.former.extend(before.and_then(|body| AgentSpec::new(body).ok()).map(Arc::new));
         let document =
             new.map(|(_, record)| serde_json::to_string(&record)).transpose().map_err(internal)?;
@@ -91,8 +96,13 @@ async fn step<'a>(
     }
     let spec = registration::check(&manager.registry, &manager.site, Some(name), body)?;
     let former = old.as_ref().map(|old| AgentSpec::new(&old.body)).transpose()?;
-    let mut record =
-        manager.examine(former.as_ref().zip(old.as_ref().map(|old| &old.record)), &spec, registration::Typed::ByGateway).await?;
+    let mut record = manager
+        .examine(
+            former.as_ref().zip(old.as_ref().map(|old| &old.record)),
+            &spec,
+            registration::Typed::ByGateway,
+        )
+        .await?;
     record.applied |= old.is_none();
     let stored = old.as_mut().map(|old| std::mem::take(&mut old.stored)).unwrap_or_default();
     record.sealed_spec = manager.registry.seal_settings(name, &stored.with(body))?;

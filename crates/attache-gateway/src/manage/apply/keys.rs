@@ -69,8 +69,7 @@ fn plan_one(
     let old = document.as_deref().map(serde_json::from_str::<StoredKey>).transpose();
     let old =
         old.map_err(|_| Problem::conflict("this gateway cannot read its record; upgrade attache"))?;
-    let mut changed =
-        fields::of_key(old.as_ref().map(|old| old.info.body()).as_ref(), Some(body));
+    let mut changed = fields::of_key(old.as_ref().map(|old| old.info.body()).as_ref(), Some(body));
     let given = body
         .secret
         .as_ref()

@@ -115,7 +115,13 @@ impl Draft {
         });
     }
 
-    fn record(&mut self, action: &str, subject: &str, team: Option<&str>, fields: Vec<FieldChange>) {
+    fn record(
+        &mut self,
+        action: &str,
+        subject: &str,
+        team: Option<&str>,
+        fields: Vec<FieldChange>,
+    ) {
         self.changes.push(of_team(team, change(&self.by, action, subject, None, fields)));
     }
 

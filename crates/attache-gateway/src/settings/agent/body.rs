@@ -132,7 +132,9 @@ impl AgentBody {
         let shares = self.shared_with.iter().filter(|team| *team != "*");
         self.team.iter().chain(shares).try_for_each(|team| crate::settings::check_name(team))?;
         if self.team.is_none() && !self.shared_with.is_empty() {
-            return Err(invalid("an agent without a team is open to all; give it a --team before sharing it"));
+            return Err(invalid(
+                "an agent without a team is open to all; give it a --team before sharing it",
+            ));
         }
         if !self.command.is_empty() {
             return Ok(());

@@ -125,7 +125,9 @@ impl AgentSpec {
 
     /// `None` is a caller or an operator without a team.
     pub(crate) fn is_open_to(&self, team: Option<&str>) -> bool {
-        self.team.as_deref().zip(team).is_none_or(|(own, other)| own == other || self.shared_with.iter().any(|it| it == other || it == "*"))
+        self.team.as_deref().zip(team).is_none_or(|(own, other)| {
+            own == other || self.shared_with.iter().any(|it| it == other || it == "*")
+        })
     }
 
     /// Whether each caller's own credential goes to the agent.

@@ -93,7 +93,9 @@ enum Command {
     },
     Replica(replica::Args),
     /// Let another team's callers use a team's agent
-    #[command(after_help = "Example:\n  attache agent share billing --with support\n  attache agent share billing --with support --remove")]
+    #[command(
+        after_help = "Example:\n  attache agent share billing --with support\n  attache agent share billing --with support --remove"
+    )]
     Share {
         /// The agent's name
         name: String,
@@ -275,7 +277,9 @@ async fn execute(command: Command, admin: &Admin, out: Output) -> Result<(), Fai
             show::warn_if_declared(&contract, out);
         }
         Command::Share { name, with, remove } => {
-            let contract: Contract = admin.post(&["agents", &name, "share"], &json!({"with": with, "remove": remove})).await?;
+            let contract: Contract = admin
+                .post(&["agents", &name, "share"], &json!({"with": with, "remove": remove}))
+                .await?;
             out.result(&contract, || show::team(&contract, out));
             show::warn_if_declared(&contract, out);
         }
