@@ -49,6 +49,10 @@ class Issuer:
     def rotate(self) -> None:
         fetch(f"{self.url}/test/rotate")
 
+    def behave(self, **quirks: int) -> None:
+        """peers/issuer.mjs lists the quirks."""
+        fetch(f"{self.url}/test/quirks", json.dumps(quirks).encode())
+
     def sign(self, header: dict[str, str] | None = None, **changes: Any) -> str:
         """A token for the gateway. A claim that is `None` is left out."""
         usual = {"iss": self.url, "aud": AUDIENCE, "sub": "user-1", "exp": time.time() + 600}
@@ -86,7 +90,7 @@ def running_issuer(token_seconds: int = 600, port: int | None = None) -> Iterato
         yield Issuer(url)
 
 
-def browse(url: str) -> None:
+def browse(url: str, login: str = "user-1") -> None:
     """Submits the form on every page, as a person who agrees to everything."""
     handlers = urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor()
     browser, form = urllib.request.build_opener(*handlers), None
@@ -97,7 +101,7 @@ def browse(url: str) -> None:
         if not action:
             return
         hidden = re.findall(r'<input type="hidden" name="(\w+)" value="([^"]*)"', page)
-        form = urllib.parse.urlencode([*hidden, ("login", "user-1"), ("password", "x")]).encode()
+        form = urllib.parse.urlencode([*hidden, ("login", login), ("password", "x")]).encode()
         url = urllib.parse.urljoin(url, html.unescape(action[1]))
     raise AssertionError(f"the login does not end:\n{page}")
 

@@ -18,19 +18,22 @@ T = TypeVar("T")
 MOST_CALLS_A_THREAD = 20_000
 
 
-def request(url: str, path: str, token: str = "", body: Any = None, **headers: str) -> HTTPResponse:
+def request(
+    url: str, path: str, token: str = "", body: Any = None, method: str = "", **headers: str
+) -> HTTPResponse:
     connection = HTTPConnection(url.removeprefix("http://"), timeout=START_SECONDS)
     headers |= {"Content-Type": "application/json", "A2A-Version": "1.0"}
     headers |= {"Authorization": f"Bearer {token}"} if token else {}
     text = None if body is None else json.dumps(body)
-    connection.request("POST" if text else "GET", path, text, headers)
+    connection.request(method or ("POST" if text else "GET"), path, text, headers)
     return connection.getresponse()
 
 
-def call(url: str, key: str, method: str, params: Any, **headers: str) -> HTTPResponse:
-    """Calls the agent `demo`."""
+def call(
+    url: str, key: str, method: str, params: Any, agent: str = "demo", **headers: str
+) -> HTTPResponse:
     body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
-    return request(url, "/agents/demo/", key, body, **headers)
+    return request(url, f"/agents/{agent}/", key, body, **headers)
 
 
 def saying(text: str) -> dict[str, Any]:

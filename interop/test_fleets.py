@@ -10,7 +10,6 @@ from contextlib import ExitStack, contextmanager
 from http.client import HTTPSConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import pytest
 import trustme
 from standardwebhooks import Webhook
 
@@ -26,19 +25,8 @@ from harness import (
     serving,
 )
 from network import listening
-from postgres import running_postgres
 
 SINK_SECRET = "whsec_" + "a" * 32
-
-
-@pytest.fixture(params=["sqlite", "postgres"])
-def store(request):
-    """The flags of a gateway. There are none for SQLite."""
-    if request.param == "sqlite":
-        yield ()
-        return
-    with running_postgres() as server:
-        yield ("--database-url", server.url, "--secret-key", "0123456789abcdef" * 2)
 
 
 def send(gateway, text, **ids):

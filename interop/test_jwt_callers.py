@@ -168,3 +168,33 @@ def test_the_gateways_token_does_not_reach_an_agent(start, issuer, demo_url):
         assert status(gateway, ours, "own") == 200
         assert gateway.send("forwards", attache_key=ours, authorization="Bearer theirs")[0] == 200
         assert agent.tokens("SendMessage") == ["", "theirs"]
+
+
+def test_callers_of_two_issuers_stay_apart_and_rules_give_a_team(
+    attache, issuer, demo_url, tmp_path
+):
+    with running_issuer() as partner:
+        (tmp_path / "attache.toml").write_text(f"""
+            teams.finance = {{}}
+            agents.a = {{ url = "{demo_url}" }}
+            agents.books = {{ url = "{demo_url}", team = "finance" }}
+            [[oidc]]
+            issuer = "{issuer.url}"
+            audience = "{AUDIENCE}"
+            team = "staff"
+            rules = [{{ claim = "groups", value = "money", team = "finance" }}]
+            [[oidc]]
+            name = "partner"
+            issuer = "{partner.url}"
+            audience = "app"
+        """)
+        with running_gateway(attache, tmp_path / "d", "--config", tmp_path / "attache.toml") as it:
+            ours = issuer.sign()
+            theirs = partner.sign(aud=None, client_id="app", token_use="access")
+            task = {"id": it.send("a", attache_key=theirs)[1]["result"]["task"]["id"]}
+            assert "result" in it.call("a", "GetTask", task, attache_key=theirs)[1]
+            assert it.call("a", "GetTask", task, attache_key=ours)[1]["error"]["code"] == -32001
+            assert status(it, partner.sign(aud="app", token_use="id")) == 401
+            assert status(it, partner.sign(iss=issuer.url)) == 401
+            assert "error" in it.send("books", attache_key=ours)[1]
+            assert "result" in it.send("books", attache_key=issuer.sign(groups=["money"]))[1]

@@ -117,3 +117,20 @@ def test_a_login_to_a_gateway_is_not_passed_on(attache, issuer, demo_url, tmp_pa
         attache.json("send", "-a", f"{gateway.url}/agents/forwards", "--bearer", "own", "echo hi")
         assert agent.tokens("SendMessage") == ["", "own"]
         assert '"oidc:user-1"' in gateway.admin("receipts", "list").stdout
+
+
+@pytest.mark.parametrize(
+    ("quirks", "flags"),
+    [
+        ({"postOnly": True}, ("--client-id", "program", "--client-secret", secret_of("program"))),
+        ({"outages": 1}, ("--client-id", "person")),
+        ({"adminConsentOnly": True}, BROWSER),
+        ({"refreshNeedsConsent": True}, BROWSER),
+    ],
+    ids=str,
+)
+def test_a_login_works_with_providers_as_they_are(attache, issuer, agent, tmp_path, quirks, flags):
+    issuer.behave(**quirks)
+    with running_gateway(attache, tmp_path / "data") as gateway:
+        gateway.add("a", agent.url, *flags)
+        assert "result" in gateway.send("a")[1]

@@ -33,6 +33,29 @@ const person = (id) => ({
   redirect_uris: ['http://127.0.0.1/callback'],
 });
 
+const operator = {
+  ...person('console'),
+  client_secret: 'console s3cret:+&%',
+  token_endpoint_auth_method: 'client_secret_basic',
+  redirect_uris: ['http://127.0.0.1/'],
+};
+
+/** A person's name gives its group: `ada.finance` is in `finance`. */
+const findAccount = (_, sub) => ({
+  accountId: sub,
+  claims: () => ({ sub, email: `${sub}@example.com`, email_verified: true, groups: sub.split('.').slice(1) }),
+});
+
+/** Ways in which real providers differ, which a test turns on at /test/quirks. */
+const quirks = { postOnly: false, outages: 0, adminConsentOnly: false, refreshNeedsConsent: false };
+
+/** The status and the error with which a quirk refuses a request, if one does. */
+function refusal({ url, headers }) {
+  if (url === '/token' && quirks.postOnly && headers.authorization) return [401, 'invalid_client'];
+  if (url === '/token' && quirks.outages-- > 0) return [503, 'temporarily_unavailable'];
+  return quirks.adminConsentOnly && url.includes('prompt=consent') ? [403, 'consent_required'] : undefined;
+}
+
 const trader = { ...program('trader'), grant_types: [EXCHANGE, JWT_BEARER] };
 
 /** oidc-provider checks the client and the request, and leaves the decision of a trade to us. */
@@ -67,9 +90,12 @@ async function rotate() {
   const provider = new Provider(issuer, {
     jwks: { keys: [key] },
     cookies: { keys: [randomUUID()] },
-    clients: [trader, program('program'), program('agent'), program('gateway-program'), person('person'), person('gateway-person')],
+    findAccount,
+    claims: { openid: ['sub'], email: ['email', 'email_verified'], profile: ['groups'] },
+    conformIdTokenClaims: false,
+    clients: [trader, operator, program('program'), program('agent'), program('gateway-program'), person('person'), person('gateway-person')],
     rotateRefreshToken: true,
-    issueRefreshToken: () => true,
+    issueRefreshToken: (_, __, code) => !quirks.refreshNeedsConsent || code.scopes.has('offline_access'),
     expiresWithSession: () => false,
     features: {
       clientCredentials: { enabled: true },
@@ -98,6 +124,7 @@ async function rotate() {
 const steering = {
   '/test/counts': () => counts,
   '/test/rotate': rotate,
+  '/test/quirks': async (request) => Object.assign(quirks, await json(request)),
   '/test/sign': async (request) => {
     const { claims, header } = await json(request);
     return new SignJWT(claims).setProtectedHeader({ alg: 'RS256', kid: key.kid, ...header }).sign(key);
@@ -108,6 +135,8 @@ await rotate();
 createServer(async (request, response) => {
   if (request.url === '/jwks') count('jwks');
   const steer = steering[request.url];
+  const [status, error] = refusal(request) ?? [];
   if (steer) response.end(JSON.stringify(await steer(request)));
+  else if (status) response.writeHead(status, { 'content-type': 'application/json' }).end(JSON.stringify({ error }));
   else serve(request, response);
 }).listen(Number(args.port), '127.0.0.1');

@@ -22,7 +22,7 @@ const TOKENS: &str = r"(?x)\b(?:
   | sk-(?:proj|svcacct|admin|ant)-[A-Za-z0-9_-]{40,} | sk-[A-Za-z0-9]{32,}
   | npm_[A-Za-z0-9]{36,} | pypi-AgE[A-Za-z0-9_-]{50,} | hf_[A-Za-z0-9]{34,}
   | SG\.[A-Za-z0-9_-]{22}\.[A-Za-z0-9_-]{43}              # SendGrid
-  | at[ko]_[0-9a-f]{48,}                                  # attache
+  | at[kos]_[0-9a-f]{48,}                                 # attache
 )";
 const JWT: &str = r"\beyJ[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{16,}";
 /// Its line breaks may be written as `\n`, as in a JSON file. The end may have been cut off.
