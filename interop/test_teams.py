@@ -33,7 +33,7 @@ def make_team(gateway, name, url):
     token = gateway.json("operator", "create", f"{name}-op", "--role=admin", "--team", name)["key"]
 
     def run(*arguments):
-        return gateway.json(*arguments, "--token", token)
+        return gateway.json(*arguments, "--admin-token", token)
 
     run("agent", "add", url, "--name", f"{name}-agent")
     key = run("key", "create", f"{name}-key")["key"]

@@ -25,6 +25,8 @@ mod access;
 
 mod rules;
 
+mod search;
+
 mod registry;
 
 mod telemetry;
@@ -32,6 +34,8 @@ mod telemetry;
 mod settings;
 
 pub mod oauth;
+
+mod mcp;
 
 mod signer;
 
@@ -50,9 +54,10 @@ pub use ingress::TaskSummary;
 pub use manage::{ApplyOptions, NewSecret, Plan, PlannedAction, PlannedChange, Team, Wanted};
 pub use registry::{
     Contract, Difference, Evidence, EvidenceKind, KEY_SCHEME, PendingChange, Provider,
-    ReplicaStatus, SearchQuery, ToolContract, Verdict,
+    ReplicaStatus, ToolContract, Verdict,
 };
 pub use rules::{Sample, Trial, check_rules, try_rules};
+pub use search::SearchQuery;
 pub use settings::{
     Action, AgentBody, AgentKind, AgentSettings, Anonymous, Disclosure, Expiry, KeyBody, LogFormat,
     LogLevel, Oidc, Policy, Quota, ReplicaBody, Rights, Role, RuleBody, RulesFile, Settings, Side,

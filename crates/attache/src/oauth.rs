@@ -25,6 +25,9 @@ pub(crate) struct OAuthFlags {
     /// The `audience` to ask for, where the server wants one
     #[arg(long, help_heading = "OAuth")]
     pub(crate) audience: Option<String>,
+    /// The `resource` to ask for (RFC 8707) [default: for an MCP server, the one that it names]
+    #[arg(long, value_name = "URL", help_heading = "OAuth")]
+    pub(crate) resource: Option<String>,
     /// The OAuth server, in place of the card's
     #[arg(long, value_name = "URL", help_heading = "OAuth")]
     pub(crate) issuer: Option<String>,

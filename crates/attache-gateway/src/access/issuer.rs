@@ -26,7 +26,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_TOKEN_BYTES: usize = 16 << 10;
 
 pub(crate) struct Issuer {
-    pub(super) settings: Oidc,
+    pub(crate) settings: Oidc,
     url: Url,
     jwks: Option<Url>,
     pub(super) http: Http,

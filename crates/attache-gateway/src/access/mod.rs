@@ -39,7 +39,7 @@ pub(crate) use sessions::{ConsoleSession, ConsoleSessions};
 pub(crate) use sign_in::{Proof, Provider, SignInStart};
 pub(crate) use throttle::Permit;
 use throttle::{FailedLogins, Usages};
-pub(crate) use visibility::{is_offered, unmet_requirement};
+pub(crate) use visibility::{is_offered, may_ask_for, sees, unmet_requirement};
 
 use crate::problem::{Problem, invalid, store_failed};
 use crate::settings::{Disclosure, KeyBody, Rights, Role, Site};

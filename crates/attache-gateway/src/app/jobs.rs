@@ -39,6 +39,9 @@ pub(super) fn start(services: &Arc<Services>, notifier: Arc<Notifier>, settings:
     for issuer in access.issuers.iter().chain(services.provider.iter().map(|it| &it.issuer)) {
         supervise!("fetch the issuer's keys", issuer, crate::access::Issuer::keep_keys_fresh);
     }
+    if settings.embeddings_url.is_some() {
+        supervise!("embed the registry", services.search, crate::search::Search::keep_embedding);
+    }
     if store.is_shared() {
         supervise!("sync with other gateways", (Arc::clone(services), Outdated::default()), sync);
     }

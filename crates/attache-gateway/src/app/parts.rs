@@ -19,6 +19,7 @@ use crate::problem::internal;
 use crate::registry::{Cards, Registry};
 use crate::response::{LinkGuard, Responses};
 use crate::rules::Rules;
+use crate::search::{Embedder, Search};
 use crate::settings::{Oidc, OpenLimits, Settings, Site, make_folder};
 use crate::signer::Signer;
 use crate::tasks::{Feeds, IdempotencyCache, NamedTasks, Notifier, Tasks, Webhooks, outbox_bounds};
@@ -31,7 +32,8 @@ pub(super) async fn build(
     site: Site,
     http: Http,
 ) -> Result<(Services, Notifier), Error> {
-    let (issuers, provider) = identity_providers(settings, &http)?;
+    let (issuers, provider) =
+        identity_providers(settings, &http, Some(format!("{}mcp", site.url)))?;
     make_folder(&settings.data).await?;
     let store = open_store(settings).await?;
     let secret = async |given: &Option<String>, file: PathBuf, prefix: &'static str| match given {
@@ -87,6 +89,7 @@ pub(super) async fn build(
         links: LinkGuard::new(&settings.file_hosts),
         background: background.clone(),
     });
+    let search = Arc::new(Search::new(Arc::clone(&registry), Embedder::new(settings, &http)?));
     let webhooks = Arc::new(Webhooks::new(store.clone(), vault.clone()));
     let tasks = Arc::new(Tasks {
         store: store.clone(),
@@ -162,6 +165,7 @@ pub(super) async fn build(
         console_sessions,
         provider,
         registry,
+        search,
         rules,
         cards,
         telemetry,
@@ -179,10 +183,15 @@ pub(super) async fn build(
 pub(super) fn identity_providers(
     settings: &Settings,
     http: &Http,
+    resource: Option<String>,
 ) -> Result<(Vec<Arc<Issuer>>, Option<Provider>), Error> {
     Oidc::check_all(&settings.oidc)?;
-    let issuers =
-        settings.oidc.iter().map(|oidc| Issuer::new(oidc, http)).collect::<Result<_, _>>()?;
+    let issuer = |oidc: &Oidc| {
+        let mut oidc = oidc.clone();
+        oidc.resource.clone_from(&resource);
+        Issuer::new(&oidc, http)
+    };
+    let issuers = settings.oidc.iter().map(issuer).collect::<Result<_, _>>()?;
     Ok((issuers, settings.sign_in.as_ref().map(|it| Provider::new(it, http)).transpose()?))
 }
 

@@ -21,7 +21,8 @@ pub fn check_settings(settings: &Settings) -> Result<(), Error> {
     settings.policy.iter().try_for_each(Policy::check_lists)?;
     check_hosts(&settings.agents)?;
     let http = Http::new(settings.egress()?, Tls::default());
-    super::parts::identity_providers(settings, &http)?;
+    super::parts::identity_providers(settings, &http, None)?;
+    crate::search::Embedder::new(settings, &http)?;
     settings.teams.keys().try_for_each(|name| crate::settings::check_name(name))?;
     settings.secret_key.iter().try_for_each(|key| Vault::new(key).map(drop))?;
     settings.admin_token.iter().try_for_each(|token| Access::check_admin_token(token))?;

@@ -24,9 +24,7 @@ use attache_transport::{Call, Egress, Limits};
 pub(crate) use a2a::A2aAgent;
 pub(crate) use connection::Connection;
 pub(crate) use logins::forget_login;
-pub(crate) use mcp::{
-    DELEGATION_META, McpServer, ProgressSender, ToolRequest, implementation, leg,
-};
+pub(crate) use mcp::{META_KEYS, McpClient, McpServer, ServerRequest, Waiting};
 pub(crate) use principal::{Acting, IdentitySigner, Principal};
 pub(crate) use secrets::{Forwarded, forwarded, with_forwarded, without_secrets};
 

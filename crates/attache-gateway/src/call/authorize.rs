@@ -3,8 +3,8 @@
 use attache_protocol::{Error, ErrorKind, Request};
 use attache_transport::Call;
 
-use super::{CallKind, no_such_tool};
-use crate::access::{Identity, is_offered, unmet_requirement};
+use super::{CallKind, not_listed};
+use crate::access::{Identity, may_ask_for, unmet_requirement};
 use crate::registry::Entry;
 use crate::settings::Policy;
 
@@ -22,13 +22,14 @@ pub(super) fn check(
         CallKind::Agent { request, .. } => {
             check_request(policy, entry, identity, call, request.as_mut().map_err(|it| it.clone())?)
         }
-        CallKind::Tool(request) => {
-            let name = &request.params.name;
-            // A tool that the caller may not use looks absent, whatever the reason.
-            let is_listed = is_offered(policy, entry, identity)
-                && identity.caller.rights.allows_tool(&entry.name, name)
-                && entry.tools(identity.disclosure).any(|tool| tool.name == *name);
-            if is_listed { Ok(()) } else { Err(no_such_tool(&format!("{}__{name}", entry.name))) }
+        CallKind::Server(request) => {
+            let (list, id) = (request.params.method.list(), request.params.id());
+            // What the caller may not use looks absent, whatever the reason.
+            if may_ask_for(policy, entry, identity, (list, &id)) {
+                Ok(())
+            } else {
+                Err(not_listed(list, &request.asked_as))
+            }
         }
         CallKind::Builtin { .. } => Ok(()),
     }

@@ -6,6 +6,7 @@ use attache_protocol::{Error, ErrorKind};
 use attache_store::{Store, TaskQuery};
 
 use crate::access::{Identity, unmet_requirement};
+use crate::mcp::List;
 use crate::monitor::Monitor;
 use crate::problem::store_failed;
 use crate::registry::{Entry, Registry};
@@ -59,7 +60,9 @@ pub(crate) fn no_such_agent(name: &str) -> Error {
     Error::new(ErrorKind::AgentNotFound, message)
 }
 
-pub(crate) fn no_such_tool(name: &str) -> Error {
-    let message = format!("there is no tool {:?}; list the tools again", format!("{name:.200}"));
+pub(crate) fn not_listed(list: List, name: &str) -> Error {
+    let noun = list.noun();
+    let message =
+        format!("there is no {noun} {:?}; list the {noun}s again", format!("{name:.200}"));
     Error::new(ErrorKind::MethodNotFound, message)
 }

@@ -8,14 +8,14 @@ use futures_util::future::BoxFuture;
 use tokio_util::task::TaskTracker;
 
 /// A future that goes on as a task of its own if it is dropped early. Until then it costs no task.
-pub(super) struct Detached<T: Send + 'static> {
+pub(crate) struct Detached<T: Send + 'static> {
     work: Option<BoxFuture<'static, T>>,
     tracker: TaskTracker,
 }
 
 impl<T: Send + 'static> Detached<T> {
     /// The box comes first, so that a large future is made in it and need not be copied there.
-    pub(super) fn new<F: Future<Output = T> + Send + 'static>(
+    pub(crate) fn new<F: Future<Output = T> + Send + 'static>(
         start: impl FnOnce() -> F,
         tracker: TaskTracker,
     ) -> Self {

@@ -12,7 +12,7 @@ use super::approval::hold::Hold;
 use super::approval::send::Approved;
 use super::{CallState, Calls, Outcome, Recorder, deduplicate, ownership, quota, tool, webhook};
 use crate::access::Identity;
-use crate::backend::{Principal, Target, ToolRequest};
+use crate::backend::{Principal, ServerRequest, Target};
 use crate::registry::Entry;
 use crate::response::Asked;
 use crate::settings::{CardView, Quota};
@@ -97,7 +97,7 @@ impl Admitted<'_> {
         self,
         tasks: &Tasks,
         identity: &Identity,
-        request: Box<ToolRequest>,
+        request: Box<ServerRequest>,
         recorder: &Recorder,
         state: &mut CallState,
     ) -> Result<Outcome, Error> {

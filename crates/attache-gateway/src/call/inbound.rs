@@ -8,12 +8,12 @@ use attache_store::Leg;
 use attache_transport::Call;
 use attache_transport::internal::{Reply, Share};
 use futures_util::future::BoxFuture;
-use rmcp::model::CallToolResult;
 
 use super::cancel::OwnCall;
-use super::no_such_tool;
+use super::not_listed;
 use crate::access::Identity;
-use crate::backend::ToolRequest;
+use crate::backend::ServerRequest;
+use crate::mcp::McpResult;
 use crate::problem::internal;
 use crate::registry::Entry;
 use crate::rules::TOOL_CALL;
@@ -49,8 +49,8 @@ pub(crate) enum CallKind {
         /// How long the caller waits for a new task's id. After that the gateway names the task.
         answer_within: Option<Duration>,
     },
-    /// A tool of an MCP server.
-    Tool(Box<ToolRequest>),
+    /// A tool, a prompt, a resource or a completion of an MCP server.
+    Server(Box<ServerRequest>),
     /// A tool that the gateway answers by itself, such as `search_agents`.
     Builtin {
         /// `None` for a request that was refused unread.
@@ -62,7 +62,7 @@ pub(crate) enum CallKind {
 }
 
 type BuiltinTool =
-    Box<dyn FnOnce(Option<Arc<Entry>>) -> BoxFuture<'static, Result<CallToolResult, Error>> + Send>;
+    Box<dyn FnOnce(Option<Arc<Entry>>) -> BoxFuture<'static, Result<McpResult, Error>> + Send>;
 
 impl CallKind {
     pub(crate) fn builtin<F>(
@@ -71,7 +71,7 @@ impl CallKind {
         run: impl FnOnce(Option<Arc<Entry>>) -> F + Send + 'static,
     ) -> Self
     where
-        F: Future<Output = Result<CallToolResult, Error>> + Send + 'static,
+        F: Future<Output = Result<McpResult, Error>> + Send + 'static,
     {
         Self::Builtin {
             tool: tool.map(Into::into),
@@ -89,7 +89,7 @@ impl CallKind {
         match self {
             // A broken gRPC request does not get as far as naming its agent.
             Self::Agent { request, .. } => !agent.is_empty() || request.is_ok(),
-            Self::Tool(_) => true,
+            Self::Server(_) => true,
             Self::Builtin { needs_contract, .. } => *needs_contract,
         }
     }
@@ -100,12 +100,16 @@ impl CallKind {
 
     /// As receipts and rules call it.
     pub(super) fn operation_name(&self) -> &'static str {
-        self.request().map_or(TOOL_CALL, |request| request.operation().name())
+        match self {
+            Self::Server(request) => request.params.method.name(),
+            _ => self.request().map_or(TOOL_CALL, |request| request.operation().name()),
+        }
     }
 
     /// Whether it is a send or a tool call, which may lead to calls of the peer's own.
     pub(super) fn starts_work(&self) -> bool {
-        matches!(self, Self::Tool(_)) || self.request().is_some_and(|it| it.send().is_some())
+        matches!(self, Self::Server(it) if !it.params.method.completes())
+            || self.request().is_some_and(|it| it.send().is_some())
     }
 
     pub(super) fn has_backend(&self) -> bool {
@@ -113,10 +117,10 @@ impl CallKind {
     }
 
     /// To an MCP client, a server that is not there is a tool that is not there.
-    pub(super) fn if_absent(&self, server: &str, error: Error) -> Error {
+    pub(super) fn if_absent(&self, error: Error) -> Error {
         match self {
-            Self::Tool(request) if error.kind() == ErrorKind::AgentNotFound => {
-                no_such_tool(&format!("{server}__{}", request.params.name))
+            Self::Server(request) if error.kind() == ErrorKind::AgentNotFound => {
+                not_listed(request.params.method.list(), &request.asked_as)
             }
             _ => error,
         }
@@ -127,9 +131,9 @@ impl CallKind {
 pub(crate) enum CallResult {
     /// To [`CallKind::Agent`].
     Agent(Reply),
-    /// To either kind of tool.
-    Tool(CallToolResult),
-    /// To [`CallKind::Tool`], if the call waits for approval as this task.
+    /// To an MCP server's request, or to one of the gateway's own tools.
+    Mcp(McpResult),
+    /// To [`CallKind::Server`], if the call waits for approval as this task.
     HeldTool(attache_protocol::Task),
 }
 
@@ -142,8 +146,8 @@ impl CallResult {
         }
     }
 
-    pub(crate) fn of_tool(self) -> Result<CallToolResult, Error> {
-        if let Self::Tool(result) = self {
+    pub(crate) fn of_tool(self) -> Result<McpResult, Error> {
+        if let Self::Mcp(result) = self {
             Ok(result)
         } else {
             Err(internal("an agent answered for a tool"))

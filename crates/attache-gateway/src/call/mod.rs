@@ -46,8 +46,8 @@ pub(crate) use cancel::cancel_for_operator;
 use chain::Child;
 pub(crate) use chain::cascade::keep_canceling;
 pub(crate) use chain::{Chains, ClaimStore, Tokens};
-pub(crate) use contract::{AgentResolver, no_such_agent, no_such_tool};
-use detached::Detached;
+pub(crate) use contract::{AgentResolver, no_such_agent, not_listed};
+pub(crate) use detached::Detached;
 use dispatch::{Admitted, AgentsCaller};
 pub(crate) use inbound::{CallKind, CallResult, InboundCall, Origin};
 pub(crate) use receipt::Receipts;
@@ -157,7 +157,7 @@ impl Calls {
             return Box::pin(tool::without_backend(kind, None)).await;
         }
         let entry = self.agents.find(&agent, &identity, &mut state.detail).await;
-        let entry = entry.map_err(|error| kind.if_absent(&agent, error))?;
+        let entry = entry.map_err(|error| kind.if_absent(error))?;
 
         // Authorize, by the policy, the caller's rights and what the card offers.
         authorize::check(&self.agents.registry.policy(), &entry, &identity, &call, &mut kind)?;
@@ -224,7 +224,7 @@ impl Calls {
                 };
                 admitted.call_agent(self, caller, request?, recorder, state).await
             }
-            CallKind::Tool(request) => {
+            CallKind::Server(request) => {
                 Box::pin(admitted.call_tool(&self.tasks, &identity, request, recorder, state)).await
             }
             builtin => Box::pin(tool::without_backend(builtin, Some(admitted.entry))).await,

@@ -15,6 +15,7 @@ use super::{CallKind, CallResult, CallState, InboundCall, OPEN_RECEIPT_AFTER, Or
 use crate::background::Background;
 use crate::problem::store_failed;
 use crate::registry::Registry;
+use crate::rules::TOOL_CALL;
 use crate::telemetry::{Observation, SpanIds, Telemetry, compat_mode, new_receipt};
 
 /// Where receipts go.
@@ -167,7 +168,7 @@ impl Recorder {
         let mut tool_error = None;
         match answer {
             CallResult::Agent(Reply::One(response)) => self.note_losses(response),
-            CallResult::Tool(result) if result.is_error == Some(true) => {
+            CallResult::Mcp(result) if result.is_error == Some(true) => {
                 tool_error = Some(Error::new(ErrorKind::Other, "").with_received_as("isError"));
             }
             _ => {}
@@ -228,7 +229,7 @@ impl Recorder {
 }
 
 fn describe(kind: &CallKind, receipt: &mut Receipt) {
-    let tool = match kind {
+    let (operation, tool) = match kind {
         CallKind::Agent { operation, request, .. } => {
             receipt.operation = operation.map(|operation| operation.name().into());
             if operation.is_some_and(Operation::is_streaming) {
@@ -241,11 +242,13 @@ fn describe(kind: &CallKind, receipt: &mut Receipt) {
                 message.map(|it| &it.context_id).filter(|it| !it.is_empty()).cloned();
             return;
         }
-        CallKind::Tool(request) => Some(&*request.params.name),
-        CallKind::Builtin { tool, .. } => tool.as_deref(),
+        CallKind::Server(request) => {
+            (Some(request.params.method.name()), Some(&*request.params.name))
+        }
+        CallKind::Builtin { tool, .. } => (tool.as_ref().map(|_| TOOL_CALL), tool.as_deref()),
     };
-    receipt.operation = tool.map(|_| "tools/call".into());
-    receipt.tool = tool.map(|name| format!("{name:.128}"));
+    receipt.operation = operation.map(Into::into);
+    receipt.tool = tool.filter(|name| !name.is_empty()).map(|name| format!("{name:.128}"));
 }
 
 fn digests(progress: &Progress) -> Vec<ArtifactDigest> {

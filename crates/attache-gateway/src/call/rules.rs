@@ -7,7 +7,7 @@ use attache_protocol::{Error, ErrorKind};
 use super::chain::Digest;
 use super::{CallKind, CallState, Chains};
 use crate::registry::Entry;
-use crate::rules::{Asker, Content, Rule, RuleSet, Subject, TOOL_CALL, evaluate};
+use crate::rules::{Asker, Content, Rule, RuleSet, Subject, evaluate};
 use crate::settings::Action;
 
 /// What the rules leave for later stages.
@@ -27,16 +27,16 @@ pub(super) async fn check(
     state: &mut CallState,
 ) -> Result<Ruled, Error> {
     let passes_claims_on = rules.reads_inherited_claims && kind.starts_work();
-    let mut no_arguments = Default::default();
+    let name;
     let (operation, tool, mut content) = match kind {
         CallKind::Agent { request: Ok(request), .. } => (
             request.operation().name(),
             "",
             request.send_mut().map_or(Content::Nothing, Content::Send),
         ),
-        CallKind::Tool(request) => {
-            let arguments = request.params.arguments.as_mut().unwrap_or(&mut no_arguments);
-            (TOOL_CALL, &*request.params.name, Content::Arguments(arguments))
+        CallKind::Server(request) => {
+            name = request.params.name.clone();
+            (request.params.method.name(), &*name, Content::McpRequest(&mut request.params))
         }
         _ => return Ok(Ruled::default()),
     };

@@ -8,7 +8,6 @@ use attache_transport::internal::{Body, address_group};
 use http::header::{CONTENT_TYPE, VARY};
 use http::{HeaderValue, Request, Response};
 use hyper::body::Incoming;
-use rmcp::model::ProtocolVersion;
 use serde_json::{Value, json};
 use url::Url;
 
@@ -103,7 +102,7 @@ fn item(
             "remotes": [{
                 "type": "streamable-http",
                 "url": format!("{base}mcp"),
-                "supportedProtocolVersions": ProtocolVersion::KNOWN_VERSIONS,
+                "supportedProtocolVersions": crate::mcp::REVISIONS,
             }],
         });
     } else {

@@ -52,6 +52,7 @@ pub(crate) struct Services {
     /// Where operators sign in, if the settings name that.
     pub(crate) provider: Option<Provider>,
     pub(crate) registry: Arc<Registry>,
+    pub(crate) search: Arc<crate::search::Search>,
     pub(crate) rules: Arc<crate::rules::Rules>,
     pub(crate) cards: Arc<Cards>,
     pub(crate) telemetry: Arc<Telemetry>,
@@ -82,7 +83,7 @@ pub(crate) struct Router {
     services: Arc<Services>,
     serves: Serves,
     admin: axum::Router,
-    mcp: Endpoint,
+    mcp: Arc<Endpoint>,
     health: Arc<Health>,
 }
 
@@ -96,7 +97,7 @@ impl Router {
         let health = Health::new(move || why_not_ready(&watched).is_none(), draining.clone());
         Self {
             admin: admin::router(&services),
-            mcp: Endpoint::new(&services),
+            mcp: Endpoint::new(&services, draining),
             health,
             services,
             serves,
@@ -137,7 +138,8 @@ impl Router {
         };
         let is_for_callers = addressee.is_some()
             || self.serves != Serves::Admin
-                && matches!(path, "/mcp" | "/mcp/" | "/.well-known/ai-catalog.json");
+                && (matches!(path, "/mcp" | "/mcp/" | "/.well-known/ai-catalog.json")
+                    || path.starts_with(mcp::METADATA_PATH));
         let web_app = services.site.web_app(&request).filter(|_| is_for_callers).cloned();
         let mut response = match addressee {
             _ if let Some(answer) = web_app.as_ref().and_then(|_| cors::preflight(&request)) => {
@@ -145,7 +147,10 @@ impl Router {
             }
             Some(addressee) => a2a::answer(services, addressee, request, address).await,
             None if self.serves != Serves::Admin && matches!(path, "/mcp" | "/mcp/") => {
-                Box::pin(mcp::answer(services, &self.mcp, request, address)).await
+                Box::pin(mcp::answer(&self.mcp, request, address)).await
+            }
+            None if self.serves != Serves::Admin && path.starts_with(mcp::METADATA_PATH) => {
+                mcp::metadata(services, &request)
             }
             None if self.serves != Serves::Admin && path == "/.well-known/ai-catalog.json" => {
                 Box::pin(catalog::answer(services, request, address))

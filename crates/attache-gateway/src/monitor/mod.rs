@@ -81,8 +81,14 @@ impl Monitor {
             tokio::time::sleep(TICK).await;
             let (now, mut waiting) = (Instant::now(), Vec::new());
             for entry in self.registry.all().into_iter().filter(|it| !it.state.runs_elsewhere) {
-                self.backends.server(&entry).inspect(|server| server.close_idle_sessions());
                 let watched = self.watched(&entry);
+                if let Some(server) = self.backends.server(&entry) {
+                    server.close_idle_sessions();
+                    // A refresh that is under way may have read the list before it changed.
+                    if watched.turn.available_permits() > 0 && server.take_list_changed() {
+                        watched.schedule.lock().refresh_soon();
+                    }
+                }
                 let due = watched.schedule.lock().due(now);
                 let due = due.or_else(|| self.lacks_own_probe(&entry).then_some((now, Due::Probe)));
                 let turn = due.and_then(|_| Arc::clone(&watched.turn).try_acquire_owned().ok());

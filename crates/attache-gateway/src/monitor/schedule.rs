@@ -84,6 +84,11 @@ impl Schedule {
         is_allowed
     }
 
+    /// The pause gathers a burst of changes into one refresh.
+    pub(super) fn refresh_soon(&mut self) {
+        self.next_refresh = self.next_refresh.min(Instant::now() + FIRST_RETRY);
+    }
+
     pub(super) fn probed(&mut self, passed: bool) {
         self.next_probe = next_turn(self.intervals.probe, &mut self.probe_retries, passed);
     }

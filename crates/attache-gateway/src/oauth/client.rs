@@ -53,6 +53,8 @@ pub struct OAuthClient {
     pub(super) id: String,
     secret: Option<String>,
     audience: Option<String>,
+    #[serde(default)]
+    resource: Option<String>,
     pub(super) server: Server,
 }
 
@@ -77,6 +79,7 @@ impl OAuthClient {
             id: wanted.client_id.clone(),
             secret: wanted.client_secret.clone(),
             audience: wanted.audience.clone(),
+            resource: wanted.resource.clone(),
         })
     }
 
@@ -109,7 +112,8 @@ impl OAuthClient {
             let tokens = self.post(http, &self.server.token, &form).await?.tokens()?;
             return Ok(Tokens { refresh: None, ..tokens });
         };
-        let form = [("grant_type", "refresh_token"), ("refresh_token", refresh)];
+        let form =
+            self.for_resource(&[("grant_type", "refresh_token"), ("refresh_token", refresh)]);
         let mut tokens = self.post(http, &self.server.refresh, &form).await?.tokens()?;
         tokens.refresh.get_or_insert_with(|| refresh.into());
         Ok(tokens)
@@ -152,10 +156,16 @@ impl OAuthClient {
         self.post(http, url, &[("token", token)]).await?.accepted().map(|_| true)
     }
 
+    /// `form`, with the resource that the token is for (RFC 8707), which every step must repeat.
+    pub(super) fn for_resource<'a>(&self, form: &[(&'a str, &str)]) -> Vec<(&'a str, String)> {
+        let own = form.iter().map(|(name, value)| (*name, value.to_string()));
+        own.chain(self.resource.clone().map(|resource| ("resource", resource))).collect()
+    }
+
     /// `form`, with what the token is to be good for.
     pub(super) fn asking<'a>(&self, form: &[(&'a str, &str)]) -> Vec<(&'a str, String)> {
         let scope = Some(self.server.scopes.join(" ")).filter(|scope| !scope.is_empty());
-        (form.iter().map(|(name, value)| (*name, value.to_string())))
+        (self.for_resource(form).into_iter())
             .chain(scope.map(|scope| ("scope", scope)))
             .chain(self.audience.clone().map(|audience| ("audience", audience)))
             .collect()
@@ -172,7 +182,8 @@ impl OAuthClient {
             || ["invalid_client", "invalid_request"]
                 .iter()
                 .any(|code| answer.json["error"] == *code);
-        if !(misses_client && self.secret.is_some() && self.server.may_want_form) {
+        // A server that lists both ways may still take only one from this client.
+        if !misses_client || self.secret.is_none() || self.server.secret_in_form {
             return Ok(answer);
         }
         // If the form does not help either, the first answer says what is wrong.

@@ -106,7 +106,7 @@ pub(crate) async fn poll_device(
     http: &Http,
     device_code: &str,
 ) -> Result<Polled, Error> {
-    let form = [("grant_type", DEVICE_GRANT), ("device_code", device_code)];
+    let form = client.for_resource(&[("grant_type", DEVICE_GRANT), ("device_code", device_code)]);
     let answer = match client.post(http, &client.server.token, &form).await {
         Err(error) if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Timeout) => {
             return Ok(Polled::SlowDown);
@@ -172,7 +172,7 @@ pub(crate) async fn redeem_code(
         ("redirect_uri", redirect),
         ("code_verifier", verifier),
     ];
-    client.post(http, &client.server.token, &form).await?.tokens()
+    client.post(http, &client.server.token, &client.for_resource(&form)).await?.tokens()
 }
 
 async fn by_browser(

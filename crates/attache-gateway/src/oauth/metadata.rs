@@ -18,6 +18,7 @@ pub(crate) struct Metadata {
     pub(super) device_authorization_endpoint: Option<Url>,
     pub(super) authorization_endpoint: Option<Url>,
     pub(super) revocation_endpoint: Option<Url>,
+    pub(super) registration_endpoint: Option<Url>,
     pub(crate) jwks_uri: Option<Url>,
     pub(super) scopes_supported: Vec<String>,
     pub(super) token_endpoint_auth_methods_supported: Vec<String>,
@@ -39,8 +40,14 @@ impl Metadata {
             .await
         {
             Err(error) if error.kind() == ErrorKind::InvalidParams => {
-                let other = at(format!("/.well-known/oauth-authorization-server{path}"));
-                Self::fetch(http, &other).await.map_err(|_| error)
+                let at_root = |name| at(format!("/.well-known/{name}{path}"));
+                match Self::fetch(http, &at_root("oauth-authorization-server")).await {
+                    Err(_) if !path.is_empty() => {
+                        Self::fetch(http, &at_root("openid-configuration")).await
+                    }
+                    found => found,
+                }
+                .map_err(|_| error)
             }
             found => found,
         }?;
@@ -77,6 +84,7 @@ impl Metadata {
             &found.device_authorization_endpoint,
             &found.authorization_endpoint,
             &found.revocation_endpoint,
+            &found.registration_endpoint,
             &found.jwks_uri,
         ];
         // Whoever chose a server without TLS has accepted that for its endpoints.

@@ -1,11 +1,12 @@
 //! An OAuth client, for the gateway's calls to agents and for the command line.
 //!
 //! `server` finds the endpoints, `client` speaks to the token endpoint, and `login` has the two
-//! flows that need a person.
+//! flows that need a person. `protected` finds how to log in to an MCP server.
 
 mod client;
 mod login;
 mod metadata;
+mod protected;
 mod server;
 
 use std::str::FromStr;
@@ -18,6 +19,7 @@ pub use client::{OAuthClient, Tokens};
 pub use login::log_in;
 pub(crate) use login::{Polled, authorization_page, begin_on_device, poll_device, redeem_code};
 pub(crate) use metadata::{Metadata, NEEDS_TENANTS, fetch_keys, is_issuer_of_tenant, typed_url};
+pub use protected::{ProtectedResource, register_client};
 pub(crate) use server::Offer;
 
 use crate::problem::invalid;
@@ -87,6 +89,7 @@ pub struct Registration {
     pub flow: Option<Grant>,
     pub scopes: Vec<String>,
     pub audience: Option<String>,
+    pub resource: Option<String>,
     pub issuer: Option<String>,
     pub token_url: Option<String>,
 }

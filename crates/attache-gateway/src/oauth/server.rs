@@ -37,9 +37,6 @@ pub(super) struct Server {
     pub(super) scopes: Vec<String>,
     /// It takes the client's secret in the form, and not as HTTP Basic.
     pub(super) secret_in_form: bool,
-    /// It has not said how it takes that secret.
-    #[serde(default)]
-    pub(super) may_want_form: bool,
     /// It is the issuer of an attache gateway.
     pub(super) is_gateways: bool,
 }
@@ -130,7 +127,6 @@ impl Offer {
         let takes = |way| found.token_endpoint_auth_methods_supported.iter().any(|m| m == way);
         Ok(Server {
             secret_in_form: takes("client_secret_post") && !takes("client_secret_basic"),
-            may_want_form: found.token_endpoint_auth_methods_supported.is_empty(),
             start: self.start.or(match grant {
                 Grant::ClientCredentials | Grant::TokenExchange | Grant::OnBehalfOf => None,
                 Grant::DeviceCode => found.device_authorization_endpoint,

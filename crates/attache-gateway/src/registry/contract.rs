@@ -14,7 +14,8 @@ use super::drift::{Difference, approval_reason, differences};
 use super::record::{Evidence, EvidenceKind, RepairCounts, add_counts, content_hash};
 use super::warnings::warnings;
 use super::{Entry, tier};
-use crate::settings::{AgentKind, Disclosure, Site, Span, Tier};
+use crate::mcp::List;
+use crate::settings::{AgentKind, Disclosure, Rights, Site, Span, Tier};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -93,12 +94,23 @@ pub struct ReplicaStatus {
 #[serde(rename_all = "camelCase")]
 pub struct ToolContract {
     pub protocol_version: String,
-    /// `streamable-http` or `stdio`.
+    /// `streamable-http`, `sse` or `stdio`.
     pub transport: String,
     /// Of `tools` in RFC 8785 form.
     pub tools_hash: String,
-    /// As the server defines them, in the order of their names.
+    /// Those that are offered, as the server defines them, in the order of their names.
     pub tools: Vec<Value>,
+    #[serde(default)]
+    pub prompts: Vec<Value>,
+    #[serde(default)]
+    pub resources: Vec<Value>,
+    #[serde(default)]
+    pub resource_templates: Vec<Value>,
+    /// If there are any, only the tools that fit one are offered.
+    #[serde(default)]
+    pub tool_patterns: Vec<String>,
+    #[serde(default)]
+    pub allow_sampling: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -148,7 +160,7 @@ pub struct PendingChange {
 }
 
 /// The kinds of credential that a card names, each once.
-pub(super) fn scheme_kinds(card: &AgentCard) -> Vec<String> {
+pub(crate) fn scheme_kinds(card: &AgentCard) -> Vec<String> {
     let kinds = card.security_schemes.values().filter_map(|entry| match entry.scheme.as_ref()? {
         Scheme::HttpAuth(http) => Some(http.scheme.to_lowercase()),
         Scheme::ApiKey(_) => Some("apiKey".into()),
@@ -198,14 +210,28 @@ fn dated_evidence(entry: &Entry) -> Vec<Evidence> {
     evidence
 }
 
-fn tool_contract(entry: &Entry) -> Option<ToolContract> {
-    let listing = entry.listing()?;
-    let transport = if entry.spec.program.is_none() { "streamable-http" } else { "stdio" };
+fn tool_contract(entry: &Entry, level: Disclosure) -> Option<ToolContract> {
+    let (offers, every_right) = (entry.offers()?, Rights::default());
+    let transport = match entry.spec.program {
+        Some(_) => "stdio",
+        None if offers.listing.uses_sse => "sse",
+        None => "streamable-http",
+    };
+    let [tools, prompts, resources, resource_templates] = List::ALL.map(|list| {
+        let shown =
+            offers.list(list).iter().filter(|item| entry.shows_item(item, level, &every_right));
+        Vec::from_iter(shown.map(|item| offers.defined(list, item)))
+    });
     Some(ToolContract {
-        protocol_version: listing.protocol_version.to_string(),
+        protocol_version: offers.listing.protocol_version.clone(),
         transport: transport.into(),
-        tools_hash: content_hash(&json!(listing.tools).to_string()),
-        tools: listing.tools.iter().map(|tool| json!(tool)).collect(),
+        tools_hash: content_hash(&json!(tools).to_string()),
+        tools,
+        prompts,
+        resources,
+        resource_templates,
+        tool_patterns: entry.spec.tools.clone(),
+        allow_sampling: entry.spec.allow_sampling,
     })
 }
 
@@ -283,7 +309,7 @@ pub(crate) fn contract(entry: &Entry, site: &Site) -> Contract {
         capabilities: entry.capabilities(),
         skills: card.skills.clone(),
         extended_skills: entry.spec.extended_skills.clone(),
-        mcp: tool_contract(entry),
+        mcp: tool_contract(entry, Disclosure::Extended),
         tier: entry.tier(),
         tier_reasons: tier::reasons(entry),
         next_step: tier::next_step(entry),
@@ -325,9 +351,7 @@ pub(crate) fn contract_for(team: Option<&str>, entry: &Entry, site: &Site) -> Co
 impl Contract {
     pub(crate) fn keep_public_skills(&mut self, entry: &Entry) {
         self.skills.retain(|skill| entry.spec.shows(skill, Disclosure::Public));
-        if let Some(mcp) = &mut self.mcp {
-            mcp.tools = entry.tools(Disclosure::Public).map(|tool| json!(tool)).collect();
-        }
+        self.mcp = tool_contract(entry, Disclosure::Public);
         (self.extended_skills, self.pending_change) = (Vec::new(), None);
     }
 }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::record::{FetchedCard, Record};
+use crate::mcp::List;
 use crate::settings::{AgentKind, AgentSpec};
 
 const OAUTH_SERVER: &str = "the OAuth server ";
@@ -17,7 +18,8 @@ const OAUTH_SERVER: &str = "the OAuth server ";
 /// One place in which two cards differ, in their 1.0 form.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Difference {
-    /// `endpoints`, `security`, `signature`, `extensions`, `skills`, `tools`, `descriptions` or `other`.
+    /// `endpoints`, `security`, `signature`, `extensions`, `skills`, `tools`, `prompts`, `resources`, `descriptions`
+    /// or `other`.
     pub area: String,
     /// A skill is named by its id, a tool by its name, and an extension by its URI.
     pub pointer: String,
@@ -32,6 +34,8 @@ fn area(pointer: &str) -> &'static str {
         "signature" => "signature",
         "skills" => "skills",
         "tools" => "tools",
+        "prompts" => "prompts",
+        "resources" | "resourceTemplates" => "resources",
         "instructions" => "descriptions",
         "serverInfo" if pointer != "/serverInfo/version" => "descriptions",
         "name" | "description" | "provider" | "documentationUrl" | "iconUrl" => "descriptions",
@@ -48,9 +52,10 @@ fn comparable(seen: &FetchedCard) -> Value {
         _ => return Value::Null,
     };
     json["signature"] = json!(seen.signature);
-    for (list, key) in [("/skills", "id"), ("/tools", "name"), ("/capabilities/extensions", "uri")]
-    {
-        let Some(items) = json.pointer_mut(list) else { continue };
+    let of_servers = List::ALL.map(|list| (format!("/{}", list.key()), list.id_key()));
+    let of_agents = [("/skills".to_owned(), "id"), ("/capabilities/extensions".to_owned(), "uri")];
+    for (list, key) in of_servers.into_iter().chain(of_agents) {
+        let Some(items) = json.pointer_mut(&list) else { continue };
         let mut named = serde_json::Map::new();
         for (index, item) in items.as_array().into_iter().flatten().enumerate() {
             let name = item[key].as_str().unwrap_or_default();

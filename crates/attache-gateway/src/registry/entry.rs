@@ -5,14 +5,13 @@ use std::time::Duration;
 
 use attache_protocol::{AgentCard, Error, ErrorKind, Request, Version};
 use attache_transport::{Call, ClientOptions};
-use rmcp::model::Tool;
 
 use super::cache::Cache;
 use super::contract::{Capabilities, Provider};
 use super::record::{Evidence, EvidenceKind, Record};
-use super::search::Words;
-use super::{AgentState, Listing, Routing};
-use crate::settings::{AgentKind, AgentSpec, Disclosure, Policy, Tier};
+use super::{AgentState, Item, Listing, Offers, Routing};
+use crate::mcp::List;
+use crate::settings::{AgentKind, AgentSpec, Disclosure, Policy, Rights, Tier};
 
 /// Never changed: a change makes a new one, and calls under way keep the one that they began with.
 pub(crate) struct Entry {
@@ -25,14 +24,7 @@ pub(crate) struct Entry {
     /// The error says why the agent cannot be called.
     routing: Result<Routing, Error>,
     /// What an MCP server has in place of `routing`.
-    toolset: Option<Toolset>,
-    pub(super) words: Option<Words>,
-}
-
-struct Toolset {
-    listing: Listing,
-    /// The listing as a card, in which each tool is a skill.
-    card: Arc<AgentCard>,
+    offers: Option<Box<Offers>>,
 }
 
 impl Entry {
@@ -46,11 +38,8 @@ impl Entry {
         let routing = Routing::new(name, &spec, &record, policy);
         let tools = record.current.as_ref().filter(|fetched| fetched.kind == AgentKind::Mcp);
         let listing = tools.and_then(|fetched| Listing::read(&fetched.version.text).ok());
-        let toolset = listing.map(|listing| Toolset { card: Arc::new(listing.card()), listing });
-        let (name, cache) = (name.to_owned(), Cache::default());
-        let mut entry = Self { name, spec, record, state, cache, routing, toolset, words: None };
-        entry.words = entry.card().ok().map(|card| Words::of(&entry.name, card, &entry.spec));
-        entry
+        let offers = listing.map(|listing| Box::new(Offers::new(name, &spec, listing)));
+        Self { name: name.into(), spec, record, state, cache: Cache::default(), routing, offers }
     }
 
     /// An agent that has been read and not probed.
@@ -76,13 +65,17 @@ impl Entry {
 
     /// What an MCP server offers, once that has been read.
     pub(crate) fn listing(&self) -> Option<&Listing> {
-        self.toolset.as_ref().map(|toolset| &toolset.listing)
+        self.offers().map(|offers| &offers.listing)
+    }
+
+    pub(crate) fn offers(&self) -> Option<&Offers> {
+        self.offers.as_deref()
     }
 
     /// The claims of an agent or of an MCP server, if it can be called.
     pub(crate) fn card(&self) -> Result<&Arc<AgentCard>, Error> {
-        match &self.toolset {
-            Some(toolset) => Ok(&toolset.card),
+        match &self.offers {
+            Some(offers) => Ok(&offers.card),
             None => self.routing().map(|routing| &routing.card),
         }
     }
@@ -140,11 +133,14 @@ impl Entry {
         self.spec.kind == AgentKind::Mcp
     }
 
-    /// The tools that a caller at this level may see and call.
-    pub(crate) fn tools(&self, level: Disclosure) -> impl Iterator<Item = &Tool> {
-        let all =
-            self.toolset.iter().flat_map(|set| set.listing.tools.iter().zip(&set.card.skills));
-        all.filter(move |(_, skill)| self.spec.shows(skill, level)).map(|(tool, _)| tool)
+    /// One of a server's lists, whoever may see it.
+    pub(crate) fn items(&self, list: List) -> &[Item] {
+        self.offers().map_or(&[], |offers| offers.list(list))
+    }
+
+    pub(crate) fn shows_item(&self, item: &Item, level: Disclosure, rights: &Rights) -> bool {
+        (level == Disclosure::Extended || !item.is_extended)
+            && rights.allows_tool(&self.name, &item.name)
     }
 
     /// Whether a caller sees a skill. An MCP server's skills are its tools.
@@ -152,7 +148,7 @@ impl Entry {
         &self,
         skill: &attache_protocol::AgentSkill,
         level: Disclosure,
-        rights: &crate::settings::Rights,
+        rights: &Rights,
     ) -> bool {
         self.spec.shows(skill, level)
             && (!self.is_server() || rights.allows_tool(&self.name, &skill.id))

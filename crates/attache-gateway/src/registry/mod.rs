@@ -8,12 +8,13 @@ mod contract;
 mod drift;
 mod entry;
 mod findings;
+mod item_repairs;
 mod listing;
 mod manifest;
+mod offers;
 mod record;
 mod replicas;
 mod routing;
-mod search;
 mod served;
 mod state;
 mod tier;
@@ -26,21 +27,21 @@ use attache_protocol::Error;
 use attache_store::{Kind, Receipt, Store};
 use attache_transport::Egress;
 use parking_lot::RwLock;
+use tokio::sync::watch;
 
 pub use contract::{Contract, PendingChange, Provider, ReplicaStatus, ToolContract};
-pub(crate) use contract::{contract, contract_for, pending_change, without_query};
+pub(crate) use contract::{contract, contract_for, pending_change, scheme_kinds, without_query};
 pub use drift::Difference;
 pub(crate) use drift::{adopt_or_hold, new_exposure, oauth_origins};
 pub(crate) use entry::Entry;
 pub(crate) use findings::{interface_works, probes_to_share};
 pub(crate) use listing::Listing;
 pub(crate) use manifest::{NOTICE, cut, manifest};
+pub(crate) use offers::{Item, Offers};
 pub use record::{Evidence, EvidenceKind, Verdict};
 pub(crate) use record::{FetchedCard, Record, content_hash, text_hash};
 pub(crate) use replicas::Replica;
 pub(crate) use routing::{Routing, usable_interfaces};
-pub use search::SearchQuery;
-pub(crate) use search::search;
 pub(crate) use served::Cards;
 pub use served::KEY_SCHEME;
 use state::AgentState;
@@ -62,6 +63,9 @@ pub(crate) struct Registry {
     snapshot: RwLock<Snapshot>,
     /// Held from reading a record to installing it, and never across a call to an agent.
     writing: tokio::sync::Mutex<()>,
+    /// Count the changes to any entry, and to those of MCP servers.
+    pub(crate) changes: watch::Sender<u64>,
+    pub(crate) server_changes: watch::Sender<u64>,
 }
 
 #[derive(Default)]
@@ -83,6 +87,8 @@ impl Registry {
             declared: settings.agents.clone().into(),
             snapshot: RwLock::default(),
             writing: Default::default(),
+            changes: Default::default(),
+            server_changes: Default::default(),
         }
     }
 
@@ -127,6 +133,11 @@ impl Registry {
     /// In the order of their names.
     pub(crate) fn all(&self) -> Vec<Arc<Entry>> {
         self.snapshot.read().by_name.values().cloned().collect()
+    }
+
+    /// The MCP servers among them.
+    pub(crate) fn servers(&self) -> Vec<Arc<Entry>> {
+        self.snapshot.read().by_name.values().filter(|entry| entry.is_server()).cloned().collect()
     }
 
     pub(crate) fn policy(&self) -> Arc<Policy> {
@@ -373,6 +384,11 @@ impl Registry {
 
     fn set(&self, name: &str, entry: Option<Arc<Entry>>) {
         let mut snapshot = self.snapshot.write();
+        // Whoever is woken reads the snapshot, and so waits until this change is in it.
+        self.changes.send_modify(|count| *count += 1);
+        if snapshot.by_name.get(name).into_iter().chain(&entry).any(|it| it.is_server()) {
+            self.server_changes.send_modify(|count| *count += 1);
+        }
         snapshot.unreadable.remove(name);
         if let Some(old) = snapshot.by_name.remove(name) {
             old.spec.host.iter().for_each(|host| drop(snapshot.by_host.remove(host)));

@@ -108,7 +108,7 @@ impl FetchedCard {
     pub(crate) fn title(&self) -> Result<String, Error> {
         match self.kind {
             AgentKind::A2a => Ok(self.card()?.model().name.clone()),
-            AgentKind::Mcp => Ok(Listing::read(&self.version.text)?.card().name),
+            AgentKind::Mcp => Ok(Listing::read(&self.version.text)?.about("name").into()),
         }
     }
 

@@ -3,7 +3,8 @@
 use attache_protocol::Scheme;
 
 use super::{Entry, Replica};
-use crate::settings::Disclosure;
+use crate::mcp::List;
+use crate::settings::fits;
 
 pub(super) fn warnings(entry: &Entry) -> Vec<String> {
     let Ok(card) = entry.card() else { return Vec::new() };
@@ -42,12 +43,15 @@ pub(super) fn warnings(entry: &Entry) -> Vec<String> {
         let (binding, version) = (spoken.binding, spoken.version);
         format!("the card names the wrong version for {binding}: the agent speaks only {version}, which the gateway uses; set `protocolVersion` to \"{version}\" on that interface")
     });
-    let unknown_skills =
-        spec.extended_skills.iter().filter(|id| card.skills.iter().all(|skill| skill.id != **id));
+    let items = || List::ALL.into_iter().flat_map(|list| entry.items(list));
+    let unknown_skills = spec.extended_skills.iter().filter(|id| {
+        card.skills.iter().all(|skill| skill.id != **id)
+            && items().all(|item| item.name != **id && item.id != **id)
+    });
     let unknown_settings = entry.state.unknown_settings.iter().map(|name| {
         format!("the setting `{name}` is from a newer attache, and this gateway does not apply it")
     });
-    tool_names(entry)
+    of_server(entry)
         .chain(fixed)
         .chain(versions)
         .chain(replicas(entry))
@@ -72,12 +76,18 @@ fn replicas(entry: &Entry) -> Vec<String> {
     warnings
 }
 
-fn tool_names(entry: &Entry) -> impl Iterator<Item = String> {
-    let names =
-        entry.tools(Disclosure::Extended).map(|tool| format!("{}__{}", entry.name, tool.name));
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
-    let odd = names.filter(move |name| name.len() > 64 || !name.chars().all(is_plain));
-    odd.take(3).map(|name| {
-        format!("some models refuse the tool name {name:?}: they take up to 64 letters, digits, `-` and `_`")
-    })
+fn of_server(entry: &Entry) -> impl Iterator<Item = String> {
+    const MOST: usize = 20;
+    let all = entry.offers().map_or(&[][..], |offers| &offers.warnings);
+    let rest = (all.len() > MOST)
+        .then(|| format!("the server's lists have {} more such faults", all.len() - MOST));
+    let fits_nothing =
+        |pattern: &&String| entry.items(List::Tools).iter().all(|tool| !fits(pattern, &tool.name));
+    let idle = entry
+        .spec
+        .tools
+        .iter()
+        .filter(fits_nothing)
+        .map(|it| format!("no tool fits --tool {it:?}"));
+    all.iter().take(MOST).cloned().chain(rest).chain(idle)
 }

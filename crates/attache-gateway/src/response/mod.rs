@@ -16,7 +16,6 @@ use std::sync::Arc;
 use attache_protocol::codec::{Repair, Repairs};
 use attache_protocol::{Error, ErrorKind, Message, Part, StreamResponse, Task, TaskStatus};
 use attache_store::{Receipt, Store, TaskRecord};
-use rmcp::model::{CallToolRequestParams, CallToolResult};
 
 pub(crate) use links::LinkGuard;
 use record::TaskRecorder;
@@ -26,6 +25,7 @@ pub(crate) use tool::as_artifact;
 use verify::Verifier;
 
 use crate::background::Background;
+use crate::mcp::{McpResult, Params};
 use crate::registry::{Entry, Evidence, EvidenceKind, Registry};
 use crate::rules::{Matches, Rules, Subject, is_withheld};
 
@@ -167,7 +167,7 @@ impl ResponsePath {
     }
 
     /// Whether a rule may keep something of this tool's result from its caller.
-    pub(crate) fn may_withhold_from(&mut self, call: &CallToolRequestParams) -> bool {
+    pub(crate) fn may_withhold_from(&mut self, call: &Params) -> bool {
         let stage =
             self.rules.prepare(&self.shared.rules, (&self.entry, &self.task.caller), of_tool(call));
         stage.is_some_and(|(rules, _)| rules.may_withhold())
@@ -175,8 +175,8 @@ impl ResponsePath {
 
     pub(crate) async fn apply_rules_to_tool(
         &mut self,
-        call: &CallToolRequestParams,
-        outcome: &mut Result<CallToolResult, Error>,
+        call: &Params,
+        outcome: &mut Result<McpResult, Error>,
     ) {
         let stage =
             self.rules.prepare(&self.shared.rules, (&self.entry, &self.task.caller), of_tool(call));
@@ -215,11 +215,11 @@ impl ResponsePath {
     /// a refused link is left out and the rest is passed on. Returns how many were left out.
     pub(crate) async fn check_tool_result(
         &mut self,
-        result: &mut CallToolResult,
+        result: &mut McpResult,
         repairs: Repairs,
     ) -> usize {
         self.note_repairs(repairs);
-        tool::withhold_refused_links(&self.shared.links, &self.entry, &mut result.content).await
+        tool::withhold_refused_links(&self.shared.links, &self.entry, result).await
     }
 
     /// Counts each kind of repair once for a call, however many of its events needed it.
@@ -261,6 +261,6 @@ fn naming_task(error: Error, id: &str) -> Error {
     }
 }
 
-fn of_tool<'a>(call: &'a CallToolRequestParams) -> impl FnOnce(Subject<'a>) -> Subject<'a> {
+fn of_tool<'a>(call: &'a Params) -> impl FnOnce(Subject<'a>) -> Subject<'a> {
     |subject| Subject { tool: &call.name, arguments: call.arguments.as_ref(), ..subject }
 }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use attache_protocol::{Error, ErrorKind, StreamResponse};
-use rmcp::model::CallToolResult;
 
 use super::holdback::Holdback;
 use super::input::Input;
 use super::scan::Scanner;
 use super::{Content, Matches, Rule, RuleSet, Subject, evaluate};
+use crate::mcp::McpResult;
 use crate::settings::{Action, Side};
 
 const WITHHELD: &str = "the answer is withheld: ";
@@ -90,12 +90,12 @@ impl AnswerRules {
     pub(crate) async fn tool_result(
         &mut self,
         subject: &Subject<'_>,
-        result: &mut CallToolResult,
+        result: &mut McpResult,
     ) -> Result<(), Error> {
-        self.check_by_itself(subject, Content::ToolResult(result)).await;
+        self.check_by_itself(subject, Content::McpResult(result)).await;
         for scanner in [&mut self.flagged.scanner, &mut self.enforced.scanner] {
             if !scanner.is_empty() {
-                Content::ToolResult(result).scan(scanner);
+                Content::McpResult(result).scan(scanner);
             }
         }
         self.verdict()

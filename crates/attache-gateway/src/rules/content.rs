@@ -3,26 +3,27 @@
 use std::borrow::Cow;
 
 use attache_protocol::{
-    Artifact, Event, Json, Message, Part, Role, SendMessageRequest, StreamResponse, Task, answer,
+    Artifact, Event, JsonObject, Message, Part, Role, SendMessageRequest, StreamResponse, Task,
+    answer,
 };
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use rmcp::model::{CallToolResult, JsonObject};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::scan::{Scanner, is_textual};
+use crate::mcp::{McpResult, Params};
 
 pub(crate) enum Content<'a> {
     Nothing,
     Send(&'a mut SendMessageRequest),
-    Arguments(&'a mut JsonObject),
+    McpRequest(&'a mut Params),
     Event(&'a mut StreamResponse),
-    ToolResult(&'a mut CallToolResult),
+    McpResult(&'a mut McpResult),
 }
 
 impl Content<'_> {
     pub(super) fn arguments(&self) -> Option<&JsonObject> {
-        if let Self::Arguments(arguments) = self { Some(arguments) } else { None }
+        if let Self::McpRequest(params) = self { params.arguments.as_ref() } else { None }
     }
 
     /// The parts of each message and artifact. Of a task, its answer and what else the agent said.
@@ -31,9 +32,16 @@ impl Content<'_> {
             Vec::from_iter(message.map(|message| Cow::Borrowed(&message.parts[..])))
         }
         let event = match self {
-            Self::Nothing | Self::Arguments(_) => return Vec::new(),
+            Self::Nothing => return Vec::new(),
+            Self::McpRequest(params) => {
+                return params
+                    .answers
+                    .iter()
+                    .map(|it| vec![Part::data(attache_protocol::Json::from(it.clone()))].into())
+                    .collect();
+            }
             Self::Send(send) => return of_message(send.message.as_ref()),
-            Self::ToolResult(result) => {
+            Self::McpResult(result) => {
                 return result_parts(result).map(|it| vec![it].into()).collect();
             }
             Self::Event(event) => event,
@@ -77,19 +85,25 @@ impl Content<'_> {
                 send.message.iter_mut().for_each(|message| scan_message_fields(scanner, message));
                 scan_messages(scanner, &mut send.message);
             }
-            Self::Arguments(arguments) => scan_as_json(scanner, &mut **arguments),
+            Self::McpRequest(params) => {
+                scanner.metadata(&mut params.arguments);
+                scanner.metadata(&mut params.answers);
+                params.meta.values_mut().for_each(|value| scanner.json(value));
+            }
             Self::Event(event) => {
                 scan_fields(scanner, event);
                 scan_text(scanner, event);
             }
-            Self::ToolResult(result) => scan_result(scanner, result),
+            Self::McpResult(result) => scan_result(scanner, result),
         }
     }
 }
 
-fn result_parts(result: &CallToolResult) -> impl Iterator<Item = Part> {
-    let block = |block: Value| {
-        let holder = block.get("resource").unwrap_or(&block);
+fn result_parts(result: &McpResult) -> impl Iterator<Item = Part> {
+    let block = |block: &Value| {
+        // A prompt's message has a block as its content, and a block may embed a resource.
+        let block = block.get("content").unwrap_or(block);
+        let holder = block.get("resource").unwrap_or(block);
         let field = |name: &str| holder[name].as_str();
         let file = Part::default().with_media_type(field("mimeType").unwrap_or_default());
         match (field("text"), field("data").or(field("blob"))) {
@@ -100,8 +114,7 @@ fn result_parts(result: &CallToolResult) -> impl Iterator<Item = Part> {
                 .with_filename(field("name").unwrap_or_default()),
         }
     };
-    let data = result.structured_content.iter().filter_map(|value| Json::new(value).ok());
-    result.content.iter().map(|it| json!(it)).map(block).chain(data.map(Part::data))
+    result.blocks.iter().map(block).chain(result.data.clone().map(Part::data))
 }
 
 /// Scans all of an event but the text and files of its parts.
@@ -176,11 +189,8 @@ fn scan_messages<'a>(scanner: &mut Scanner, messages: impl IntoIterator<Item = &
     scanner.run_of_parts(&mut Vec::from_iter(parts), &[], false);
 }
 
-fn scan_as_json<T>(scanner: &mut Scanner, value: &mut T)
-where
-    T: serde::Serialize + serde::de::DeserializeOwned + Default,
-{
-    let Ok(written) = Json::new(value) else { return };
+fn scan_value(scanner: &mut Scanner, value: &mut Value) {
+    let written = crate::mcp::to_json(value);
     let mut scanned = written.clone();
     scanner.json(&mut scanned);
     if scanned.as_str() != written.as_str() {
@@ -188,36 +198,32 @@ where
     }
 }
 
-fn scan_result(scanner: &mut Scanner, result: &mut CallToolResult) {
-    scan_as_json(scanner, &mut result.structured_content);
-    scan_as_json(scanner, &mut result.meta);
-    for block in &mut result.content {
-        let written = json!(block);
-        let mut scanned = written.clone();
-        scan_block(scanner, &mut scanned);
-        if scanned != written {
-            *block = serde_json::from_value(scanned)
-                .unwrap_or_else(|_| rmcp::model::ContentBlock::text("[redacted]"));
-        }
-    }
+fn scan_result(scanner: &mut Scanner, result: &mut McpResult) {
+    let McpResult { blocks, data, meta, other_fields, .. } = result;
+    data.iter_mut()
+        .chain(meta.values_mut())
+        .chain(other_fields.values_mut())
+        .for_each(|json| scanner.json(json));
+    blocks.iter_mut().for_each(|block| scan_block(scanner, block));
 }
 
 fn scan_block(scanner: &mut Scanner, block: &mut Value) {
+    if !block.is_object() {
+        return scan_value(scanner, block);
+    }
     let media_type = block["mimeType"].as_str().unwrap_or_default().to_owned();
     for (field, value) in block.as_object_mut().into_iter().flatten() {
         match (field.as_str(), value) {
-            ("text" | "name" | "title" | "description", Value::String(text)) => {
-                scanner.string(text)
-            }
+            ("type" | "role" | "mimeType" | "uri", Value::String(_)) => {}
             ("blob" | "data", Value::String(encoded)) => {
                 let bytes = STANDARD.decode(&encoded).ok().filter(|it| is_textual(&media_type, it));
                 if let Some(redacted) = bytes.and_then(|bytes| scanner.redacted(&bytes)) {
                     *encoded = STANDARD.encode(redacted);
                 }
             }
-            ("resource", inner) => scan_block(scanner, inner),
-            ("_meta", meta) => scan_as_json(scanner, meta),
-            _ => {}
+            (_, Value::String(text)) => scanner.string(text),
+            ("resource" | "content", inner @ Value::Object(_)) => scan_block(scanner, inner),
+            (_, other) => scan_value(scanner, other),
         }
     }
 }

@@ -3,21 +3,21 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use attache_protocol::{Json, Operation, Part};
+use attache_protocol::{Json, JsonObject, Operation, Part};
 use cel::Deadline;
 use cel::common::types::{CelInt, CelString};
 use cel::common::value::{CowVal, Val};
 use cel::context::VariableResolver;
-use rmcp::model::JsonObject;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Content;
 use super::values::CelValue;
+use crate::mcp::Method;
 use crate::registry::Entry;
 use crate::settings::{AgentKind, Tier};
 
-pub(crate) const TOOL_CALL: &str = "tools/call";
+pub(crate) const TOOL_CALL: &str = Method::CallTool.name();
 const PARTY: &[&str] = &["name", "team", "claims"];
 /// Each variable, and the fields that it has.
 pub(super) const VARIABLES: [(&str, &[&str]); 10] = [
@@ -46,9 +46,10 @@ pub(super) fn why_never_equal(variable: &str, field: &str, text: &str) -> Option
         }
         ("agent", "kind") => ("agent.kind", vec!["a2a", "mcp"]),
         ("agent", "tier") => ("agent.tier", vec!["listed", "probed", "verified", "trusted"]),
-        ("operation", "") => {
-            ("operation", Operation::all().map(Operation::name).chain([TOOL_CALL]).collect())
-        }
+        ("operation", "") => (
+            "operation",
+            Operation::all().map(Operation::name).chain(Method::NAMED.map(Method::name)).collect(),
+        ),
         _ => return None,
     };
     let known = values.join(", ");
@@ -201,9 +202,7 @@ impl<'a> Input<'a> {
             }
             "arguments" => {
                 let arguments = self.content.arguments().or(subject.arguments);
-                return arguments
-                    .and_then(|it| serde_json::to_string(it).ok())
-                    .unwrap_or("{}".into());
+                return arguments.map_or("{}", |it| it.as_str()).into();
             }
             _ => {
                 let lists = self.content.part_lists();

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use attache_protocol::{Error, Event, Json, Message, Part, SendMessageRequest};
+use attache_protocol::{Error, Event, Json, JsonObject, Message, Part, SendMessageRequest};
 use attache_store::RuleMatch;
 use attache_transport::Egress;
-use rmcp::model::JsonObject;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::{AnswerRules, Asker, Content, Party, RuleSet, Subject, TOOL_CALL, evaluate};
+use crate::mcp::{Method, Params};
 use crate::problem::invalid;
 use crate::settings::{Action, AgentKind, RulesFile, Side, Tier};
 
@@ -23,7 +23,7 @@ pub struct Sample {
     pub caller: String,
     pub on_behalf_of: Option<String>,
     /// Of whoever the call is for.
-    pub claims: Option<JsonObject>,
+    pub claims: Option<serde_json::Map<String, Value>>,
     pub depth: u32,
     pub operation: Option<String>,
     pub tool: Option<String>,
@@ -61,7 +61,8 @@ fn compile(file: &RulesFile) -> Result<RuleSet, Error> {
 
 /// Guards are really asked.
 pub async fn try_rules(file: &RulesFile, sample: Sample) -> Result<Trial, Error> {
-    let Sample { mut arguments, depth, caller_team: team, .. } = sample;
+    let Sample { arguments, depth, caller_team: team, .. } = sample;
+    let mut params = Params { arguments: Some(arguments), ..Params::default() };
     let (set, claims) = (Arc::new(compile(file)?), sample.claims.map(Value::from).map(Arc::new));
     let asker = match sample.on_behalf_of {
         Some(name) => Asker {
@@ -89,7 +90,7 @@ pub async fn try_rules(file: &RulesFile, sample: Sample) -> Result<Trial, Error>
         arguments: None,
     };
     let (matches, message) = if sample.side == Side::Response {
-        let subject = Subject { arguments: Some(&arguments), ..subject };
+        let subject = Subject { arguments: params.arguments.as_ref(), ..subject };
         let (mut rules, answer) =
             (AnswerRules::new(set, &subject), Message::agent("", sample.parts));
         let shown = rules.next_event(&subject, Some(Event::Message(answer).into()), true).await;
@@ -98,7 +99,9 @@ pub async fn try_rules(file: &RulesFile, sample: Sample) -> Result<Trial, Error>
     } else {
         let mut send = SendMessageRequest::from(Message::user("", sample.parts));
         let mut content = match subject.operation {
-            TOOL_CALL => Content::Arguments(&mut arguments),
+            name if Method::NAMED.map(Method::name).contains(&name) => {
+                Content::McpRequest(&mut params)
+            }
             "SendMessage" | "SendStreamingMessage" => Content::Send(&mut send),
             _ => Content::Nothing,
         };
@@ -125,6 +128,6 @@ pub async fn try_rules(file: &RulesFile, sample: Sample) -> Result<Trial, Error>
         failures: matches.failures().map(Into::into).collect(),
         text: shown.text(),
         data: shown.parts.into_iter().filter_map(data).collect(),
-        arguments,
+        arguments: params.arguments.unwrap_or_default(),
     })
 }

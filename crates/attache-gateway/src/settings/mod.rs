@@ -44,6 +44,7 @@ pub(crate) use names::{NAME_PATTERN, check_name};
 pub use oidc::Oidc;
 pub use policy::Policy;
 pub use quota::Quota;
+pub(crate) use rights::fits;
 pub use rights::{Disclosure, Rights, Role, Tier};
 pub use rules::{Action, RuleBody, RulesFile, Side};
 pub(crate) use rules::{Detector, line_and_column};
@@ -132,6 +133,9 @@ pub struct Settings {
     pub push_backlog: usize,
     pub follow_for: Span,
     pub settings_revision: u64,
+    pub embeddings_url: Option<String>,
+    pub embeddings_model: Option<String>,
+    pub embeddings_key: Option<String>,
     pub policy: Option<Policy>,
     #[serde(deserialize_with = "oidc::one_or_more")]
     pub oidc: Vec<Oidc>,
@@ -213,6 +217,9 @@ impl Default for Settings {
             push_backlog: 64 << 20,
             follow_for: Span(Duration::from_hours(24 * 7)),
             settings_revision: 0,
+            embeddings_url: None,
+            embeddings_model: None,
+            embeddings_key: None,
             policy: None,
             oidc: Vec::new(),
             sign_in: None,

@@ -30,6 +30,11 @@ pub struct Oidc {
     /// The tenants that are accepted of an issuer that serves many, or `*`.
     pub tenants: Vec<String>,
     pub audience: String,
+    /// What an MCP client is told to ask for when it logs in.
+    pub scopes: Vec<String>,
+    /// The address of `/mcp`. An MCP client asks for a token with that audience.
+    #[serde(skip)]
+    pub(crate) resource: Option<String>,
     /// The team of a caller whose rule names none.
     pub team: Option<String>,
     /// Its tokens say who has signed in, and are not for calls.
@@ -51,6 +56,8 @@ impl Default for Oidc {
             name: None,
             other_issuers: Vec::new(),
             tenants: Vec::new(),
+            scopes: Vec::new(),
+            resource: None,
             team: None,
             takes_id_tokens: false,
             issuer: String::new(),
@@ -94,7 +101,7 @@ impl Oidc {
         if claims["token_use"] == "id" && !self.takes_id_tokens {
             return Err("it is an ID token; send the access token");
         }
-        if !audiences(claims).iter().any(|audience| *audience == self.audience) {
+        if !audiences(claims).iter().any(|audience| self.is_own_audience(audience)) {
             return Err("it is for another audience");
         }
         if claims["exp"].as_f64().ok_or("it has no expiry")? < now - CLOCK_SKEW_SECONDS {
@@ -108,7 +115,11 @@ impl Oidc {
 
     /// Whether the claims are of a token that is meant for nobody but the gateway.
     pub(crate) fn is_sole_audience(&self, claims: &Value) -> bool {
-        self.issued(claims) && matches!(audiences(claims), [only] if *only == self.audience)
+        self.issued(claims) && matches!(audiences(claims), [only] if self.is_own_audience(only))
+    }
+
+    fn is_own_audience(&self, audience: &Value) -> bool {
+        *audience == self.audience || self.resource.as_ref().is_some_and(|it| audience == it)
     }
 
     pub(crate) fn issued(&self, claims: &Value) -> bool {

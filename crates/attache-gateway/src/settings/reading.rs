@@ -39,6 +39,7 @@ pub(super) fn read(path: &Path) -> Result<Settings, Error> {
         ("database-url", &mut settings.database_url),
         ("secret-key", &mut settings.secret_key),
         ("admin-token", &mut settings.admin_token),
+        ("embeddings-key", &mut settings.embeddings_key),
         ("proxy", &mut settings.proxy),
         ("sign-in", settings.sign_in.as_mut().map_or(&mut no_secret, |it| &mut it.client_secret)),
     ];

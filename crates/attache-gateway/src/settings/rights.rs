@@ -74,7 +74,7 @@ impl Rights {
 }
 
 /// Whether `name` is `pattern`, with any text in place of each `*`.
-fn fits(pattern: &str, name: &str) -> bool {
+pub(crate) fn fits(pattern: &str, name: &str) -> bool {
     let Some((start, rest)) = pattern.split_once('*') else { return pattern == name };
     let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
     let inner = name.strip_prefix(start).and_then(|rest| rest.strip_suffix(end));

@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Settings, shown_setting};
 
-const SECRETS: [&str; 4] = ["database-url", "secret-key", "admin-token", "proxy"];
+const SECRETS: [&str; 5] = ["embeddings-key", "database-url", "secret-key", "admin-token", "proxy"];
 /// Beside agents, keys, rules and sinks.
 const RELOADED: [&str; 4] = ["policy", "settings-revision", "tls-cert", "tls-key"];
 

@@ -1,5 +1,7 @@
 //! Reads an event stream as the HTML standard defines it, in memory bounded by one event.
 
+use std::time::Duration;
+
 use attache_protocol::Error;
 use bytes::{Buf, Bytes};
 
@@ -30,6 +32,8 @@ pub struct SseReader {
     event: SseEvent,
     after_carriage_return: bool,
     past_first_line: bool,
+    last_id: Option<String>,
+    retry: Option<Duration>,
 }
 
 impl SseReader {
@@ -79,6 +83,16 @@ impl SseReader {
         Ok(None)
     }
 
+    /// The `id` of the last whole event, also of one without data.
+    pub fn last_id(&self) -> Option<&str> {
+        self.last_id.as_deref()
+    }
+
+    /// How long the stream has asked its reader to wait before it connects again.
+    pub fn retry(&self) -> Option<Duration> {
+        self.retry
+    }
+
     /// Whether a body that ended here was cut in the middle of an event.
     pub fn is_inside_event(&self) -> bool {
         !self.event.data.is_empty() || self.partial.starts_with(b"d")
@@ -89,6 +103,7 @@ impl SseReader {
             line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
         }
         if line.is_empty() {
+            self.last_id.clone_from(&self.event.id);
             let next = SseEvent { id: self.event.id.clone(), ..SseEvent::default() };
             let mut event = std::mem::replace(&mut self.event, next);
             return event.data.pop().map(|_| event);
@@ -104,6 +119,11 @@ impl SseReader {
             b"event" => self.event.name = String::from_utf8_lossy(value).into(),
             b"id" if !value.contains(&0) => {
                 self.event.id = (!value.is_empty()).then(|| String::from_utf8_lossy(value).into());
+            }
+            b"retry" => {
+                let milliseconds =
+                    str::from_utf8(value).ok().and_then(|text| text.parse::<u32>().ok());
+                self.retry = milliseconds.map(|it| Duration::from_millis(it.into())).or(self.retry);
             }
             _ => {}
         }

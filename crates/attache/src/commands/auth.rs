@@ -109,6 +109,7 @@ impl Agent {
             flow: flags.flow,
             scopes: flags.scope,
             audience: flags.audience,
+            resource: flags.resource,
             issuer: flags.issuer,
             token_url: flags.token_url,
         };

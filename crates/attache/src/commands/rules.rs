@@ -168,7 +168,7 @@ async fn run_test(test: Test, out: Output) -> Result<(), Failure> {
         depth: test.depth,
         operation: test.operation,
         tool: test.tool,
-        arguments: test.arguments.unwrap_or_default(),
+        arguments: attache_protocol::JsonObject::new(&test.arguments.unwrap_or_default())?,
         side: if test.response { Side::Response } else { Side::Request },
         parts: test
             .text
@@ -198,7 +198,7 @@ fn show(trial: &Trial, out: Output) {
         .into_iter()
         .for_each(|text| out.field("Text", text));
     trial.data.iter().for_each(|data| out.field("Data", data));
-    if !trial.arguments.is_empty() {
-        out.field("Arguments", json!(trial.arguments));
+    if trial.arguments.as_str() != "{}" {
+        out.field("Arguments", trial.arguments.as_str());
     }
 }

@@ -1,137 +1,175 @@
-//! Streamable HTTP for `rmcp`'s client, through the egress guard.
+//! The HTTP requests of one session with a server, through the egress guard.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use attache_protocol::{Error, ErrorKind};
-use attache_transport::internal::{AnswerBody, Http, SseReader, read_body};
-use bytes::Bytes;
-use futures_util::stream::{self, BoxStream, StreamExt};
-use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response};
-use http_body_util::{BodyExt, Full};
-use rmcp::model::{ClientJsonRpcMessage, ClientRequest, ServerJsonRpcMessage};
-use rmcp::transport::common::client_side_sse::FixedInterval;
-use rmcp::transport::streamable_http_client::{
-    StreamableHttpClient, StreamableHttpClientTransport, StreamableHttpClientTransportConfig,
-    StreamableHttpError, StreamableHttpPostResponse,
+use attache_transport::internal::{
+    AnswerBody, Failure, Http, media_type, offload_if_large, read_body,
 };
-use sse_stream::Sse;
+use futures_util::stream::{self, StreamExt, TryStreamExt};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
+use http_body_util::Full;
 use url::Url;
 
-use super::{META_KEYS, TextRepairs, not_mcp};
+use super::channel::{Messages, read_messages};
+use super::events::{EventStream, Resume};
 use crate::backend::tokens::TokenCache;
-use crate::problem::{internal, invalid};
+use crate::mcp::{Message, REVISION_HEADER, SESSION_HEADER, not_mcp};
+use crate::problem::invalid;
 
-const SESSION: HeaderName = HeaderName::from_static("mcp-session-id");
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
-
-type Headers = HashMap<HeaderName, HeaderValue>;
-type Failure = StreamableHttpError<Error>;
-type Events = BoxStream<'static, Result<Sse, sse_stream::Error>>;
+const PING: &str = r#"{"jsonrpc":"2.0","id":"attache-ping","method":"ping"}"#;
 
 #[derive(Clone)]
-pub(super) struct GuardedClient {
+pub(super) struct Endpoint {
     pub(super) http: Http,
     pub(super) url: Url,
     /// The gateway's fixed credential, or the caller's forwarded one.
     pub(super) headers: HeaderMap,
     pub(super) tokens: Option<Arc<TokenCache>>,
-    pub(super) repairs: TextRepairs,
     pub(super) limit: usize,
 }
 
-impl GuardedClient {
-    pub(super) fn transport(self) -> StreamableHttpClientTransport<Self> {
-        let mut config = StreamableHttpClientTransportConfig::with_uri(self.url.as_str());
-        // A caller's slow tools must not hold up its others; its own limits bound them.
-        config.max_concurrent_requests = 1 << 15;
-        let mut retries = FixedInterval::default();
-        retries.max_times = Some(2);
-        config.retry_config = Arc::new(retries);
-        StreamableHttpClientTransport::with_client(self, config)
+pub(super) struct HttpLink {
+    pub(super) endpoint: Endpoint,
+    /// What `initialize` settled on, if the revision has that.
+    pub(super) revision: OnceLock<HeaderValue>,
+    pub(super) session: OnceLock<HeaderValue>,
+    /// The server no longer knows the session.
+    pub(super) is_lost: AtomicBool,
+}
+
+impl HttpLink {
+    pub(super) fn new(endpoint: Endpoint) -> Arc<Self> {
+        let (revision, session, is_lost) = Default::default();
+        Arc::new(Self { endpoint, revision, session, is_lost })
     }
 
-    async fn send(
+    pub(super) async fn send(
         &self,
         method: Method,
-        session: Option<&str>,
-        extra: Headers,
-        body: Bytes,
+        extra: HeaderMap,
+        body: String,
     ) -> Result<Response<AnswerBody>, Error> {
-        let value = |text: &str| HeaderValue::from_str(text).map_err(not_mcp);
-        let mut headers = self.headers.clone();
+        let Endpoint { http, url, headers, tokens, .. } = &self.endpoint;
+        let mut headers = headers.clone();
         headers.extend(extra);
-        headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+        let accepted = if method == Method::GET {
+            "text/event-stream"
+        } else {
+            "application/json, text/event-stream"
+        };
+        headers.insert(ACCEPT, HeaderValue::from_static(accepted));
         if !body.is_empty() {
             headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         }
-        headers.extend(session.map(value).transpose()?.map(|id| (SESSION, id)));
+        headers.extend(self.revision.get().map(|revision| (REVISION_HEADER, revision.clone())));
+        headers.extend(self.session.get().map(|id| (SESSION_HEADER, id.clone())));
         let mut token = None;
-        if let Some(tokens) = &self.tokens {
-            let token = token.insert(tokens.token_without_card().await?);
-            headers.insert(AUTHORIZATION, value(&format!("Bearer {token}"))?);
+        if let Some(tokens) = tokens {
+            let token = token.insert(Box::pin(tokens.token_without_card()).await?);
+            headers.insert(AUTHORIZATION, format!("Bearer {token}").parse().map_err(not_mcp)?);
         }
-        let request = Request::builder().method(method).uri(self.url.as_str());
-        let request = request.body(Full::new(body));
+        let request =
+            Request::builder().method(method).uri(url.as_str()).body(Full::new(body.into()));
         let mut request = request.map_err(|_| invalid("the server's URL cannot be used"))?;
         *request.headers_mut() = headers;
-        let response = self.http.send_within_origin(request).await?;
-        if let (401, Some(tokens), Some(token)) = (response.status().as_u16(), &self.tokens, token)
-        {
+        let response = http.send_within_origin(request).await?;
+        if let (401, Some(tokens), Some(token)) = (response.status().as_u16(), tokens, token) {
             tokens.refused(&token);
         }
         Ok(response)
     }
 
-    fn events(&self, body: AnswerBody) -> Events {
-        let start = (body, SseReader::new(self.limit), self.repairs.clone());
-        let broke =
-            |error: Box<dyn std::error::Error + Send + Sync>| sse_stream::Error::Body(error);
-        let events = stream::try_unfold(start, move |(mut body, mut reader, repairs)| async move {
-            loop {
-                if let Some(event) = reader.next_event().map_err(|error| broke(error.into()))? {
-                    let event = Sse {
-                        event: Some(event.name).filter(|name| !name.is_empty()),
-                        data: Some(
-                            String::from_utf8_lossy(&repairs.repair(event.data.into())).into(),
-                        ),
-                        id: event.id,
-                        retry: None,
-                    };
-                    return Ok(Some((event, (body, reader, repairs))));
-                }
-                let Some(frame) = body.frame().await else { return Ok(None) };
-                let frame = frame.map_err(|error| broke(error.into()))?;
-                reader.feed(frame.into_data().unwrap_or_default());
+    pub(super) async fn tell(&self, text: String, headers: HeaderMap) -> Result<(), Error> {
+        let status = self.send(Method::POST, headers, text).await?.status();
+        if status.is_success() { Ok(()) } else { Err(refusal(status)) }
+    }
+
+    /// Posts a request, and gives all that comes back.
+    pub(super) fn ask(self: Arc<Self>, text: String, headers: HeaderMap) -> Messages {
+        stream::once(self.answer_to(text, headers)).try_flatten().boxed()
+    }
+
+    async fn answer_to(
+        self: Arc<Self>,
+        text: String,
+        headers: HeaderMap,
+    ) -> Result<Messages, Failure> {
+        // Every request but `initialize` names its revision.
+        let is_handshake = self.revision.get().is_none() && !headers.contains_key(REVISION_HEADER);
+        let mut response =
+            self.send(Method::POST, headers, text).await.map_err(Failure::after_sending)?;
+        let (status, refused) =
+            (response.status(), |status| Failure::after_sending(refusal(status)));
+        if self.session.get().is_some() && Box::pin(self.has_lost_session(status)).await {
+            self.is_lost.store(true, Ordering::Relaxed);
+            return Err(Failure::NotSent(Error::new(
+                ErrorKind::Unavailable,
+                "the server keeps losing its sessions",
+            )));
+        }
+        if matches!(status.as_u16(), 401 | 403 | 429) {
+            return Err(refused(status));
+        }
+        if let Some(id) =
+            response.headers().get(SESSION_HEADER).filter(|_| is_handshake && status.is_success())
+        {
+            self.session.get_or_init(|| id.clone());
+        }
+        if is_stream(&response) {
+            let resume = if self.revision.get().is_some() || is_handshake {
+                Resume::AfterId
+            } else {
+                Resume::Never
+            };
+            return Ok(EventStream::new(self, response.into_body(), resume).messages());
+        }
+        let body = read_body(response.body_mut(), self.endpoint.limit, BODY_TIMEOUT).await;
+        let body = body.map_err(Failure::MaybeApplied)?;
+        offload_if_large(body.len()).await;
+        let is_answer =
+            |it: &Message| it.is_response() && (status.is_success() || it.error.is_some());
+        match read_messages(&body) {
+            Ok(messages) if messages.iter().any(is_answer) => {
+                Ok(stream::iter(messages).map(Ok).boxed())
             }
+            _ => Err(refused(status)),
+        }
+    }
+
+    /// The specification says 404, and many servers answer 400. A ping tells that from a bad request.
+    async fn has_lost_session(&self, status: StatusCode) -> bool {
+        if status != StatusCode::BAD_REQUEST {
+            return status == StatusCode::NOT_FOUND;
+        }
+        let pinged = self.send(Method::POST, HeaderMap::new(), PING.into()).await;
+        pinged.is_ok_and(|response| matches!(response.status().as_u16(), 400 | 404))
+    }
+
+    /// Opens an event stream by GET, from the start or after an event.
+    pub(super) async fn listen(&self, after: Option<&str>) -> Result<AnswerBody, Error> {
+        let after = after.and_then(|id| {
+            Some((http::HeaderName::from_static("last-event-id"), id.parse().ok()?))
         });
-        events.boxed()
+        let response = self.send(Method::GET, HeaderMap::from_iter(after), String::new()).await?;
+        if is_stream(&response) {
+            Ok(response.into_body())
+        } else {
+            Err(refusal(response.status()))
+        }
     }
 }
 
-/// A server's HTTP middleware looks for these in headers, and never sees `_meta`.
-fn headers_from_meta(message: &ClientJsonRpcMessage) -> Headers {
-    let ClientJsonRpcMessage::Request(sent) = message else { return Headers::new() };
-    let ClientRequest::CallToolRequest(call) = &sent.request else { return Headers::new() };
-    let header = |(name, key)| {
-        let value = call.params.meta.as_ref()?.get(key)?.as_str()?.parse().ok()?;
-        Some((HeaderName::from_static(name), value))
-    };
-    META_KEYS.into_iter().filter_map(header).collect()
-}
-
-fn header(response: &Response<AnswerBody>, name: HeaderName) -> Option<&str> {
-    response.headers().get(name)?.to_str().ok()
-}
-
 fn is_stream(response: &Response<AnswerBody>) -> bool {
-    let kind = header(response, CONTENT_TYPE).unwrap_or_default().to_ascii_lowercase();
-    response.status().is_success() && kind.starts_with("text/event-stream")
+    response.status().is_success()
+        && media_type(response.headers()).eq_ignore_ascii_case("text/event-stream")
 }
 
-fn refusal(status: http::StatusCode) -> Error {
+fn refusal(status: StatusCode) -> Error {
     let kind = match status.as_u16() {
         401 => ErrorKind::Unauthenticated,
         403 => ErrorKind::PermissionDenied,
@@ -139,82 +177,10 @@ fn refusal(status: http::StatusCode) -> Error {
         429 => ErrorKind::RateLimited,
         502..=504 => ErrorKind::Unavailable,
         _ => {
-            let advice = "give the URL of a Streamable HTTP endpoint, which often ends in /mcp";
+            let advice = "give the URL of a Streamable HTTP endpoint, which often ends in /mcp, or of an HTTP+SSE one";
             return not_mcp(format_args!("it is a plain {status}; {advice}"))
                 .with_received_as(status.as_str());
         }
     };
     Error::new(kind, format!("the server answered {status}")).with_received_as(status.as_str())
-}
-
-impl StreamableHttpClient for GuardedClient {
-    type Error = Error;
-
-    async fn post_message(
-        &self,
-        _: Arc<str>,
-        message: ClientJsonRpcMessage,
-        session: Option<Arc<str>>,
-        _: Option<String>,
-        mut headers: Headers,
-    ) -> Result<StreamableHttpPostResponse, Failure> {
-        headers.extend(headers_from_meta(&message));
-        let body = serde_json::to_vec(&message).map_err(internal).map_err(Failure::Client)?;
-        let sent = self.send(Method::POST, session.as_deref(), headers, body.into());
-        let mut response = sent.await.map_err(Failure::Client)?;
-        let (status, given) = (response.status(), header(&response, SESSION).map(str::to_owned));
-        let request = match (status.as_u16(), message) {
-            (404, _) if session.is_some() => return Err(Failure::SessionExpired),
-            (401 | 403 | 429, _) => return Err(Failure::Client(refusal(status))),
-            (_, ClientJsonRpcMessage::Request(request)) => request.id,
-            (200..300, _) => return Ok(StreamableHttpPostResponse::Accepted),
-            _ => return Err(Failure::Client(refusal(status))),
-        };
-        if is_stream(&response) {
-            return Ok(StreamableHttpPostResponse::Sse(self.events(response.into_body()), given));
-        }
-        let body = read_body(response.body_mut(), self.limit, BODY_TIMEOUT).await;
-        match serde_json::from_slice(&self.repairs.repair(body.map_err(Failure::Client)?)) {
-            // A server that refuses a request unread cannot name its id.
-            Ok(ServerJsonRpcMessage::Error(refused)) => {
-                let error = ServerJsonRpcMessage::error(refused.error, Some(request));
-                Ok(StreamableHttpPostResponse::Json(error, None))
-            }
-            Ok(answer @ ServerJsonRpcMessage::Response(_)) if status.is_success() => {
-                Ok(StreamableHttpPostResponse::Json(answer, given))
-            }
-            _ => Err(Failure::Client(refusal(status))),
-        }
-    }
-
-    async fn delete_session(
-        &self,
-        _: Arc<str>,
-        session: Arc<str>,
-        _: Option<String>,
-        headers: Headers,
-    ) -> Result<(), Failure> {
-        let sent = self.send(Method::DELETE, Some(&session), headers, Bytes::new());
-        sent.await.map(drop).map_err(Failure::Client)
-    }
-
-    /// Only to resume a call's stream: nothing that a server says unasked is relayed.
-    async fn get_stream(
-        &self,
-        _: Arc<str>,
-        session: Option<Arc<str>>,
-        last_event_id: Option<String>,
-        _: Option<String>,
-        mut headers: Headers,
-    ) -> Result<Events, Failure> {
-        let last = last_event_id.and_then(|id| id.parse().ok());
-        let last = last.ok_or(Failure::ServerDoesNotSupportSse)?;
-        headers.insert(HeaderName::from_static("last-event-id"), last);
-        let sent = self.send(Method::GET, session.as_deref(), headers, Bytes::new());
-        match sent.await.map_err(Failure::Client)? {
-            response if is_stream(&response) => Ok(self.events(response.into_body())),
-            response if response.status() == 404 => Err(Failure::SessionExpired),
-            _ => Err(Failure::ServerDoesNotSupportSse),
-        }
-    }
 }

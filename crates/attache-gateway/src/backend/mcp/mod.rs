@@ -1,48 +1,56 @@
 //! An MCP server as a backend. Each caller has a session of its own with it.
+//!
+//! A `session` speaks a revision over a `channel`, which `http`, `events` or `process` carries. `relay`
+//! follows one caller's request, and `listing` reads what the server offers.
 
+mod channel;
+mod client;
+mod events;
 mod http;
+mod listing;
 mod pool;
 mod process;
-mod progress;
+mod relay;
 mod session;
-mod text;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use ::http::{HeaderMap, HeaderName};
 use attache_protocol::codec::Repair;
 use attache_protocol::{AgentCard, Error, ErrorKind};
-use attache_store::Leg;
 use attache_transport::internal::{Failure, Reference};
 use attache_transport::{Call, Limits};
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use rmcp::model::{
-    CallToolRequestParams, CallToolResult, ContentBlock, Implementation, ProtocolVersion,
-    RequestMetaObject,
-};
 
-use self::http::GuardedClient;
+use self::channel::{Channel, Link};
+pub(crate) use self::client::McpClient;
+use self::http::{Endpoint, HttpLink};
 use self::pool::SessionPool;
-pub(crate) use self::progress::ProgressSender;
+use self::relay::Relay;
+pub(crate) use self::relay::Waiting;
 use self::session::Session;
-use self::text::TextRepairs;
 use super::principal::IDENTITY_HEADER;
 use super::{Backend, Connection, Principal, Target, forwarded, probe};
 use crate::background::Background;
+use crate::mcp::{
+    Abilities, LATEST, LATEST_WITH_HANDSHAKE, McpResult, Params, argument_headers, has_handshake,
+    not_mcp, to_json,
+};
 use crate::problem::invalid;
 use crate::registry::{Entry, Evidence, EvidenceKind, Listing};
 use crate::settings::{AgentSpec, Disclosure, Policy};
 use crate::vault::fingerprint;
 
-pub(crate) const DELEGATION_META: &str = "attache/delegation";
-/// The headers that differ from call to call, each with its key in `_meta`. They travel there
-/// because a session's headers are fixed, and a stdio server has none.
-const META_KEYS: [(&str, &str); 5] = [
+/// The headers that differ from call to call, each with its key in `_meta`. They travel there too,
+/// because a stdio server has no headers.
+pub(crate) const META_KEYS: [(&str, &str); 5] = [
     ("traceparent", "traceparent"),
     ("tracestate", "tracestate"),
     ("baggage", "baggage"),
-    ("attache-delegation", DELEGATION_META),
+    ("attache-delegation", "attache/delegation"),
     (IDENTITY_HEADER, "attache/identity"),
 ];
 const MAX_SESSIONS: usize = 1024;
@@ -56,16 +64,30 @@ pub(crate) struct McpServer {
     connection: Arc<Connection>,
     limits: Limits,
     background: Background,
-    /// By a hash of the caller, its level and the credential that it forwards.
+    /// By a hash of the caller, its level, its abilities and the credential that it forwards.
     sessions: Mutex<SessionPool<Session>>,
+    /// The server has told a caller's session that a list has changed.
+    list_changed: Arc<AtomicBool>,
 }
 
-/// A call of one of a server's tools.
-pub(crate) struct ToolRequest {
-    pub(crate) params: CallToolRequestParams,
+/// A call of a server's tool, or its like.
+pub(crate) struct ServerRequest {
+    pub(crate) params: Params,
+    /// The name or URI that the caller gave, for the error that there is none such.
+    pub(crate) asked_as: String,
     /// Completes when the caller has left, with the error for the receipt.
     pub(crate) left: BoxFuture<'static, Error>,
-    pub(crate) progress: Arc<ProgressSender>,
+    pub(crate) client: Arc<McpClient>,
+}
+
+/// What a new session is opened with. The default is for the gateway's own.
+#[derive(Default)]
+struct Opening {
+    level: Disclosure,
+    /// Has the credentials that a caller forwards.
+    call: Call,
+    abilities: Abilities,
+    list_changed: Arc<AtomicBool>,
 }
 
 impl McpServer {
@@ -75,21 +97,31 @@ impl McpServer {
         limits: Limits,
         background: Background,
     ) -> Self {
-        let capacity = if spec.program.is_some() { MAX_PROCESSES } else { MAX_SESSIONS };
+        let sessions =
+            SessionPool::new(if spec.program.is_some() { MAX_PROCESSES } else { MAX_SESSIONS });
         Self {
             spec,
             connection,
             limits,
             background,
-            sessions: Mutex::new(SessionPool::new(capacity)),
+            sessions: sessions.into(),
+            list_changed: Arc::default(),
         }
     }
 
     /// What the server offers now, read in a session of the gateway's own.
     pub(crate) async fn list(&self) -> Result<Listing, Error> {
+        // Some servers list a tool only for a client that can answer its questions.
+        let opening = Opening { abilities: self.allowed(Abilities::ALL), ..Opening::default() };
         let read = async {
-            let session = self.open(Disclosure::Public, Call::default(), None).await?;
-            session.listing(self.limits.card_bytes).await
+            let session = self.open(&opening, None).await?;
+            session.listen().await;
+            let listing = listing::read(&session, self.limits.card_bytes).await?;
+            // Those may add the tool just after the handshake.
+            match opening.list_changed.load(Ordering::Relaxed) {
+                true => listing::read(&session, self.limits.card_bytes).await,
+                false => Ok(listing),
+            }
         };
         self.within_handshake_timeout(read).await
     }
@@ -98,30 +130,43 @@ impl McpServer {
         self.sessions.lock().clear_idle(Instant::now());
     }
 
-    /// The revision that the caller's session speaks, for the receipt of a call that was sent.
-    pub(crate) fn revision_for(&self, target: Target<'_>) -> Option<ProtocolVersion> {
-        let session = self.sessions.lock().peek(&session_key(target));
-        let listed = || target.entry.listing().map(|listing| listing.protocol_version.clone());
-        session.map(|session| session.revision.clone()).or_else(listed)
+    /// Whether the server has reported a change since this was last asked.
+    pub(crate) fn take_list_changed(&self) -> bool {
+        self.list_changed.swap(false, Ordering::Relaxed)
+    }
+
+    fn allowed(&self, abilities: Abilities) -> Abilities {
+        abilities.with_sampling_if(self.spec.allow_sampling)
     }
 
     /// The caller's session, which its first call opens.
-    async fn session(&self, target: Target<'_>) -> Result<Arc<Session>, Error> {
+    async fn session(
+        &self,
+        target: Target<'_>,
+        abilities: Abilities,
+    ) -> Result<Arc<Session>, Error> {
         let known =
             target.entry.listing().ok_or_else(|| not_mcp("its tools have not been read"))?;
-        let slot =
-            self.sessions.lock().take(session_key(target), Instant::now(), Session::is_closed)?;
+        let (headers, user) =
+            (forwarded(target.call).0, target.principal.and_then(Principal::user));
+        let key = fingerprint(
+            to_json(&(target.caller, target.level, &headers, user, abilities)).as_str(),
+        );
+        let slot = self.sessions.lock().take(key, Instant::now(), Session::is_closed)?;
+        if let Some(session) = slot.get() {
+            return Ok(Arc::clone(session));
+        }
         let open = async {
             let with = |call: Call, (name, value): &(String, String)| call.with_header(name, value);
-            let call = forwarded(target.call).0.iter().try_fold(Call::default(), with)?;
-            let session = self.open(target.level, call, Some(&known.protocol_version)).await?;
-            // The transport learns from the list which arguments also go in headers.
-            if known.has_header_arguments() {
-                session.listing(self.limits.card_bytes).await?;
-            }
+            let (call, list_changed) =
+                (headers.iter().try_fold(Call::default(), with)?, Arc::clone(&self.list_changed));
+            let session = self
+                .open(&Opening { level: target.level, call, abilities, list_changed }, Some(known))
+                .await?;
+            session.listen().await;
             Ok(Arc::new(session))
         };
-        self.within_handshake_timeout(slot.get_or_try_init(|| open)).await.cloned()
+        Box::pin(self.within_handshake_timeout(slot.get_or_try_init(|| open))).await.cloned()
     }
 
     /// Bounds the wait for a handshake, and keeps secrets out of its error.
@@ -136,129 +181,186 @@ impl McpServer {
         done.map_err(|error| self.connection.hide_secrets(&self.spec, error))
     }
 
-    async fn open(
+    /// Begins with the way that is `known` to work, or else the newest. A server may refuse a way in any
+    /// manner, or die of it, so each gets a connection of its own.
+    async fn open(&self, opening: &Opening, known: Option<&Listing>) -> Result<Session, Error> {
+        let older =
+            known.map(|it| &*it.protocol_version).filter(|revision| has_handshake(revision));
+        let mut ways = match older {
+            Some(revision) => vec![(revision, false), (LATEST, false)],
+            None => vec![(LATEST, false), (LATEST_WITH_HANDSHAKE, false)],
+        };
+        if self.spec.program.is_none() {
+            let place = if known.is_some_and(|it| it.uses_sse) { 0 } else { ways.len() };
+            ways.insert(place, (older.unwrap_or(LATEST_WITH_HANDSHAKE), true));
+        }
+        let mut refusal = None;
+        for (offer, by_sse) in ways {
+            match Box::pin(self.open_by(opening, offer, by_sse)).await {
+                Err(error) if error.kind() == ErrorKind::InvalidAgentResponse => {
+                    refusal = refusal.or(Some(error))
+                }
+                opened => return opened,
+            }
+        }
+        Err(refusal.unwrap_or_else(|| not_mcp("it takes no handshake")))
+    }
+
+    async fn open_by(
         &self,
-        level: Disclosure,
-        mut call: Call,
-        known: Option<&ProtocolVersion>,
+        opening: &Opening,
+        offer: &str,
+        by_sse: bool,
     ) -> Result<Session, Error> {
         let limit = self.limits.message_bytes;
         if let Some(program) = &self.spec.program {
-            return negotiate(known, |offer| {
-                process::open(program, &self.background, limit, offer)
-            })
-            .await;
+            return process::open(program, &self.background, limit, (offer, opening)).await;
         }
         let Reference::Url(url) = self.spec.url.parse()? else {
             return Err(invalid("an MCP server needs an http or https URL"));
         };
-        call = self
+        let mut call = self
             .spec
             .headers()
-            .try_fold(call, |call, (name, value)| call.with_header(name, value))?;
-        if let Some(credential) = self.spec.credential(level) {
+            .try_fold(opening.call.clone(), |call, (name, value)| call.with_header(name, value))?;
+        if let Some(credential) = self.spec.credential(opening.level) {
             call = call.with_credential(&credential, &AgentCard::default())?;
         }
-        let client = GuardedClient {
-            http: self.connection.http.clone(),
-            url,
-            headers: call.to_send().0.clone(),
-            tokens: self.connection.tokens(level).cloned(),
-            repairs: TextRepairs::default(),
-            limit,
+        let (http, tokens) =
+            (self.connection.http.clone(), self.connection.tokens(opening.level).cloned());
+        let endpoint = Endpoint { http, url, headers: call.to_send().0.clone(), tokens, limit };
+        let (closed, list_changed) =
+            (self.background.stop_token(), Arc::clone(&opening.list_changed));
+        let channel = match by_sse {
+            true => events::open_sse(endpoint, closed, list_changed).await?,
+            false => Channel::new(Link::Http(HttpLink::new(endpoint)), closed, list_changed),
         };
-        negotiate(known, |offer| {
-            Session::open(client.clone().transport(), client.repairs.clone(), offer)
-        })
-        .await
+        Session::open(channel, offer, opening.abilities).await
+    }
+
+    /// `revision` is set once the request may have been sent.
+    async fn relay(
+        &self,
+        target: Target<'_>,
+        relay: Relay<'_>,
+        headers: HeaderMap,
+        revision: &mut Option<String>,
+    ) -> Result<(McpResult, bool), Failure> {
+        let waiting = relay.client.waiting.lock().take();
+        if let Some(waiting) = waiting {
+            let session = Arc::clone(&waiting.session);
+            *revision = Some(session.revision.clone());
+            return relay.result(&session, Box::pin(waiting.answer(relay.params)).await?).await;
+        }
+        let mut is_first = true;
+        loop {
+            let session = self.session(target, relay.abilities).await.map_err(Failure::NotSent)?;
+            *revision = Some(session.revision.clone());
+            let exchange =
+                session.relay(relay.params, headers.clone(), relay.client.session.clone());
+            match relay.result(&session, exchange).await {
+                // The server had lost the session, and so has not run the request.
+                Err(Failure::NotSent(_)) if std::mem::take(&mut is_first) => {}
+                outcome => return outcome,
+            }
+        }
     }
 
     /// A server reports most failures as results, and may repeat its credential in them.
-    fn hide_secrets_in(&self, target: Target<'_>, result: &mut CallToolResult) {
+    fn hide_secrets_in(&self, target: Target<'_>, result: &mut McpResult) {
         let hidden = |text: &str| {
             let error =
                 self.connection.without_callers_tokens(target, Error::new(ErrorKind::Other, text));
             self.connection.hide_secrets(&self.spec, error).message().to_owned()
         };
-        for block in &mut result.content {
-            if let ContentBlock::Text(block) = block {
-                block.text = hidden(&block.text);
+        for text in result.blocks.iter_mut().filter_map(|block| block.get_mut("text")) {
+            if let serde_json::Value::String(text) = text {
+                *text = hidden(text);
             }
         }
-        result.structured_content.take_if(|fields| {
-            let text = fields.to_string();
-            hidden(&text) != text
+        // Written anew, so that the server's choice of escapes hides nothing.
+        let has_secret = |text: String| hidden(&text) != text;
+        result.data.take_if(|data| {
+            data.to::<serde_json::Value>().map_or(true, |it| has_secret(it.to_string()))
         });
     }
 }
 
+/// A result, or why there is none; and the revision that was spoken, if the request was sent.
+pub(crate) type ServerReply = (Result<McpResult, Error>, Option<String>);
+
 impl Backend for McpServer {
-    type Request = ToolRequest;
-    type Reply = CallToolResult;
+    type Request = ServerRequest;
+    type Reply = ServerReply;
 
     async fn call(
         &self,
         target: Target<'_>,
-        request: ToolRequest,
-    ) -> Result<CallToolResult, Failure> {
-        let ToolRequest { mut params, mut left, progress } = request;
+        request: ServerRequest,
+    ) -> Result<ServerReply, Failure> {
+        let ServerRequest { mut params, left, client, .. } = request;
         let call = self.connection.with_callers_tokens(target).await?;
         let target = Target { call: &call, ..target };
-        let sanitize_error = |error| {
+        let (headers, mut revision) = (add_context(target, &mut params), None);
+        let (abilities, time_limit) = (self.allowed(client.abilities), target.entry.timeout());
+        let relay = Relay { params: &params, client: &client, abilities, time_limit };
+        let outcome = tokio::select! {
+            // A tool must not run for a caller that left during the handshake.
+            biased;
+            error = left => Err(error),
+            outcome = self.relay(target, relay, headers, &mut revision) => Ok(outcome),
+        };
+        let sanitize = |error| {
             let error = self.connection.without_callers_tokens(target, error);
             self.connection.sanitize_error(target.entry, error)
         };
-        params.meta = Some(meta_of(target.call));
-        let session = tokio::select! {
-            biased;
-            // A tool must not run for a caller that left during the handshake.
-            error = &mut left => Err(error),
-            session = self.session(target) => session.map_err(|error| unreachable(target.entry, sanitize_error(error))),
+        let result = match outcome {
+            Ok(Ok((mut result, was_repaired))) => {
+                if was_repaired {
+                    target.call.notes().repairs.add(Repair::InvalidText);
+                }
+                if result.is_error == Some(true) {
+                    self.hide_secrets_in(target, &mut result);
+                }
+                Ok(result)
+            }
+            Ok(Err(Failure::NotSent(error))) => {
+                return Err(Failure::NotSent(unreachable(target.entry, sanitize(error))));
+            }
+            Ok(Err(failure)) => Err(sanitize(failure.into())),
+            Err(left) => Err(left),
         };
-        let session = session.map_err(Failure::NotSent)?;
-        let repairs_before = session.repairs.count();
-        let mut result = match session.call(params, target.entry.timeout(), left, &progress).await {
-            Ok(Ok(result)) => result,
-            Ok(Err(error)) => return Err(Failure::after_sending(sanitize_error(error))),
-            Err(left) => return Err(Failure::MaybeApplied(left)),
-        };
-        // A session may carry several calls at once, so the result must show the repair too.
-        if session.repairs.count() > repairs_before
-            && serde_json::json!(result).to_string().contains('\u{fffd}')
-        {
-            target.call.notes().repairs.add(Repair::InvalidText);
-        }
-        if result.is_error == Some(true) {
-            self.hide_secrets_in(target, &mut result);
-        }
-        Ok(result)
+        Ok((result, revision))
     }
 
     /// Only a live server that accepts our credential completes a handshake.
     async fn probe(&self, entry: &Entry, _: &Policy) -> Vec<Evidence> {
-        let Some(listing) = entry.listing() else { return Vec::new() };
-        let open = self.open(Disclosure::Public, Call::default(), Some(&listing.protocol_version));
-        let opened = self.within_handshake_timeout(open).await;
+        let (Some(listing), opening) = (entry.listing(), Opening::default()) else {
+            return Vec::new();
+        };
+        let opened = self.within_handshake_timeout(self.open(&opening, Some(listing))).await;
         let outcome =
             opened.map_or_else(|error| probe::of_failure(&self.spec, &error), |_| Ok(None));
         vec![Evidence::new(EvidenceKind::Probe, outcome)]
     }
 }
 
-fn session_key(target: Target<'_>) -> [u8; 32] {
-    let user = target.principal.and_then(Principal::user);
-    let who = serde_json::json!([target.caller, target.level, forwarded(target.call).0, user]);
-    fingerprint(who.to_string())
-}
-
-fn meta_of(call: &Call) -> RequestMetaObject {
-    let mut meta = RequestMetaObject::new();
+/// Puts the call's trace context and tokens in `_meta`. Returns them as headers too, where a server's
+/// middleware looks for them, with the arguments that the tool wants in headers.
+fn add_context(target: Target<'_>, params: &mut Params) -> HeaderMap {
+    let mut headers = HeaderMap::new();
     for (header, key) in META_KEYS {
-        if let Some(value) = call.to_send().0.get(header) {
-            meta.insert(key.into(), value.to_str().unwrap_or_default().into());
+        if let Some(value) = target.call.to_send().0.get(header) {
+            params.meta.insert(key.into(), to_json(&value.to_str().unwrap_or_default()));
+            headers.insert(HeaderName::from_static(header), value.clone());
         }
     }
-    meta
+    let item =
+        target.entry.offers().and_then(|offers| offers.get(params.method.list(), &params.name));
+    if let Some(tool) = item.filter(|item| !item.header_arguments.is_empty()) {
+        headers.extend(argument_headers(&tool.header_arguments, &params.arguments_value()));
+    }
+    headers
 }
 
 /// Hides from a caller why a session could not be opened, since that names the operator's hosts.
@@ -275,38 +377,6 @@ fn unreachable(entry: &Entry, error: Error) -> Error {
     error.restated(ErrorKind::Unavailable, message)
 }
 
-/// Offers the newest revision unless the server is known to be older. An older server may refuse
-/// that offer in any way, or die of it, so the handshake then gets a connection of its own.
-async fn negotiate<F: Future<Output = Result<Session, Error>>>(
-    known: Option<&ProtocolVersion>,
-    open: impl Fn(ProtocolVersion) -> F,
-) -> Result<Session, Error> {
-    let (first, second) = match known {
-        Some(known) if known.has_initialize() => (known.clone(), ProtocolVersion::LATEST),
-        _ => (ProtocolVersion::LATEST, ProtocolVersion::LATEST_WITH_INITIALIZE),
-    };
-    match open(first).await {
-        Err(error) if error.kind() == ErrorKind::InvalidAgentResponse => open(second).await,
-        opened => opened,
-    }
-}
-
 fn too_slow(time_limit: Duration) -> Error {
     Error::new(ErrorKind::Timeout, format!("the server did not answer within {time_limit:?}"))
-}
-
-fn not_mcp(cause: impl std::fmt::Display) -> Error {
-    let cause = cause.to_string();
-    Error::new(ErrorKind::InvalidAgentResponse, format!("the answer is not MCP: {cause:.300}"))
-}
-
-/// One side of a call, as a receipt names it.
-pub(crate) fn leg(revision: &ProtocolVersion) -> Leg {
-    // A peer's own words must not get into receipts and metrics.
-    let known = ProtocolVersion::KNOWN_VERSIONS.iter().find(|known| *known == revision);
-    Leg { binding: "MCP".into(), version: known.map_or("other", |known| known.as_str()).into() }
-}
-
-pub(crate) fn implementation() -> Implementation {
-    Implementation::new("attache", env!("CARGO_PKG_VERSION"))
 }

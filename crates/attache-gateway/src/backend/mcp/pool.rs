@@ -64,10 +64,6 @@ impl<S> SessionPool<S> {
         Ok(Arc::clone(&pooled.slot))
     }
 
-    pub(super) fn peek(&self, key: &Key) -> Option<Arc<S>> {
-        self.by_caller.get(key)?.slot.get().cloned()
-    }
-
     pub(super) fn clear_idle(&mut self, now: Instant) {
         self.by_caller.retain(|_, pooled| {
             if pooled.is_busy() {

@@ -1,19 +1,20 @@
 //! A stdio server as a child of the gateway.
 
 use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Duration;
 
 use attache_protocol::{Error, ErrorKind};
-use rmcp::model::ProtocolVersion;
-use rmcp::transport::async_rw::AsyncRwTransport;
 #[cfg(unix)]
 use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::io::AsyncReadExt;
-use tokio::process::{Child, Command};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, ChildStdin, ChildStdout, Command};
+use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::{Session, TextRepairs};
+use super::channel::{Channel, Link, connection_closed, read_messages};
+use super::{Opening, Session};
 use crate::background::Background;
 use crate::problem::internal;
 use crate::settings::Program;
@@ -43,7 +44,7 @@ pub(super) async fn open(
     spec: &Program,
     background: &Background,
     limit: usize,
-    offer: ProtocolVersion,
+    (offer, opening): (&str, &Opening),
 ) -> Result<Session, Error> {
     let (program, arguments) = spec.command.split_first().ok_or_else(|| internal("no command"))?;
     let mut command = Command::new(program);
@@ -62,17 +63,57 @@ pub(super) async fn open(
     let (output, input) = pipes.ok_or_else(|| internal("the server has no pipes"))?;
     let ended = background.stop_token();
     let last_line = background.spawn_to_finish(supervise(child, ended.clone()));
-    let running = ended.clone().drop_guard();
-    let repairs = TextRepairs::default();
-    let output = repairs.clone().repair_lines(output, limit);
-    let transport = AsyncRwTransport::new_client(output, input).with_max_line_length(limit);
-    match Session::open(transport, repairs, offer).await {
-        Ok(session) => Ok(session.holding(running, ended)),
+    let (lines, to_write) = mpsc::channel(16);
+    let channel =
+        Channel::new(Link::Stdio(lines), ended.clone(), Arc::clone(&opening.list_changed));
+    tokio::spawn(ended.clone().run_until_cancelled_owned(write_lines(to_write, input)));
+    tokio::spawn(ended.run_until_cancelled_owned(read_lines(output, limit, Arc::clone(&channel))));
+    match Session::open(channel, offer, opening.abilities).await {
+        Ok(session) => Ok(session),
         Err(_) => {
-            drop(running);
             let said = last_line.await.unwrap_or_default();
             let message = format!("{program} did not complete the MCP handshake{said}");
             Err(Error::new(ErrorKind::InvalidAgentResponse, message))
+        }
+    }
+}
+
+async fn write_lines(mut lines: mpsc::Receiver<String>, mut input: ChildStdin) {
+    while let Some(line) = lines.recv().await
+        && input.write_all((line + "\n").as_bytes()).await.is_ok()
+    {}
+}
+
+async fn read_lines(output: ChildStdout, limit: usize, channel: Arc<Channel>) {
+    let mut output = BufReader::new(output);
+    loop {
+        let mut line = Vec::new();
+        let read =
+            (&mut output).take((limit as u64).saturating_add(2)).read_until(b'\n', &mut line).await;
+        if !read.is_ok_and(|count| count > 0) {
+            return channel.close(connection_closed());
+        }
+        if line.len() - usize::from(line.ends_with(b"\n")) > limit {
+            let message = format!(
+                "the server's answer is over the limit of {limit} bytes; --max-message-bytes sets it"
+            );
+            return channel.close(Error::new(ErrorKind::TooLarge, message));
+        }
+        match read_messages(&line) {
+            Ok(messages) => {
+                for message in messages {
+                    channel.sort(message).await;
+                }
+            }
+            // It may have been a response, for which a call would otherwise wait until its time is up.
+            Err(cause)
+                if line.starts_with(b"{")
+                    && String::from_utf8_lossy(&line).contains("\"jsonrpc\"") =>
+            {
+                return channel.close(crate::mcp::not_mcp(cause));
+            }
+            // Many servers print a banner or their log there too.
+            Err(_) => {}
         }
     }
 }

@@ -1,212 +1,190 @@
-//! One connection to an MCP server, whatever carries it.
+//! A session with a server: the handshake of its revision, and requests in that revision's form.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use attache_protocol::{Error, ErrorKind};
-use rmcp::model::*;
-use rmcp::service::{
-    ClientInitializeError, ClientLifecycleMode, NotificationContext, PeerRequestOptions,
-    RunningService, serve_client_with_lifecycle,
-};
-use rmcp::transport::streamable_http_client::StreamableHttpError;
-use rmcp::transport::{DynamicTransportError, Transport};
-use rmcp::{ClientHandler, RoleClient, ServiceError};
-use tokio::sync::broadcast;
-use tokio_util::sync::{CancellationToken, DropGuard};
+use attache_protocol::{Error, ErrorKind, Json};
+use http::{HeaderMap, HeaderValue, Method};
+use serde_json::{Value, json};
+use tokio::time::timeout;
+use tokio_util::sync::DropGuard;
 
-use super::{ProgressSender, TextRepairs, implementation, not_mcp, too_slow};
-use crate::registry::Listing;
+use super::channel::{Channel, Exchange, Link};
+use super::events::{EventStream, Resume};
+use crate::mcp::*;
 
-const MAX_PAGES: usize = 1000;
+/// An older server may not answer `server/discover` at all.
+const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(8);
+/// Some servers send the head of an event stream only with its first event.
+const LISTEN_TIMEOUT: Duration = Duration::from_millis(250);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Dropping it ends the session.
+/// Dropping it ends the session, and the process of a stdio server.
 pub(super) struct Session {
-    service: RunningService<RoleClient, Listener>,
-    pub(super) revision: ProtocolVersion,
-    pub(super) repairs: TextRepairs,
-    /// Ends the process of a stdio server.
-    _process: Option<DropGuard>,
-}
-
-/// Declares no capability, so a server may not ask for sampling, elicitation or roots.
-struct Listener {
-    offer: ProtocolVersion,
-    progress: broadcast::Sender<ProgressNotificationParam>,
-}
-
-impl ClientHandler for Listener {
-    fn get_info(&self) -> ClientConfig {
-        ClientConfig::new(ClientCapabilities::default(), implementation())
-            .with_protocol_version(self.offer.clone())
-    }
-
-    async fn on_progress(
-        &self,
-        note: ProgressNotificationParam,
-        _: NotificationContext<RoleClient>,
-    ) {
-        let _ = self.progress.send(note);
-    }
+    channel: Arc<Channel>,
+    abilities: Abilities,
+    pub(super) revision: String,
+    /// The result of the handshake, in which the server describes itself.
+    pub(super) description: Value,
+    _open: DropGuard,
 }
 
 impl Session {
+    /// `offer` is the revision to ask for first.
     pub(super) async fn open(
-        transport: impl Transport<RoleClient> + 'static,
-        repairs: TextRepairs,
-        offer: ProtocolVersion,
+        channel: Arc<Channel>,
+        offer: &str,
+        abilities: Abilities,
     ) -> Result<Self, Error> {
-        let lifecycle = match offer.has_initialize() {
-            true => ClientLifecycleMode::Initialize,
-            false => ClientLifecycleMode::Auto {
-                preferred_versions: vec![offer.clone()],
-                legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),
-            },
-        };
-        let listener = Listener { offer, progress: broadcast::Sender::new(64) };
-        let service = serve_client_with_lifecycle(listener, transport, lifecycle).await;
-        let service = service.map_err(failed_handshake)?;
-        let info = service.peer_info().ok_or_else(|| not_mcp("it names no protocol revision"))?;
-        Ok(Self { revision: info.protocol_version.clone(), service, repairs, _process: None })
+        let _open = channel.closed.clone().drop_guard();
+        let mut session =
+            Self { channel, abilities, revision: offer.into(), description: Value::Null, _open };
+        if !has_handshake(offer) {
+            if session.discover().await? {
+                return Ok(session);
+            }
+            session.revision = LATEST_WITH_HANDSHAKE.into();
+        }
+        session.initialize().await.map(|()| session)
     }
 
-    /// The session ends with `ended`, which closes the process's input, and cancels it when dropped.
-    pub(super) fn holding(self, process: DropGuard, ended: CancellationToken) -> Self {
-        let service = self.service.cancellation_token();
-        tokio::spawn(async move {
-            ended.cancelled().await;
-            service.cancel();
-        });
-        Self { _process: Some(process), ..self }
+    /// Returns whether the server speaks the latest revision.
+    async fn discover(&mut self) -> Result<bool, Error> {
+        match timeout(DISCOVERY_TIMEOUT, self.ask("server/discover", Fields::new())).await {
+            Ok(Ok(found)) => self.description = found.to().unwrap_or_default(),
+            Ok(Err(error)) if !is_refusal_of_protocol(&error) => return Err(error),
+            _ => {}
+        }
+        let listed = self.description["supportedVersions"].as_array();
+        if !listed.is_some_and(|revisions| revisions.contains(&json!(LATEST))) {
+            return Ok(false);
+        }
+        if let Some(info) = self.description["_meta"].get(SERVER_META).cloned() {
+            self.description["serverInfo"] = info;
+        }
+        Ok(true)
+    }
+
+    async fn initialize(&mut self) -> Result<(), Error> {
+        let params = Fields::from([
+            ("protocolVersion".into(), to_json(&self.revision)),
+            ("capabilities".into(), to_json(&self.abilities.capabilities())),
+            ("clientInfo".into(), to_json(&implementation())),
+        ]);
+        let refused = |error: Error| match error.kind() {
+            ErrorKind::InvalidAgentResponse => error,
+            _ if is_refusal_of_protocol(&error) => {
+                not_mcp(format_args!("it refuses the handshake: {}", error.message()))
+            }
+            _ => error,
+        };
+        self.description =
+            self.ask("initialize", params).await.map_err(refused)?.to().unwrap_or_default();
+        let revision = self.description["protocolVersion"].as_str().filter(|it| it.len() <= 32);
+        self.revision = revision.ok_or_else(|| not_mcp("it names no protocol revision"))?.into();
+        if let Link::Http(link) = &self.channel.link {
+            link.revision.get_or_init(|| encode_header(&self.revision));
+        }
+        self.channel.tell(notification("notifications/initialized", &json!({}))).await
+    }
+
+    /// Opens the stream on which a server of Streamable HTTP sends what belongs to no request, such as pings.
+    pub(super) async fn listen(&self) {
+        let Link::Http(link) = &self.channel.link else { return };
+        if link.session.get().is_none() {
+            return;
+        }
+        let (link, channel, (opened, is_open)) =
+            (Arc::clone(link), Arc::clone(&self.channel), tokio::sync::oneshot::channel::<()>());
+        tokio::spawn(channel.closed.clone().run_until_cancelled_owned(async move {
+            let body = link.listen(None).await;
+            drop(opened);
+            // A server need not offer one.
+            if let Ok(body) = body {
+                EventStream::new(link, body, Resume::Always).sort_into(&channel).await;
+            }
+        }));
+        let _ = timeout(LISTEN_TIMEOUT, is_open).await;
     }
 
     pub(super) fn is_closed(&self) -> bool {
-        self.service.is_transport_closed()
+        let is_lost =
+            matches!(&self.channel.link, Link::Http(link) if link.is_lost.load(Ordering::Relaxed));
+        is_lost || self.channel.closed.is_cancelled()
     }
 
-    pub(super) async fn listing(&self, limit: usize) -> Result<Listing, Error> {
-        let info = self.service.peer_info().ok_or_else(|| not_mcp("it says nothing of itself"))?;
-        if info.capabilities.tools.is_none() {
-            let message = "the server offers no tools, and only tools are relayed";
-            return Err(Error::new(ErrorKind::UnsupportedOperation, message));
-        }
-        let (mut tools, mut cursor, mut size) = (Vec::new(), None, 0);
-        for _ in 0..MAX_PAGES {
-            let from = PaginatedRequestParams::default().with_cursor(cursor);
-            let page = self.service.list_tools(Some(from)).await.map_err(failed_request)?;
-            size += serde_json::json!(page.tools).to_string().len();
-            if size + info.instructions.as_ref().map_or(0, String::len) > limit {
-                let message = format!(
-                    "the tool list is over the limit of {limit} bytes; --max-card-bytes sets it"
-                );
-                return Err(Error::new(ErrorKind::TooLarge, message));
-            }
-            tools.extend(page.tools);
-            cursor = page.next_cursor.filter(|next| !next.is_empty());
-            if cursor.is_none() {
-                tools.sort_by(|a: &Tool, b| a.name.cmp(&b.name));
-                tools.dedup_by(|a, b| a.name == b.name);
-                return Ok(Listing {
-                    protocol_version: self.revision.clone(),
-                    server_info: info.server_info.clone(),
-                    instructions: info.instructions.clone(),
-                    tools,
-                });
-            }
-        }
-        Err(not_mcp(format_args!("its tool list goes on past {MAX_PAGES} pages")))
+    pub(super) fn uses_sse(&self) -> bool {
+        matches!(self.channel.link, Link::Sse(_))
     }
 
-    /// Tells the server to stop when `left` completes, or after `time_limit` without a sign of life.
-    /// The outer error is that of `left`, and the inner one the server's.
-    pub(super) async fn call(
+    /// A request of the gateway's own.
+    pub(super) async fn ask(&self, method: &'static str, params: Fields) -> Result<Json, Error> {
+        self.begin(self.channel.new_id(), method, (params, Fields::new()), HeaderMap::new(), None)
+            .result()
+            .await
+    }
+
+    /// A caller's request. `client` is that caller's session at `/mcp`.
+    pub(super) fn relay(
         &self,
-        params: CallToolRequestParams,
-        time_limit: Duration,
-        left: impl Future<Output = Error>,
-        progress: &ProgressSender,
-    ) -> Result<Result<CallToolResult, Error>, Error> {
-        let mut notes = self.service.service().progress.subscribe();
-        let options = PeerRequestOptions::no_options();
-        let sent =
-            self.service.send_request_with_option(CallToolRequest::new(params).into(), options);
-        let mut request = match sent.await {
-            Ok(request) => request,
-            Err(error) => return Ok(Err(failed_request(error))),
-        };
-        let silence = tokio::time::sleep(time_limit);
-        tokio::pin!(left, silence);
-        let outcome = loop {
-            tokio::select! {
-                biased;
-                error = &mut left => break Err(error),
-                Ok(note) = notes.recv() => if note.progress_token == request.progress_token {
-                    silence.as_mut().reset(tokio::time::Instant::now() + time_limit);
-                    progress.pass_on(note).await;
-                },
-                answer = &mut request.rx => {
-                    let answer = answer.unwrap_or(Err(ServiceError::TransportClosed));
-                    return Ok(answer.map_err(failed_request).and_then(tool_result));
-                }
-                () = &mut silence => break Ok(Err(too_slow(time_limit))),
-            }
-        };
-        let _ = tokio::time::timeout(Duration::from_secs(1), request.cancel(None)).await;
-        outcome
+        params: &Params,
+        mut headers: HeaderMap,
+        client: Option<String>,
+    ) -> Exchange {
+        let (id, mut meta) = (self.channel.new_id(), params.meta.clone());
+        // Progress is a sign of life, so it is asked for even if the caller wants none.
+        meta.insert("progressToken".into(), to_json(&id));
+        if !has_handshake(&self.revision) && !params.method.completes() {
+            headers.insert(NAME_HEADER, encode_header(&params.id()));
+        }
+        let mut exchange =
+            self.begin(id, params.method.name(), (params.fields(), meta), headers, client);
+        // In the latest revision, closing a request's stream says the same.
+        exchange.must_cancel =
+            has_handshake(&self.revision) || matches!(self.channel.link, Link::Stdio(_));
+        exchange
+    }
+
+    fn begin(
+        &self,
+        id: u64,
+        method: &'static str,
+        (mut params, mut meta): (Fields, Fields),
+        mut headers: HeaderMap,
+        client: Option<String>,
+    ) -> Exchange {
+        if !has_handshake(&self.revision) {
+            meta.insert(REVISION_META.into(), to_json(&LATEST));
+            meta.insert(CAPABILITIES_META.into(), to_json(&self.abilities.capabilities()));
+            meta.insert(format!("{PROTOCOL_META}clientInfo"), to_json(&implementation()));
+            headers.insert(REVISION_HEADER, HeaderValue::from_static(LATEST));
+            headers.insert(METHOD_HEADER, HeaderValue::from_static(method));
+        }
+        if !meta.is_empty() {
+            params.insert("_meta".into(), to_json(&meta));
+        }
+        self.channel.begin((id, method, &to_json(&params)), headers, client)
     }
 }
 
-fn tool_result(answer: ServerResult) -> Result<CallToolResult, Error> {
-    match answer {
-        ServerResult::CallToolResult(result) => Ok(result),
-        ServerResult::InputRequiredResult(_) | ServerResult::CreateTaskResult(_) => {
-            Err(Error::new(
-                ErrorKind::UnsupportedOperation,
-                "the tool asks for more input or runs as an MCP task, and the gateway relays neither",
-            ))
-        }
-        _ => Err(not_mcp("it is no tool result")),
-    }
+/// Whether the server was reached and took the credential, but not the request.
+fn is_refusal_of_protocol(error: &Error) -> bool {
+    use ErrorKind::*;
+    matches!(error.kind(), InvalidAgentResponse | InvalidParams | MethodNotFound | Other)
 }
 
-fn failed_handshake(error: ClientInitializeError) -> Error {
-    match error {
-        ClientInitializeError::TransportError { error, .. } => failed_transport(&error),
-        ClientInitializeError::LegacyFallbackFailed { fallback, .. } => failed_handshake(*fallback),
-        other => not_mcp(other),
-    }
-}
-
-fn failed_request(error: ServiceError) -> Error {
-    match error {
-        ServiceError::McpError(error) => {
-            let kind = match error.code {
-                ErrorCode::INVALID_PARAMS => ErrorKind::InvalidParams,
-                ErrorCode::METHOD_NOT_FOUND => ErrorKind::MethodNotFound,
-                _ => ErrorKind::Other,
-            };
-            Error::new(kind, error.message).with_received_as(error.code.0.to_string())
-        }
-        ServiceError::TransportSend(error) => failed_transport(&error),
-        ServiceError::ResponseTooLarge { max_line_length } => {
-            let message = format!(
-                "the server's answer is over the limit of {max_line_length} bytes; --max-message-bytes sets it"
-            );
-            Error::new(ErrorKind::TooLarge, message)
-        }
-        ServiceError::TransportClosed => {
-            Error::new(ErrorKind::Unavailable, "the connection to the server closed")
-        }
-        other => not_mcp(other),
-    }
-}
-
-fn failed_transport(failure: &DynamicTransportError) -> Error {
-    match failure.error.downcast_ref::<StreamableHttpError<Error>>() {
-        Some(StreamableHttpError::Client(error)) => error.clone(),
-        _ => {
-            let cause = failure.error.to_string();
-            let message = format!("the connection to the server broke: {cause:.300}");
-            Error::new(ErrorKind::Unavailable, message)
+impl Drop for Session {
+    fn drop(&mut self) {
+        if let Link::Http(link) = &self.channel.link
+            && link.session.get().is_some()
+            && !self.is_closed()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            let link = Arc::clone(link);
+            runtime.spawn(timeout(CLOSE_TIMEOUT, async move {
+                link.send(Method::DELETE, HeaderMap::new(), String::new()).await.map(drop)
+            }));
         }
     }
 }

@@ -7,7 +7,6 @@ use attache_protocol::*;
 use attache_store::{Entry, Held, Receipt, TaskKey};
 use attache_transport::Call;
 use attache_transport::internal::{Offloadable, is_outage};
-use rmcp::model::CallToolRequestParams;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
@@ -15,8 +14,9 @@ use tokio::sync::oneshot;
 use super::send::Approved;
 use super::{Envelope, HeldCall, HeldRequest, Summary, find, not_waiting, summary_place};
 use crate::audit::{change, notify, of_team};
-use crate::backend::ToolRequest;
+use crate::backend::ServerRequest;
 use crate::call::{CallKind, Calls, InboundCall, Origin};
+use crate::mcp::Params;
 use crate::problem::{Problem, internal};
 use crate::tasks::{NamedTask, Stage};
 use crate::telemetry::new_receipt;
@@ -137,11 +137,20 @@ fn kind_of(request: HeldRequest) -> Result<CallKind, Error> {
     let request = match request {
         HeldRequest::Send { send, streams: true } => Request::SendStreamingMessage(*send),
         HeldRequest::Send { send, .. } => Request::SendMessage(*send),
-        HeldRequest::Tool { name, arguments } => {
-            let mut params = CallToolRequestParams::new(name);
-            params.arguments = Some(arguments.to()?);
-            let (left, progress) = (Box::pin(std::future::pending()), Arc::default());
-            return Ok(CallKind::Tool(Box::new(ToolRequest { params, left, progress })));
+        HeldRequest::Tool { name, arguments, method } => {
+            let params = Params {
+                method,
+                name,
+                arguments: Some(arguments.try_into()?),
+                ..Params::default()
+            };
+            let (left, client) = (Box::pin(std::future::pending()), Arc::default());
+            return Ok(CallKind::Server(Box::new(ServerRequest {
+                asked_as: params.id(),
+                params,
+                left,
+                client,
+            })));
         }
     };
     Ok(CallKind::Agent {

@@ -7,13 +7,13 @@ use attache_protocol::*;
 use attache_store::{Held, HeldBounds, Receipt, TaskKey};
 use attache_transport::Call;
 use attache_transport::internal::Reply;
-use rmcp::model::CallToolRequestParams;
 
 use super::{Envelope, HeldCall, HeldRequest, Reason, Summary, request_place, summary_place};
 use crate::access::Identity;
 use crate::backend::Principal;
 use crate::call::agent::AgentCall;
 use crate::call::{CallResult, CallState, Outcome, Recorder};
+use crate::mcp::Params;
 use crate::problem::{internal, store_failed};
 use crate::registry::Entry;
 use crate::rules::Rule;
@@ -87,11 +87,17 @@ impl Hold {
         self,
         tasks: &Tasks,
         recorder: &Recorder,
-        params: CallToolRequestParams,
+        params: Params,
         state: &mut CallState,
     ) -> Result<Outcome, Error> {
-        let arguments = Json::new(&params.arguments.unwrap_or_default())?;
-        let request = HeldRequest::Tool { name: params.name.into(), arguments };
+        if params.method.completes() || params.answers.is_some() {
+            let message = "a rule asks for approval of this, and a completion or an answer to a server's question cannot wait for that";
+            return Err(Error::new(ErrorKind::PermissionDenied, message));
+        }
+        // The caller's `_meta` is left out, since the approver is not shown it.
+        let Params { method, name, arguments, .. } = params;
+        let request =
+            HeldRequest::Tool { name, arguments: arguments.unwrap_or_default().into(), method };
         let task = self.store(tasks, recorder, "", request, state).await?;
         Ok(Outcome::Whole(CallResult::HeldTool(task)))
     }

@@ -74,8 +74,16 @@ struct HeldCall {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 enum HeldRequest {
-    Send { send: Box<SendMessageRequest>, streams: bool },
-    Tool { name: String, arguments: Json },
+    Send {
+        send: Box<SendMessageRequest>,
+        streams: bool,
+    },
+    Tool {
+        name: String,
+        arguments: Json,
+        #[serde(default)]
+        method: crate::mcp::Method,
+    },
 }
 
 /// Who asked, and the headers that the agent would have got.

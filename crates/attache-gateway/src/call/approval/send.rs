@@ -8,7 +8,7 @@ use attache_transport::internal::Reply;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::backend::{Principal, Target, ToolRequest};
+use crate::backend::{Principal, ServerRequest, Target};
 use crate::call::agent::AgentCall;
 use crate::call::late_answer::{self, SendDetails};
 use crate::call::{CallResult, CallState, Outcome, Recorder, send, tool};
@@ -96,13 +96,13 @@ impl Approved {
         &self,
         tasks: &Tasks,
         recorder: &Recorder,
-        (entry, target, request, asked): (&Arc<Entry>, Target<'_>, Box<ToolRequest>, Asked),
+        (entry, target, request, asked): (&Arc<Entry>, Target<'_>, Box<ServerRequest>, Asked),
         state: &mut CallState,
     ) -> Result<Outcome, Error> {
         let named = self.take(tasks, recorder).await?;
         let outcome = tool::call(tasks, entry, target, request, asked, state).await;
         let ended = match &outcome {
-            Ok(Outcome::Whole(CallResult::Tool(result))) => {
+            Ok(Outcome::Whole(CallResult::Mcp(result))) => {
                 let artifact = Artifact::default()
                     .with_artifact_id("result")
                     .with_parts([Part::data(Json::new(result)?)]);

@@ -11,8 +11,7 @@ use serde_json::{Map, Value, json};
 use super::{Answer, Api, By, Created, Done, Input, Name, Paging, Query, Shared};
 use crate::problem::Problem;
 use crate::registry::{
-    self, Contract, Entry, PendingChange, SearchQuery, contract, contract_for, manifest,
-    pending_change,
+    Contract, Entry, PendingChange, contract, contract_for, manifest, pending_change,
 };
 use crate::settings::{AgentBody, Disclosure, NAME_PATTERN, with_nearest_key, with_weight};
 use crate::tasks::open_tasks;
@@ -47,7 +46,6 @@ pub(super) fn routes(api: Api) -> Api {
             show_manifest,
         )
         .route("GET /agents/{name}/versions", "List the cards seen, newest first", versions)
-        .route("GET /search", "Find agents, best first", search)
 }
 
 async fn list(services: Shared, by: By, Query(paging): Query<Paging>) -> Json<Page<Contract>> {
@@ -242,36 +240,4 @@ async fn versions(
 ) -> Answer<Page<CardVersion>> {
     services.registry.require(&name)?;
     paging.in_order(services.store.cards(&name).await?).map(Json)
-}
-
-#[derive(Serialize, JsonSchema)]
-struct Match {
-    score: f32,
-    #[serde(flatten)]
-    contract: Contract,
-}
-
-async fn search(
-    services: Shared,
-    by: By,
-    Query(mut query): Query<SearchQuery>,
-) -> Answer<Page<Match>> {
-    let (team, paging) = (
-        by.team.as_deref(),
-        Paging { cursor: query.cursor.clone(), limit: query.limit.or(Some(20)) },
-    );
-    // A match would give away the words of another team's extended skills.
-    query.disclose = team.map(|_| Disclosure::Public).or(query.disclose);
-    let Page { items, next } =
-        paging.in_order(registry::search(&services.registry, &query, |it| {
-            it.spec.is_open_to(team)
-        }))?;
-    let found = items.into_iter().map(|(score, entry)| {
-        let mut contract = contract_for(team, &entry, &services.site);
-        if query.disclose == Some(Disclosure::Public) {
-            contract.keep_public_skills(&entry);
-        }
-        Match { score, contract }
-    });
-    Ok(Json(Page { items: found.collect(), next }))
 }

@@ -13,6 +13,7 @@ mod receipts;
 mod roles;
 mod rules;
 mod scope;
+mod search;
 mod sessions;
 mod tasks;
 mod teams;
@@ -62,6 +63,7 @@ pub(super) fn router(services: &Arc<Services>) -> Router {
         access::routes,
         rules::routes,
         receipts::routes,
+        search::routes,
         sessions::routes,
         teams::routes,
         operations::routes,

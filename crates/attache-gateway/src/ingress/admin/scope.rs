@@ -24,7 +24,8 @@ pub(super) async fn check(
         // Their handlers show and make only what is the team's.
         (["agents" | "keys" | "operators" | "lint" | "sessions" | "openapi.json"], _) => Ok(()),
         (
-            ["search" | "receipts" | "approvals" | "changes" | "traffic"] | ["receipts", _],
+            ["search" | "receipts" | "approvals" | "changes" | "traffic"]
+            | ["receipts" | "search", _],
             "GET",
         ) => Ok(()),
         (["agents", name, rest @ ..], method) => {

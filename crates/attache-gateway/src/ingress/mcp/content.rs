@@ -5,9 +5,9 @@ use std::borrow::Cow;
 use attache_protocol::{Artifact, Content, Error, Message, Part, answer};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use rmcp::model::{ContentBlock, Resource, ResourceContents};
 use serde_json::{Value, json};
 
+use crate::mcp::text_block;
 use crate::problem::invalid;
 
 /// What one result holds of a task's artifacts.
@@ -18,7 +18,7 @@ const BLOCK_BYTES: usize = 64;
 
 /// The content of one result.
 pub(super) struct Page {
-    pub(super) blocks: Vec<ContentBlock>,
+    pub(super) blocks: Vec<Value>,
     text_room: usize,
     file_room: usize,
     /// Whether the caller's revision has resource links.
@@ -41,9 +41,7 @@ impl Page {
             let Some((mut fields, _)) = own.add_part(part, 0) else { continue };
             if let Some(metadata) = &part.metadata {
                 fields["metadata"] = metadata.to().unwrap_or_default();
-                let note = || {
-                    ContentBlock::text(format!("[Metadata of that part: {}]", metadata.as_str()))
-                };
+                let note = || text_block(format!("[Metadata of that part: {}]", metadata.as_str()));
                 own.blocks.extend(shows_metadata.then(note));
             }
             shown.push(fields);
@@ -52,10 +50,8 @@ impl Page {
         let mut fields = json!({"parts": shown});
         if let Some(metadata) = message.metadata.as_ref().filter(|_| shows_metadata) {
             fields["metadata"] = metadata.to().unwrap_or_default();
-            self.blocks.push(ContentBlock::text(format!(
-                "[Metadata of the message: {}]",
-                metadata.as_str()
-            )));
+            self.blocks
+                .push(text_block(format!("[Metadata of the message: {}]", metadata.as_str())));
         }
         fields
     }
@@ -117,9 +113,11 @@ impl Page {
         let (block, mut fields, end) = match (&part.content, text) {
             (Some(Content::Url(url)), _) if self.takes_links && url.len() <= self.text_room => {
                 self.text_room -= url.len();
-                let mut link = Resource::new(url, name);
-                link.mime_type = Some(kind.clone()).filter(|kind| !kind.is_empty());
-                (ContentBlock::resource_link(link), json!({"url": url}), all.len())
+                let mut link = json!({"type": "resource_link", "uri": url, "name": name});
+                if !kind.is_empty() {
+                    link["mimeType"] = json!(kind);
+                }
+                (link, json!({"url": url}), all.len())
             }
             (_, Some(text)) => {
                 let from = text.floor_char_boundary(from);
@@ -141,10 +139,10 @@ impl Page {
                     _ => json!({"text": piece}),
                 };
                 let block = match is_file {
-                    true => ContentBlock::resource(
-                        ResourceContents::text(piece, uri).with_mime_type(&kind),
-                    ),
-                    false => ContentBlock::text(piece),
+                    true => {
+                        json!({"type": "resource", "resource": {"uri": uri, "mimeType": kind, "text": piece}})
+                    }
+                    false => text_block(piece),
                 };
                 (block, fields, end)
             }
@@ -157,17 +155,16 @@ impl Page {
                 let (encoded, is_whole) =
                     (STANDARD.encode(&all[from..end]), end - from == all.len());
                 let block = match kind.split('/').next() {
-                    Some("image") if is_whole => ContentBlock::image(encoded, &kind),
-                    Some("audio") if is_whole => ContentBlock::audio(encoded, &kind),
+                    Some(medium @ ("image" | "audio")) if is_whole => {
+                        json!({"type": medium, "data": encoded, "mimeType": kind})
+                    }
                     _ => {
                         let kind = if kind.is_empty() || !is_whole {
                             "application/octet-stream"
                         } else {
                             &kind
                         };
-                        ContentBlock::resource(
-                            ResourceContents::blob(encoded, uri).with_mime_type(kind),
-                        )
+                        json!({"type": "resource", "resource": {"uri": uri, "mimeType": kind, "blob": encoded}})
                     }
                 };
                 (block, json!({"bytes": end - from}), end)

@@ -4,12 +4,13 @@ use attache_protocol::*;
 use attache_transport::Call;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use rmcp::model::CallToolResult;
 use serde::Deserialize;
 
-use super::report::{self, Window};
+use super::agent_question::ask_or_report;
+use super::report::Window;
 use super::request::McpRequest;
 use super::wait::{DEFAULT_WAIT_SECONDS, Wait};
+use crate::mcp::McpResult;
 use crate::problem::invalid;
 
 #[derive(Default, Deserialize)]
@@ -17,14 +18,19 @@ use crate::problem::invalid;
 pub(super) struct Delegation {
     agent: String,
     text: String,
-    data: Option<serde_json::Value>,
     files: Vec<File>,
-    parts: Vec<serde_json::Value>,
-    metadata: Option<serde_json::Value>,
     task_id: String,
     context_id: String,
     extensions: Vec<String>,
     wait_seconds: Option<f64>,
+}
+
+/// The arguments that go to the agent as they were written, with every digit of their numbers.
+#[derive(Deserialize)]
+struct Exact {
+    data: Option<Json>,
+    parts: Option<Json>,
+    metadata: Option<Json>,
 }
 
 #[derive(Default, Deserialize)]
@@ -53,14 +59,25 @@ impl File {
 }
 
 /// The error is that of a bad argument. Any other is in the result.
-pub(super) async fn delegate(mcp: &McpRequest, given: Delegation) -> Result<CallToolResult, Error> {
-    let mut parts = Vec::from_iter((!given.text.is_empty()).then(|| Part::text(given.text)));
-    parts.extend(given.data.as_ref().map(Json::new).transpose()?.map(Part::data));
-    for (index, file) in given.files.into_iter().enumerate() {
+pub(super) async fn delegate(
+    mcp: &McpRequest,
+    mut given: Delegation,
+    written: &JsonObject,
+) -> Result<McpResult, Error> {
+    let Exact { data, parts: whole_parts, metadata } = written.to()?;
+    // The schema has passed them, so anything but an object or a list is a blank.
+    let object = |json: Option<Json>| json.and_then(|it| JsonObject::try_from(it).ok());
+    let mut parts = Vec::from_iter(
+        (!given.text.is_empty()).then(|| Part::text(std::mem::take(&mut given.text))),
+    );
+    parts.extend(object(data).map(|data| Part::data(Json::from(data))));
+    for (index, file) in std::mem::take(&mut given.files).into_iter().enumerate() {
         parts.push(file.part(index)?);
     }
-    for (index, part) in given.parts.iter().enumerate() {
-        let read = Json::new(part)?.to::<Part>();
+    for (index, part) in
+        whole_parts.and_then(|it| it.to::<Vec<Json>>().ok()).iter().flatten().enumerate()
+    {
+        let read = part.to::<Part>();
         let part = read.map_err(|error| {
             invalid(format!("'parts/{index}' is no A2A part: {}", error.message()))
         })?;
@@ -80,12 +97,22 @@ pub(super) async fn delegate(mcp: &McpRequest, given: Delegation) -> Result<Call
         return Err(invalid("'extensions' must hold URIs, as describe_agent lists them"));
     }
     let mut message = Message::user(uuid::Uuid::new_v4().to_string(), parts)
-        .with_task_id(given.task_id)
-        .with_context_id(given.context_id);
-    message.metadata = given.metadata.as_ref().map(JsonObject::new).transpose()?;
-    let call = mcp.call_to(&given.agent);
-    let call = given.extensions.into_iter().fold(call, Call::with_extension);
-    let mut wait = Wait::new(mcp, &given.agent, given.wait_seconds.unwrap_or(DEFAULT_WAIT_SECONDS));
+        .with_task_id(&given.task_id)
+        .with_context_id(&given.context_id);
+    message.metadata = object(metadata);
+    let (call, wait, failure) = send(mcp, &given.agent, message, &given).await;
+    Ok(ask_or_report(mcp, &given.agent, wait, failure, &Window::default(), &call))
+}
+
+/// Sends a message with the extensions of `given`, and waits as long as that says.
+pub(super) async fn send<'a>(
+    mcp: &'a McpRequest,
+    agent: &'a str,
+    message: Message,
+    given: &Delegation,
+) -> (Call, Wait<'a>, Option<Error>) {
+    let call = given.extensions.iter().fold(mcp.call_to(agent), Call::with_extension);
+    let mut wait = Wait::new(mcp, agent, given.wait_seconds.unwrap_or(DEFAULT_WAIT_SECONDS));
     let mut send = SendMessageRequest::from(message);
     let request = if wait.should_stream() {
         Request::SendStreamingMessage(send)
@@ -94,5 +121,5 @@ pub(super) async fn delegate(mcp: &McpRequest, given: Delegation) -> Result<Call
         Request::SendMessage(send)
     };
     let failure = wait.follow(&call, request).await.err();
-    Ok(report::answer(mcp, &given.agent, wait.into_answer(), failure, &Window::default(), &call))
+    (call, wait, failure)
 }

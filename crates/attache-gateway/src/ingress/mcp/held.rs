@@ -6,26 +6,26 @@ use std::time::Duration;
 use attache_protocol::*;
 use attache_store::TaskKey;
 use attache_transport::internal::Backoff;
-use rmcp::model::{CallToolResult, ContentBlock};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::report::{self, state_word};
 use super::request::McpRequest;
 use crate::call::CallKind;
+use crate::mcp::{McpResult, Method, Shape, text_block, to_json};
 use crate::problem::store_failed;
 use crate::tasks::{NamedTask, Stage, Tasks};
 
 const READS: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
 const BETWEEN_NOTES: Duration = Duration::from_secs(5);
 
-/// Gives the tool's own result if that comes in time, and otherwise says how to get it.
+/// Gives the server's own result if that comes in time. The error says why there is none, or how to get it.
 pub(super) async fn wait(
     mcp: &McpRequest,
     server: &str,
     mut task: Task,
     seconds: f64,
-) -> CallToolResult {
+) -> Result<McpResult, String> {
     let (tasks, key) =
         (&mcp.services.calls.tasks, TaskKey { agent: server.into(), task: task.id.clone() });
     let follow = async {
@@ -37,13 +37,11 @@ pub(super) async fn wait(
                 } else {
                     "approved and running"
                 };
-                mcp.progress
-                    .say(format!(
-                        "task {} is {state} after {} s",
-                        task.id,
-                        started.elapsed().as_secs()
-                    ))
-                    .await;
+                mcp.client.say(format!(
+                    "task {} is {state} after {} s",
+                    task.id,
+                    started.elapsed().as_secs()
+                ));
                 next_note = Instant::now() + BETWEEN_NOTES;
             }
             backoff.sleep().await;
@@ -68,21 +66,29 @@ pub(super) async fn on_task(
     server: &str,
     id: String,
     seconds: f64,
-) -> CallToolResult {
+) -> McpResult {
     let (tasks, caller) =
         (Arc::clone(&mcp.services.calls.tasks), mcp.identity().caller.name.clone());
     let (key, (found, task)) =
         (TaskKey { agent: server.into(), task: id }, tokio::sync::oneshot::channel());
     let kind = CallKind::builtin(Some(tool), true, async move |_| {
         let _ = found.send(own_task(&tasks, &key, &caller, tool == "cancel_task").await?);
-        Ok(CallToolResult::default())
+        Ok(McpResult::default())
     });
     let call = mcp.call_to(server);
     let result = match (mcp.call_tool(server, &call, kind).await, task.await) {
-        (Ok(_), Ok(task)) if tool == "cancel_task" => Ok(CallToolResult::structured(
+        (Ok(_), Ok(task)) if tool == "cancel_task" => Ok(McpResult::structured(
             json!({"agent": server, "taskId": task.id, "state": task.state().as_str()}),
         )),
-        (Ok(_), Ok(task)) => Ok(wait(mcp, server, task, seconds).await),
+        (Ok(_), Ok(task)) => Ok(match wait(mcp, server, task, seconds).await {
+            Ok(result) if result.shape == Shape::Tool => result,
+            // A prompt or a resource, which only a tool can fetch after its request has ended.
+            Ok(other) => McpResult {
+                blocks: vec![text_block(to_json(&other).as_str())],
+                ..McpResult::default()
+            },
+            Err(why) => McpResult::tool_error(why),
+        }),
         (failed, _) => failed,
     };
     report::outcome(result, &call)
@@ -123,23 +129,23 @@ async fn own_task(
     Ok(canceled)
 }
 
-fn result_of(mcp: &McpRequest, server: &str, task: &Task) -> CallToolResult {
+fn result_of(mcp: &McpRequest, server: &str, task: &Task) -> Result<McpResult, String> {
     let kept = task.artifacts.first().and_then(|artifact| match &artifact.parts.first()?.content {
-        Some(Content::Data(result)) => result.to().ok(),
+        Some(Content::Data(result)) => {
+            Method::NAMED.into_iter().find_map(|it| McpResult::read(it, result).ok())
+        }
         _ => None,
     });
     if let Some(result) = kept {
-        return report::for_revision(mcp, result);
+        return Ok(report::for_revision(mcp, result));
     }
     let said = answer::message(task).map(|message| message.text());
     let said = said.unwrap_or_else(|| "The call has been approved, and is running.".into());
     let arguments = json!({"agent": server, "taskId": task.id, "waitSeconds": 50});
-    let text = match task.state() {
+    Err(match task.state() {
         state if state.is_terminal() => {
             format!("{said} [Task {}: {}.]", task.id, state_word(state))
         }
         _ => format!("{said} To get its result, call get_task with {arguments}."),
-    };
-    // Anything but an error would have to fit the tool's own output schema.
-    CallToolResult::error(vec![ContentBlock::text(text)])
+    })
 }

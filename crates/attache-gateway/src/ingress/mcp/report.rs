@@ -3,11 +3,11 @@
 
 use attache_protocol::*;
 use attache_transport::Call;
-use rmcp::model::{CallToolResult, ContentBlock};
 use serde_json::{Value, json};
 
 use super::content::Page;
 use super::request::McpRequest;
+use crate::mcp::{McpResult, has_handshake, text_block, to_json};
 use crate::problem::invalid;
 
 const RECEIPT_KEY: &str = "attache/receipt";
@@ -21,31 +21,36 @@ pub(super) struct Window {
     pub(super) offset: usize,
     /// A canceled task is then what the caller asked for.
     pub(super) after_cancel: bool,
+    /// What happened during the call that the model has not seen.
+    pub(super) note: &'static str,
 }
 
 /// Gives a result its receipt, and makes an error a tool error.
-pub(super) fn outcome(outcome: Result<CallToolResult, Error>, call: &Call) -> CallToolResult {
+pub(super) fn outcome(outcome: Result<McpResult, Error>, call: &Call) -> McpResult {
     let receipt = call.receipt();
     let mut result = outcome.unwrap_or_else(|error| {
         let noted = receipt.as_ref().map(|id| format!(" (receipt {id})")).unwrap_or_default();
         let text = format!("{error}{}{noted}", advice(&error));
-        let mut result = CallToolResult::error(vec![ContentBlock::text(text)]);
-        result.structured_content = Some(json!({"error": fields(&error), "receiptId": receipt}));
-        result
+        let data = Some(to_json(&json!({"error": fields(&error), "receiptId": receipt})));
+        McpResult { data, ..McpResult::tool_error(text) }
     });
-    let meta = result.meta.get_or_insert_default();
-    // These speak of the upstream connection, not of this one.
-    meta.retain(|key, _| !key.starts_with("io.modelcontextprotocol/"));
-    meta.insert(RECEIPT_KEY.into(), receipt.into());
+    result.meta.insert(RECEIPT_KEY.into(), to_json(&receipt));
     result
 }
 
-/// A server's result, with its links as text for a caller whose revision has none.
-pub(super) fn for_revision(mcp: &McpRequest, mut result: CallToolResult) -> CallToolResult {
-    for block in result.content.iter_mut().filter(|_| !mcp.takes_links()) {
-        if let ContentBlock::ResourceLink(link) = block {
-            *block = ContentBlock::text(link.uri.clone());
-        }
+/// A server's result, in a form that the caller's revision has.
+pub(super) fn for_revision(mcp: &McpRequest, mut result: McpResult) -> McpResult {
+    for block in
+        result.content_mut().filter(|block| !mcp.takes_links() && block["type"] == "resource_link")
+    {
+        *block = text_block(block["uri"].as_str().unwrap_or_default());
+    }
+    // Only the latest revision allows structured output that is not an object.
+    if let Some(data) =
+        result.data.take_if(|data| has_handshake(mcp.revision) && !data.as_str().starts_with('{'))
+    {
+        result.data = (data.as_str() != "null")
+            .then(|| to_json(&crate::mcp::Fields::from([("result".into(), data)])));
     }
     result
 }
@@ -80,7 +85,7 @@ pub(super) fn answer(
     failure: Option<Error>,
     window: &Window,
     call: &Call,
-) -> CallToolResult {
+) -> McpResult {
     let mut page = Page::new(mcp.takes_links());
     let mut report = match (&answer, &failure) {
         (Some(Answer::Task(task)), _) => match of_task(agent, task, window, &mut page) {
@@ -110,6 +115,10 @@ pub(super) fn answer(
             report.next.clear();
         }
     }
+    if !window.note.is_empty() {
+        report.fields["note"] = window.note.into();
+        report.heading += &format!(" {}", window.note);
+    }
     let (next, receipt) = (report.next.join(" "), call.receipt());
     if !next.is_empty() {
         report.fields["next"] = json!(next);
@@ -117,14 +126,13 @@ pub(super) fn answer(
     report.fields["receiptId"] = json!(receipt);
     let receipt = receipt.map(|id| format!("Receipt {id}.")).unwrap_or_default();
     let sentences = [report.heading, next, receipt].into_iter().filter(|text| !text.is_empty());
-    page.blocks.push(ContentBlock::text(format!("[{}]", sentences.collect::<Vec<_>>().join(" "))));
-    let mut result = CallToolResult::success(page.blocks);
-    result.is_error = Some(report.has_failed || failure.is_some());
-    if mcp.shows_both() {
+    page.blocks.push(text_block(format!("[{}]", sentences.collect::<Vec<_>>().join(" "))));
+    if mcp.options().shows_both {
         drop_content(&mut report.fields);
     }
-    result.structured_content = Some(report.fields);
-    outcome(Ok(result), call)
+    let (data, is_error) =
+        (Some(to_json(&report.fields)), Some(report.has_failed || failure.is_some()));
+    outcome(Ok(McpResult { blocks: page.blocks, data, is_error, ..McpResult::default() }), call)
 }
 
 fn asks_with_data(task: &Task) -> bool {

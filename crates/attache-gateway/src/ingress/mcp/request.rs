@@ -1,5 +1,6 @@
 //! One request to `/mcp`: who sent it, and how it becomes calls.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,84 +8,113 @@ use attache_protocol::{Error, ErrorKind, Request};
 use attache_transport::Call;
 use attache_transport::internal::{Reply, Share};
 use http::HeaderMap;
-use rmcp::model::{CallToolResult, ProtocolVersion};
-use rmcp::service::RequestContext;
-use rmcp::{ErrorData, RoleServer};
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::report;
+use super::{Endpoint, report, revision};
 use crate::access::{Identity, KEY_HEADER};
-use crate::backend::{DELEGATION_META, ProgressSender, leg};
+use crate::backend::{META_KEYS, McpClient};
 use crate::call::{CallKind, CallResult, InboundCall, Origin};
 use crate::ingress::Services;
+use crate::mcp::{Abilities, Fields, McpResult, leg};
+use crate::problem::invalid;
 use crate::settings::CardView;
 
 const FORWARD_TO: &str = "attache-forward-to";
 const DELEGATION: &str = "attache-delegation";
 const TRACE_CONTEXT: [&str; 3] = ["traceparent", "tracestate", "baggage"];
 
+/// What the endpoint's URL says of the harness.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Options {
+    /// It shows its model the structured output as well as the content.
+    pub(super) shows_both: bool,
+    /// It gets two tools that find and call the servers' tools, in place of those.
+    pub(super) searches_tools: bool,
+    /// An agent's question goes to its model, even if it could ask a person.
+    pub(super) model_answers: bool,
+}
+
+impl Options {
+    pub(super) fn read(query: &str) -> Result<Self, Error> {
+        let mut options = Self::default();
+        for (name, value) in url::form_urlencoded::parse(query.as_bytes()) {
+            let (option, only) = match &*name {
+                "answer" => (&mut options.shows_both, "once"),
+                "tools" => (&mut options.searches_tools, "search"),
+                "questions" => (&mut options.model_answers, "model"),
+                _ => continue,
+            };
+            if value != only {
+                return Err(invalid(format!("`{name}` in the URL can only be `{only}`")));
+            }
+            *option = true;
+        }
+        Ok(options)
+    }
+}
+
 /// Who sent a request, and how it came in.
+#[derive(Clone)]
 pub(super) struct McpCaller {
     pub(super) identity: Identity,
     pub(super) view: CardView,
     pub(super) body: Arc<Share>,
-    pub(super) shows_both: bool,
+    pub(super) options: Options,
+    pub(super) headers: HeaderMap,
+    pub(super) address: IpAddr,
 }
 
 /// One request to the endpoint, and the calls that it makes.
 pub(super) struct McpRequest {
+    pub(super) endpoint: Arc<Endpoint>,
     pub(super) services: Arc<Services>,
-    revision: ProtocolVersion,
-    pub(super) progress: Arc<ProgressSender>,
-    caller: Arc<McpCaller>,
-    headers: HeaderMap,
+    pub(super) revision: &'static str,
+    pub(super) client: Arc<McpClient>,
+    /// For the messages that go to the client before the result.
+    pub(super) to_client: mpsc::Sender<String>,
+    caller: McpCaller,
     canceled: CancellationToken,
 }
 
 impl McpRequest {
     pub(super) fn new(
-        services: &Arc<Services>,
-        context: &RequestContext<RoleServer>,
-    ) -> Result<Self, ErrorData> {
-        let head = context.extensions.get::<http::request::Parts>();
-        let known = head.and_then(|head| Some((head, head.extensions.get::<Arc<McpCaller>>()?)));
-        let (head, caller) =
-            known.ok_or_else(|| ErrorData::internal_error("the caller is unknown", None))?;
-        let mut headers = head.headers.clone();
-        // MCP carries trace context in `_meta`.
-        for name in TRACE_CONTEXT {
-            if let Some(value) = context.meta.get(name).and_then(|text| text.as_str()?.parse().ok())
+        endpoint: &Arc<Endpoint>,
+        mut caller: McpCaller,
+        (revision, abilities): (&'static str, Abilities),
+        meta: &Fields,
+        (to_client, canceled): (mpsc::Sender<String>, CancellationToken),
+    ) -> Self {
+        // MCP carries trace context in `_meta`, and a delegation token can travel there too.
+        for (header, key) in META_KEYS
+            .into_iter()
+            .filter(|(name, _)| *name == DELEGATION || TRACE_CONTEXT.contains(name))
+        {
+            if let Some(value) =
+                meta.get(key).and_then(|text| text.to::<String>().ok()?.parse().ok())
             {
-                headers.insert(name, value);
+                caller.headers.insert(header, value);
             }
         }
-        if let Some(token) =
-            context.meta.get(DELEGATION_META).and_then(|it| it.as_str()?.parse().ok())
-        {
-            headers.insert(DELEGATION, token);
-        }
-        Ok(Self {
-            services: Arc::clone(services),
-            revision: context.protocol_version().unwrap_or(ProtocolVersion::V_2025_03_26),
-            progress: Arc::new(ProgressSender::new(context)),
-            caller: Arc::clone(caller),
-            headers,
-            canceled: context.ct.clone(),
-        })
+        let token =
+            meta.get("progressToken").and_then(|it| it.to::<Option<serde_json::Value>>().ok()?);
+        let session = revision::session(&caller.headers).map(Into::into);
+        let client = Arc::new(McpClient::new(
+            abilities,
+            session,
+            token.map(|token| (to_client.clone(), token)),
+        ));
+        let (endpoint, services) = (Arc::clone(endpoint), Arc::clone(&endpoint.services));
+        Self { endpoint, services, revision, client, to_client, caller, canceled }
     }
 
     pub(super) fn identity(&self) -> &Identity {
         &self.caller.identity
     }
 
-    /// About how large the request is, if it is not small.
-    pub(super) fn large_bytes(&self) -> usize {
-        self.caller.body.bytes()
-    }
-
     /// Whether the caller's revision has resource links.
     pub(super) fn takes_links(&self) -> bool {
-        self.revision >= ProtocolVersion::V_2025_06_18
+        self.revision >= "2025-06-18"
     }
 
     /// Completes when the answer can no longer be given.
@@ -113,14 +143,13 @@ impl McpRequest {
         Error::new(error.kind(), format!("{}; {advice}", error.message()))
     }
 
-    /// Whether the harness shows its model the structured output as well as the content.
-    pub(super) fn shows_both(&self) -> bool {
-        self.caller.shows_both
+    pub(super) fn options(&self) -> Options {
+        self.caller.options
     }
 
     /// The request's headers, as those of a call to `agent`.
     pub(super) fn headers_for(&self, agent: &str) -> HeaderMap {
-        let mut headers = self.headers.clone();
+        let mut headers = self.caller.headers.clone();
         headers.remove("last-event-id");
         let forwards = self.services.registry.get(agent).is_some_and(|entry| entry.spec.forwards());
         // A model chooses the agent, so only the harness's settings may say who gets a credential.
@@ -141,7 +170,8 @@ impl McpRequest {
     }
 
     fn forwards_to(&self, agent: &str) -> bool {
-        let lists = self.headers.get_all(FORWARD_TO).iter().filter_map(|list| list.to_str().ok());
+        let lists =
+            self.caller.headers.get_all(FORWARD_TO).iter().filter_map(|list| list.to_str().ok());
         lists.flat_map(|list| list.split(',')).any(|name| name.trim() == agent)
     }
 
@@ -166,12 +196,12 @@ impl McpRequest {
         agent: &str,
         call: &Call,
         kind: CallKind,
-    ) -> Result<CallToolResult, Error> {
+    ) -> Result<McpResult, Error> {
         self.run(agent, call, kind).await?.of_tool()
     }
 
     /// Turns a call away, with a receipt.
-    pub(super) async fn refuse(&self, agent: &str, tool: &str, error: Error) -> CallToolResult {
+    pub(super) async fn refuse(&self, agent: &str, tool: &str, error: Error) -> McpResult {
         let call = self.call_to(agent);
         report::outcome(
             self.call_tool(agent, &call, CallKind::refused(Some(tool), error)).await,
@@ -194,7 +224,7 @@ impl McpRequest {
             view: self.caller.view.clone(),
             identity: Ok(self.identity().clone()),
             call: call.clone(),
-            origin: Origin::Caller(leg(&self.revision)),
+            origin: Origin::Caller(leg(self.revision)),
             body: Some(Arc::clone(&self.caller.body)),
             kind,
         };

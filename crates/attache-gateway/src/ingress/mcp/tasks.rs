@@ -6,10 +6,10 @@ use attache_protocol::*;
 use attache_store::TaskQuery;
 use attache_transport::Call;
 use attache_transport::internal::Reply;
-use rmcp::model::CallToolResult;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::agent_question::ask_or_report;
 use super::held;
 use super::report::{self, Window};
 use super::request::McpRequest;
@@ -17,6 +17,7 @@ use super::wait::Wait;
 use crate::access::Identity;
 use crate::call::CallKind;
 use crate::ingress::Services;
+use crate::mcp::McpResult;
 use crate::problem::{invalid, store_failed};
 
 const DEFAULT_PAGE_SIZE: i32 = 20;
@@ -34,7 +35,7 @@ pub(super) struct OneTask {
 }
 
 /// The error is that of a bad argument. Any other is in the result.
-pub(super) async fn get(mcp: &McpRequest, given: OneTask) -> Result<CallToolResult, Error> {
+pub(super) async fn get(mcp: &McpRequest, given: OneTask) -> Result<McpResult, Error> {
     if given.offset > 0 && given.artifact_id.is_empty() {
         return Err(invalid("'offset' needs 'artifactId'"));
     }
@@ -54,15 +55,15 @@ pub(super) async fn get(mcp: &McpRequest, given: OneTask) -> Result<CallToolResu
     };
     let (call, mut wait) = (Call::from_headers(headers), Wait::new(mcp, agent, given.wait_seconds));
     let failure = wait.follow(&call, request).await.err();
-    let window = Window { artifact: given.artifact_id, offset: given.offset, after_cancel: false };
-    Ok(report::answer(mcp, agent, wait.into_answer(), failure, &window, &call))
+    let window = Window { artifact: given.artifact_id, offset: given.offset, ..Window::default() };
+    Ok(ask_or_report(mcp, agent, wait, failure, &window, &call))
 }
 
 fn is_server(mcp: &McpRequest, name: &str) -> bool {
     mcp.services.registry.get(name).is_some_and(|entry| entry.is_server())
 }
 
-pub(super) async fn cancel(mcp: &McpRequest, given: OneTask) -> CallToolResult {
+pub(super) async fn cancel(mcp: &McpRequest, given: OneTask) -> McpResult {
     if is_server(mcp, &given.agent) {
         return held::on_task(mcp, "cancel_task", &given.agent, given.task_id, 0.0).await;
     }
@@ -85,10 +86,10 @@ pub(super) struct Listing {
 }
 
 /// The error is that of a bad argument. Any other is in the result.
-pub(super) async fn list(mcp: &McpRequest, given: Listing) -> Result<CallToolResult, Error> {
+pub(super) async fn list(mcp: &McpRequest, given: Listing) -> Result<McpResult, Error> {
     if !given.agent.is_empty() {
         let (page, call) = list_at(mcp, &given.agent, &given).await;
-        return Ok(report::outcome(page.map(CallToolResult::structured), &call));
+        return Ok(report::outcome(page.map(McpResult::structured), &call));
     }
     if !given.page_token.is_empty() {
         return Err(invalid("'pageToken' needs the 'agent' whose list it continues"));
@@ -99,7 +100,7 @@ pub(super) async fn list(mcp: &McpRequest, given: Listing) -> Result<CallToolRes
     let (call, (found, used)) = (mcp.call_to(""), tokio::sync::oneshot::channel());
     let kind = CallKind::builtin(Some("list_tasks"), false, async move |_| {
         let _ = found.send(agents_used(&services, &identity, &context).await?);
-        Ok(CallToolResult::default())
+        Ok(McpResult::default())
     });
     if let Err(error) = mcp.call_tool("", &call, kind).await {
         return Ok(report::outcome(Err(error), &call));
@@ -117,7 +118,7 @@ pub(super) async fn list(mcp: &McpRequest, given: Listing) -> Result<CallToolRes
     }
     tasks.sort_by(|a, b| b["updated"].as_str().cmp(&a["updated"].as_str()));
     let merged = json!({"tasks": tasks, "totalSize": total, "agentsWithMore": more, "receiptId": call.receipt()});
-    Ok(report::outcome(Ok(CallToolResult::structured(merged)), &call))
+    Ok(report::outcome(Ok(McpResult::structured(merged)), &call))
 }
 
 async fn list_at(mcp: &McpRequest, agent: &str, given: &Listing) -> (Result<Value, Error>, Call) {

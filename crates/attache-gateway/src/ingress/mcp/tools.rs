@@ -1,95 +1,109 @@
-//! The fixed tools, and which code answers a call.
+//! The gateway's own tools, and which code answers a call of a tool.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
-use attache_protocol::ErrorKind;
-use rmcp::ErrorData;
-use rmcp::model::{CallToolRequestParams, CallToolResult, Tool};
-use serde_json::json;
+use attache_protocol::{Error, Json, JsonObject};
+use serde_json::Value;
 
-use super::arguments::read;
+use super::arguments::OwnTool;
+use super::methods::Given;
+use super::questions::Answered;
 use super::request::McpRequest;
-use super::wait::DEFAULT_WAIT_SECONDS;
-use super::{delegate, find, held, report, tasks};
-use crate::backend::ToolRequest;
-use crate::call::{CallKind, CallResult, no_such_tool};
-use crate::settings::DataSchema;
+use super::{agent_question, delegate, find, relay, tasks};
+use crate::mcp::{McpResult, Method, RpcError};
 
-static FIXED: LazyLock<Vec<(Tool, DataSchema)>> = LazyLock::new(|| {
-    let tools: Vec<Tool> =
+/// They stand in for the servers' tools, and are listed only where those are not.
+const FOR_SEARCH: [&str; 2] = ["search_tools", "call_tool"];
+
+static OWN: LazyLock<Vec<OwnTool>> = LazyLock::new(|| {
+    let tools: Vec<Value> =
         serde_json::from_str(include_str!("tools.json")).expect("tools.json defines tools");
-    let compile = |tool: Tool| {
-        let schema = DataSchema::compile(&tool.schema_as_json_value().to_string());
-        (tool, schema.expect("tools.json holds valid schemas"))
-    };
-    tools.into_iter().map(compile).collect()
+    tools
+        .into_iter()
+        .map(|tool| OwnTool::new(tool).expect("tools.json holds valid schemas"))
+        .collect()
 });
 
-pub(super) fn definitions() -> Vec<Tool> {
-    FIXED.iter().map(|(tool, _)| tool.clone()).collect()
+pub(super) fn definitions(searches_tools: bool) -> Vec<&'static Json> {
+    OWN.iter()
+        .filter(|tool| searches_tools || !FOR_SEARCH.contains(&&*tool.name))
+        .map(|tool| &tool.listed)
+        .collect()
 }
 
-/// Only a tool that does not exist is an error of the protocol. A model can act on the others.
+/// Whether a question in this tool's result is an agent's.
+pub(super) fn asks_for_agents(tool: &str) -> bool {
+    matches!(tool, "delegate" | "get_task")
+}
+
+#[derive(serde::Deserialize)]
+struct Inner {
+    name: String,
+}
+
 pub(super) async fn call(
     mcp: &McpRequest,
-    params: CallToolRequestParams,
-) -> Result<CallToolResult, ErrorData> {
-    let Some((tool, schema)) = FIXED.iter().find(|(tool, _)| tool.name == params.name) else {
-        return relay(mcp, params).await;
+    mut given: Given,
+    answered: Option<Answered>,
+) -> Result<McpResult, RpcError> {
+    let Some(tool) = OWN.iter().find(|tool| given.name.as_ref() == Some(&tool.name)) else {
+        return relay::call(mcp, Method::CallTool, given, answered).await;
     };
-    let given = params.arguments.unwrap_or_default();
-    let agent = given.get("agent").and_then(|name| name.as_str()).unwrap_or_default().to_owned();
-    let answered = async {
-        match &*tool.name {
-            "search_agents" => Ok(find::search(mcp, read(tool, schema, given)?).await),
-            "describe_agent" => Ok(find::describe(mcp, read(tool, schema, given)?).await),
-            "delegate" => delegate::delegate(mcp, read(tool, schema, given)?).await,
-            "get_task" => tasks::get(mcp, read(tool, schema, given)?).await,
-            "list_tasks" => tasks::list(mcp, read(tool, schema, given)?).await,
-            _ => Ok(tasks::cancel(mcp, read(tool, schema, given)?).await),
-        }
+    let written = given.arguments.take().unwrap_or_default();
+    let outcome = match &*tool.name {
+        "call_tool" => match inner_call(tool, &written, given) {
+            Ok(given) => {
+                // This is the model's own mistake, so it must be able to read it.
+                let relayed = Box::pin(relay::call(mcp, Method::CallTool, given, answered)).await;
+                Ok(relayed.unwrap_or_else(|error| {
+                    McpResult::tool_error(
+                        error.message.replace("list the tools", "use search_tools"),
+                    )
+                }))
+            }
+            Err(error) => Err(error),
+        },
+        _ => Box::pin(call_own(mcp, tool, &written, answered)).await,
     };
-    Ok(match answered.await {
+    Ok(match outcome {
         Ok(result) => result,
-        Err(bad_argument) => mcp.refuse(&agent, &tool.name, bad_argument).await,
+        Err(bad_argument) => {
+            let arguments = written.to::<Value>().unwrap_or_default();
+            Box::pin(mcp.refuse(
+                arguments["agent"].as_str().unwrap_or_default(),
+                &tool.name,
+                bad_argument,
+            ))
+            .await
+        }
     })
 }
 
-async fn relay(
+fn inner_call(tool: &OwnTool, written: &JsonObject, given: Given) -> Result<Given, Error> {
+    let (Inner { name }, mut exact): (_, crate::mcp::Fields) = (tool.read(written)?, written.to()?);
+    let mut given = given;
+    (given.name, given.arguments) =
+        (Some(name), exact.remove("arguments").and_then(|it| it.try_into().ok()));
+    Ok(given)
+}
+
+/// The error is that of a bad argument. Any other is in the result.
+async fn call_own(
     mcp: &McpRequest,
-    given: CallToolRequestParams,
-) -> Result<CallToolResult, ErrorData> {
-    let named = given.name.split_once("__");
-    let (server, tool) = named.unwrap_or(("", &given.name));
-    let kind = match named {
-        Some(_) => {
-            let mut params = CallToolRequestParams::new(tool.to_owned());
-            params.arguments = given.arguments;
-            let (left, progress) = (Box::pin(mcp.left()), Arc::clone(&mcp.progress));
-            CallKind::Tool(Box::new(ToolRequest { params, left, progress }))
-        }
-        None => CallKind::refused(Some(tool), no_such_tool(tool)),
-    };
-    let call = mcp.call_to(server);
-    let result = match mcp.run(server, &call, kind).await {
-        Ok(CallResult::HeldTool(task)) => {
-            Ok(held::wait(mcp, server, task, DEFAULT_WAIT_SECONDS).await)
-        }
-        other => other.and_then(CallResult::of_tool),
-    };
-    match result {
-        Err(error)
-            if error.kind() == ErrorKind::MethodNotFound && error.received_as().is_none() =>
-        {
-            let receipt = json!({"receiptId": call.receipt()});
-            Err(ErrorData::invalid_params(error.message().to_owned(), Some(receipt)))
-        }
-        Err(error) => {
-            let mut result = report::outcome(Err(error), &call);
-            // Clients hold structured output to the tool's own schema, even in an error.
-            result.structured_content = None;
-            Ok(result)
-        }
-        Ok(result) => Ok(report::outcome(Ok(report::for_revision(mcp, result)), &call)),
+    tool: &OwnTool,
+    written: &JsonObject,
+    answered: Option<Answered>,
+) -> Result<McpResult, Error> {
+    if let Some(answered) = answered.filter(|_| asks_for_agents(&tool.name)) {
+        return Box::pin(agent_question::go_on(mcp, tool.read(written)?, answered)).await;
+    }
+    match &*tool.name {
+        "delegate" => delegate::delegate(mcp, tool.read(written)?, written).await,
+        "search_agents" => Ok(Box::pin(find::search(mcp, tool.read(written)?)).await),
+        "search_tools" => Ok(Box::pin(find::search_tools(mcp, tool.read(written)?)).await),
+        "describe_agent" => Ok(Box::pin(find::describe(mcp, tool.read(written)?)).await),
+        "get_task" => Box::pin(tasks::get(mcp, tool.read(written)?)).await,
+        "list_tasks" => Box::pin(tasks::list(mcp, tool.read(written)?)).await,
+        _ => Ok(Box::pin(tasks::cancel(mcp, tool.read(written)?)).await),
     }
 }

@@ -67,7 +67,7 @@ impl<'a> Wait<'a> {
             let reply = loop {
                 match tokio::time::timeout(HEARTBEAT, &mut asked).await {
                     Ok(reply) => break reply?,
-                    Err(_) => self.report().await,
+                    Err(_) => self.report(),
                 }
             };
             match reply {
@@ -104,7 +104,7 @@ impl<'a> Wait<'a> {
                 () = sleep_until(self.deadline), if self.said.answer.is_some() => return Ok(()),
                 event = events.next() => event.transpose()?,
                 () = sleep(HEARTBEAT) => {
-                    self.report().await;
+                    self.report();
                     continue;
                 }
             };
@@ -125,7 +125,7 @@ impl<'a> Wait<'a> {
             if ends_turn {
                 return Ok(());
             }
-            self.report().await;
+            self.report();
         }
     }
 
@@ -138,7 +138,7 @@ impl<'a> Wait<'a> {
         while let Some(id) = self.said.task().filter(goes_on).map(|it| it.id.clone())
             && Instant::now() < self.deadline
         {
-            self.report().await;
+            self.report();
             // The last read is made at the deadline, so that the caller gets the latest state.
             let task = match timeout_at(self.deadline, poller.next(&source, &id, None)).await {
                 Ok(task) => task?,
@@ -149,7 +149,10 @@ impl<'a> Wait<'a> {
         Ok(())
     }
 
-    async fn report(&mut self) {
+    fn report(&mut self) {
+        if !self.mcp.client.wants_progress() {
+            return;
+        }
         let seconds = self.started.elapsed().as_secs();
         let note = match &self.said.answer {
             Some(Answer::Task(task)) => {
@@ -168,7 +171,7 @@ impl<'a> Wait<'a> {
             Some(_) => return,
             None => format!("no word from {} after {seconds} s", self.agent),
         };
-        self.mcp.progress.say(note).await;
+        self.mcp.client.say(note);
     }
 }
 

@@ -100,6 +100,8 @@ pub struct AgentBody {
     #[serde(alias = "token-url")]
     pub token_url: Option<String>,
     pub audience: Option<String>,
+    /// What tokens are asked for, by RFC 8707.
+    pub resource: Option<String>,
     #[serde(alias = "ca-cert")]
     pub ca_cert: Option<String>,
     #[serde(alias = "client-cert")]
@@ -118,6 +120,12 @@ pub struct AgentBody {
     /// A JSON Schema for the data parts of artifacts.
     #[serde(alias = "data-schema")]
     pub data_schema: Option<String>,
+    /// Offer only the tools of an MCP server that fit one of these, where `*` stands for anything.
+    #[serde(alias = "tool")]
+    pub tools: Vec<String>,
+    /// Let an MCP server ask its caller's model for a completion.
+    #[serde(alias = "allow-sampling")]
+    pub allow_sampling: bool,
     /// The program and arguments of a stdio MCP server. Only the settings file may give them.
     pub command: Vec<String>,
     pub env: BTreeMap<String, String>,
@@ -176,6 +184,11 @@ impl AgentBody {
         if !runs && (!self.env.is_empty() || self.folder.is_some()) {
             return Err(invalid("`env` and `folder` are for an MCP server that has a `command`"));
         }
+        if self.kind == AgentKind::A2a && (!self.tools.is_empty() || self.allow_sampling) {
+            return Err(invalid(
+                "`tool` and `allow-sampling` are for MCP servers only; leave them out",
+            ));
+        }
         if self.kind == AgentKind::A2a {
             let message = "only an MCP server can have a `command`; declare it as [mcp.NAME]";
             return if runs { Err(invalid(message)) } else { Ok(()) };
@@ -233,6 +246,7 @@ impl AgentBody {
             flow: self.flow,
             scopes: scopes.clone(),
             audience: self.audience.clone(),
+            resource: self.resource.clone(),
             issuer: self.issuer.clone(),
             token_url: self.token_url.clone(),
         })
@@ -258,7 +272,9 @@ impl AgentBody {
 
     fn check_oauth(&self) -> Result<(), Error> {
         let [ordinary, extended] = Disclosure::ALL.map(|level| self.registration(level).is_some());
-        let for_any = [&self.issuer, &self.token_url, &self.audience].iter().any(|x| x.is_some());
+        let for_any = [&self.issuer, &self.token_url, &self.audience, &self.resource]
+            .iter()
+            .any(|x| x.is_some());
         let strays = [
             (self.client_secret.is_some() || self.refresh_token.is_some(), ordinary),
             (!self.scopes.is_empty(), ordinary),

@@ -97,7 +97,7 @@ fn drop_replaced_clients(fields: &mut Map<String, Value>, patch: &Map<String, Va
             has_no_extended || is_new("extendedClientId") || !extended && is_new("clientId"),
             &["extendedRefreshToken"],
         ),
-        (!ordinary && !extended, &["issuer", "tokenUrl", "audience"]),
+        (!ordinary && !extended, &["issuer", "tokenUrl", "audience", "resource"]),
     ];
     fields.retain(|key, _| !outdated.iter().any(|(is, keys)| *is && keys.contains(&key.as_str())));
 }

@@ -8,8 +8,8 @@ const HIDDEN: &str = "[secret]";
 /// A field that is in none of these lists is hidden, so that a new secret cannot be forgotten.
 const PLAIN: &str = "kind imported host transports a2aVersion timeout forwardAuth identity clientId scopes \
     extendedClientId extendedScopes flow audience publicCard extendedSkills noFill enforce folder \
-    replicasFromDns sessionHeader team sharedWith";
-const ADDRESSES: &str = "url endpoint jwks issuer tokenUrl";
+    replicasFromDns sessionHeader team sharedWith tools allowSampling";
+const ADDRESSES: &str = "url endpoint jwks issuer tokenUrl resource";
 const DOCUMENTS: &str = "card keys caCert clientCert dataSchema";
 
 /// One field of an `AgentBody`.

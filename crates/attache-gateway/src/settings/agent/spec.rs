@@ -42,6 +42,8 @@ pub(crate) struct AgentSpec {
     pub(crate) no_fill: bool,
     pub(crate) enforce: bool,
     pub(crate) schema: Option<DataSchema>,
+    pub(crate) tools: Vec<String>,
+    pub(crate) allow_sampling: bool,
     pub(crate) program: Option<Program>,
 }
 
@@ -119,6 +121,8 @@ impl AgentSpec {
             no_fill: body.no_fill,
             enforce: body.enforce,
             schema: body.data_schema.as_deref().map(DataSchema::compile).transpose()?,
+            tools: body.tools.clone(),
+            allow_sampling: body.allow_sampling,
             program: body.program(),
         })
     }

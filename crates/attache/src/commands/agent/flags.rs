@@ -42,6 +42,12 @@ pub(crate) struct Flags {
     #[arg(long)]
     no_fill: bool,
 
+    /// Offer only these tools of an MCP server, such as 'read*' (repeatable) [default: all]
+    #[arg(long, value_name = "PATTERN", help_heading = "Trust")]
+    tool: Vec<String>,
+    /// Let an MCP server ask its caller's model for completions
+    #[arg(long, help_heading = "Trust")]
+    allow_sampling: bool,
     /// Pin the keys that sign the card
     #[arg(long, value_name = "FILE|URL", help_heading = "Trust")]
     jwks: Option<String>,
@@ -167,6 +173,9 @@ impl Flags {
             flow: self.oauth.flow,
             scopes: self.oauth.scope,
             audience: self.oauth.audience,
+            resource: self.oauth.resource,
+            tools: self.tool,
+            allow_sampling: self.allow_sampling,
             issuer: self.oauth.issuer,
             token_url: self.oauth.token_url,
             refresh_token: self.refresh_token,

@@ -2,9 +2,10 @@
 
 mod check;
 mod flags;
-mod import;
+pub(super) mod import;
 mod login;
 mod replica;
+mod server_login;
 mod show;
 mod tasks;
 
@@ -62,7 +63,7 @@ enum Command {
         /// The agent's name
         name: String,
     },
-    /// Find agents by the words on their cards
+    /// Find agents by what their cards say
     #[command(after_help = "Example:\n  attache agent search 'refund invoice' --tier probed")]
     Search(Search),
     /// Print compact JSON that tells a harness what an agent is for
@@ -201,12 +202,35 @@ pub(super) async fn add(
     admin: &Admin,
     out: Output,
 ) -> Result<(), Failure> {
-    let port = flags.oauth.redirect_port;
-    let mut fields = flags.fields(Some(url))?;
+    let mut port = flags.oauth.redirect_port;
+    let mut fields = flags.fields(Some(url.clone()))?;
     fields.insert("kind".into(), json!(kind));
+    if kind == AgentKind::Mcp {
+        server_login::discover(&url, &mut fields, &mut port, out).await?;
+    }
     login::complete(&mut fields, None, port, out).await?;
     fields.insert("name".into(), name.into());
     show::contract(&admin.post(&["agents"], &fields).await?, out);
+    Ok(())
+}
+
+/// Gives a registered MCP server a new login.
+pub(super) async fn log_in_again(
+    name: &str,
+    flags: Flags,
+    admin: &Admin,
+    out: Output,
+) -> Result<(), Failure> {
+    let (mut port, url) =
+        (flags.oauth.redirect_port, admin.get::<Contract>(&["agents", name], &()).await?.card_url);
+    let mut fields = flags.fields(None)?;
+    server_login::discover(&url, &mut fields, &mut port, out).await?;
+    if !fields.contains_key("clientId") {
+        return Err(Failure::usage(format!("{url} names no OAuth server"))
+            .hint("give --issuer and --client-id"));
+    }
+    login::complete(&mut fields, Some((admin, name)), port, out).await?;
+    show::contract(&admin.call(Method::PATCH, &["agents", name], &(), &fields).await?, out);
     Ok(())
 }
 

@@ -151,6 +151,19 @@ fn server_fields(contract: &Contract, out: Output) {
     if let Some(mcp) = &contract.mcp {
         out.field("Speaks", format_args!("MCP {} over {}", mcp.protocol_version, mcp.transport));
         out.field("Tools hash", &mcp.tools_hash);
+        for (label, items, key) in [
+            ("Prompts", &mcp.prompts, "name"),
+            ("Resources", &mcp.resources, "uri"),
+            ("Templates", &mcp.resource_templates, "uriTemplate"),
+        ] {
+            if !items.is_empty() {
+                let names = Vec::from_iter(items.iter().map(|item| word(&item[key])));
+                out.field(label, format_args!("{}: {:.200}", items.len(), names.join(", ")));
+            }
+        }
+        if mcp.allow_sampling {
+            out.field("Sampling", "allowed");
+        }
     }
     out.field("Card hash", word(&contract.card_hash));
     out.field("Credential", contract.auth.configured.as_deref().unwrap_or("none"));

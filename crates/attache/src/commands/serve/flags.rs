@@ -199,6 +199,22 @@ pub(crate) struct Args {
     /// How long a task is followed for its webhooks [default: 7d]
     #[arg(long, env = "ATTACHE_FOLLOW_FOR", value_name = "TIME", help_heading = "Limits")]
     follow_for: Option<Span>,
+
+    /// Also search by meaning, with this OpenAI-compatible endpoint, such as http://localhost:11434/v1
+    #[arg(long, env = "ATTACHE_EMBEDDINGS_URL", value_name = "URL", help_heading = "Search")]
+    embeddings_url: Option<String>,
+    /// The model to ask it for
+    #[arg(long, env = "ATTACHE_EMBEDDINGS_MODEL", value_name = "NAME", help_heading = "Search")]
+    embeddings_model: Option<String>,
+    /// Its API key, or @FILE or env:NAME
+    #[arg(
+        long,
+        env = "ATTACHE_EMBEDDINGS_KEY",
+        hide_env_values = true,
+        value_name = "KEY",
+        help_heading = "Search"
+    )]
+    embeddings_key: Option<String>,
 }
 
 impl Args {
@@ -216,8 +232,9 @@ impl Args {
         take!(listen data public_url admin_listen workers drain anonymous tls_cert tls_key retention sync_each_answer);
         take!(max_message_bytes max_card_bytes max_depth probe_interval refresh_interval check_interval retry_window push_give_up follow_for);
         take!(log_format log_level keep_alive max_open_calls max_connections_per_address);
-        take!(push_backlog settings_revision);
+        take!(push_backlog settings_revision embeddings_url embeddings_model);
         let secrets = [
+            (self.embeddings_key, &mut settings.embeddings_key),
             (self.proxy, &mut settings.proxy),
             (self.secret_key, &mut settings.secret_key),
             (self.admin_token, &mut settings.admin_token),

@@ -106,8 +106,9 @@ impl Reader {
 
     async fn server(&mut self, entry: &Value, place: &Url) -> Result<AgentBody, Failure> {
         let (card, _) = self.artifact(entry, place).await?;
-        let mut remotes = card["remotes"].as_array().into_iter().flatten();
-        let remote = remotes.find(|remote| remote["type"] == "streamable-http");
+        let of_type =
+            |kind: &str| card["remotes"].as_array()?.iter().find(|remote| remote["type"] == kind);
+        let remote = of_type("streamable-http").or_else(|| of_type("sse"));
         let url = remote.and_then(|remote| Url::parse(remote["url"].as_str()?).ok());
         let url = url.filter(|url| matches!(url.scheme(), "http" | "https"));
         let url =

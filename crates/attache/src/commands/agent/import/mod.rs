@@ -10,7 +10,7 @@ use http::Method;
 use serde::Serialize;
 use serde_json::json;
 
-use self::sources::{Candidate, Reader};
+use self::sources::Reader;
 use crate::admin::Admin;
 use crate::failure::Failure;
 use crate::input::Secret;
@@ -39,13 +39,22 @@ pub(super) struct Args {
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Fate {
+pub(in crate::commands) enum Fate {
     Added,
     /// Only in a dry run.
     Found,
     Exists,
     Skipped,
     Failed,
+}
+
+/// One entry of an import, or why it is not added.
+pub(in crate::commands) struct Candidate {
+    /// How the source names it.
+    pub(in crate::commands) source: String,
+    /// The name that its publisher or its user has given it.
+    pub(in crate::commands) name: Option<String>,
+    pub(in crate::commands) spec: Result<AgentBody, (Fate, String)>,
 }
 
 #[derive(Serialize)]
@@ -72,9 +81,20 @@ pub(super) async fn run(args: Args, admin: &Admin, out: Output) -> Result<(), Fa
         .iter()
         .try_fold(Egress::public_only(), |egress, net| egress.allow_net(net))?;
     let candidates = Reader::read(&args.source, egress, args.bearer, out).await?;
+    add_all(candidates, "", args.dry_run, admin, out).await
+}
+
+/// Prints the result of each, and fails if one has failed. `settings` is what only the settings file can take.
+pub(in crate::commands) async fn add_all(
+    candidates: Vec<Candidate>,
+    settings: &str,
+    dry_run: bool,
+    admin: &Admin,
+    out: Output,
+) -> Result<(), Failure> {
     let (total, mut done) = (candidates.len(), 0);
     let adding = stream::iter(candidates.into_iter().enumerate())
-        .map(async |(index, candidate)| (index, add(candidate, args.dry_run, admin).await));
+        .map(async |(index, candidate)| (index, add(candidate, dry_run, admin).await));
     let noted = adding.buffer_unordered(AT_ONCE).inspect(|(_, row)| {
         done += 1;
         out.note(one_line(&format!("[{done}/{total}] {} {}", word(&row.result), row.source)));
@@ -86,7 +106,10 @@ pub(super) async fn run(args: Args, admin: &Admin, out: Output) -> Result<(), Fa
     let count = |fate| rows.iter().filter(|row| row.result == fate).count();
     let [added, exists, skipped, failed] =
         [Fate::Added, Fate::Exists, Fate::Skipped, Fate::Failed].map(count);
-    let result = json!({"added": added, "exists": exists, "skipped": skipped, "failed": failed, "results": rows});
+    let mut result = json!({"added": added, "exists": exists, "skipped": skipped, "failed": failed, "results": rows});
+    if !settings.is_empty() {
+        result["settings"] = settings.into();
+    }
     out.result(&result, || {
         let cells = rows
             .iter()
@@ -95,8 +118,13 @@ pub(super) async fn run(args: Args, admin: &Admin, out: Output) -> Result<(), Fa
         for row in &rows {
             row.detail.iter().for_each(|detail| out.field(&row.source, detail));
         }
+        if !settings.is_empty() {
+            out.line("");
+            out.line("# For the settings file of `attache serve`:");
+            settings.lines().for_each(|line| out.line(line));
+        }
     });
-    let new = if args.dry_run {
+    let new = if dry_run {
         format!("{} would be added", count(Fate::Found))
     } else {
         format!("{added} added")
@@ -115,11 +143,9 @@ fn number_equal_names(rows: &mut [Row]) {
     }
 }
 
-async fn add(Candidate { source, spec }: Candidate, dry_run: bool, admin: &Admin) -> Row {
+async fn add(Candidate { source, name, spec }: Candidate, dry_run: bool, admin: &Admin) -> Row {
     let row =
         |result, detail| Row { source: source.clone(), result, name: None, tier: None, detail };
-    // A catalog's identifier ends in the name that its publisher uses.
-    let wished = source.strip_prefix("urn:air:").and_then(|rest| rest.rsplit(':').next());
     let (query, success) = (
         json!({"dryRun": dry_run.then_some(true)}),
         if dry_run { Fate::Found } else { Fate::Added },
@@ -128,7 +154,12 @@ async fn add(Candidate { source, spec }: Candidate, dry_run: bool, admin: &Admin
         Err((fate, reason)) => row(fate, Some(reason)),
         Ok(spec) => {
             match admin
-                .call::<Contract>(Method::POST, &["agents"], &query, &Named { name: wished, spec })
+                .call::<Contract>(
+                    Method::POST,
+                    &["agents"],
+                    &query,
+                    &Named { name: name.as_deref(), spec },
+                )
                 .await
             {
                 Ok(added) => Row { name: Some(added.name), tier: added.tier, ..row(success, None) },

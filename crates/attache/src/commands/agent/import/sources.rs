@@ -5,26 +5,21 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use attache_gateway::AgentBody;
-use attache_protocol::AgentCard;
+use attache_protocol::{AgentCard, Json};
 use attache_transport::internal::{Http, Reference};
 use attache_transport::{Call, Credential, Egress, Tls};
 use http::HeaderMap;
 use serde_json::Value;
 use url::Url;
 
-use super::Fate;
+use super::{Candidate, Fate};
+use crate::commands::mcp::format_of_servers;
 use crate::failure::{self, Failure};
 use crate::input::{Secret, read_text, utf8};
 use crate::output::{Output, one_line};
 
 const MOST_DOCUMENTS: usize = 10_000;
 const LARGEST_DOCUMENT: usize = 64 << 20;
-
-pub(super) struct Candidate {
-    /// How the source names it.
-    pub(super) source: String,
-    pub(super) spec: Result<AgentBody, (Fate, String)>,
-}
 
 pub(super) struct Reader {
     http: Http,
@@ -126,13 +121,16 @@ impl Reader {
         Ok(())
     }
 
-    /// A catalog, one card, or a list of URLs as lines or as a JSON array.
+    /// A catalog, one card, a list of URLs as lines, or a JSON array of URLs and cards.
     async fn document(&mut self, text: &str, place: &Url) -> Result<(), Failure> {
         let is_json =
             text.lines().any(|line| line.trim_start().starts_with('{') || line.trim() == "[")
                 || text.trim_start().starts_with("[\"");
         let unusable =
             |cause| Failure::usage(format!("{} cannot be imported: {cause}", shown(place)));
+        if let Some(format) = format_of_servers(text) {
+            return Err(unusable(format!("it is {format}")).hint("use `attache mcp import`"));
+        }
         let listed: Vec<String> = match serde_json::from_str::<Value>(text) {
             Ok(catalog) if catalog.get("entries").or(catalog.get("specVersion")).is_some() => {
                 return self.catalog(&catalog, place, 1).await;
@@ -141,14 +139,39 @@ impl Reader {
                 self.note(shown(place), self.card_at(place));
                 return Ok(());
             }
-            Ok(list @ Value::Array(_)) => serde_json::from_value(list)
-                .map_err(|_| unusable("a JSON list must hold only URLs".to_owned()))?,
+            Ok(Value::Array(_)) => {
+                let mut urls = Vec::new();
+                for (index, item) in serde_json::from_str::<Vec<Json>>(text)
+                    .map_err(Failure::other)?
+                    .iter()
+                    .enumerate()
+                {
+                    match item.to::<String>() {
+                        Ok(url) => urls.push(url),
+                        Err(_) if item.as_str().starts_with('{') => {
+                            self.inline_card(place, index + 1, item)
+                        }
+                        Err(_) => {
+                            return Err(unusable(
+                                "a JSON list must hold only URLs and cards".into(),
+                            ));
+                        }
+                    }
+                }
+                urls
+            }
             Err(error) if is_json => {
                 return Err(unusable(format!("it is not valid JSON: {error}")));
             }
             _ if text.trim().is_empty() => return Err(unusable("it is empty".into())),
             _ if text.trim_start().starts_with('<') => {
                 return Err(unusable("it is a web page".into()));
+            }
+            // Its lines would be shown as hosts, and they may hold secrets.
+            _ if text.lines().any(is_setting) => {
+                return Err(unusable(
+                    "it looks like a settings file, and not a list of URLs".into(),
+                ));
             }
             _ => text.split(['\n', '\r']).map(str::to_owned).collect(),
         };
@@ -167,6 +190,18 @@ impl Reader {
         Ok(())
     }
 
+    fn inline_card(&mut self, place: &Url, number: usize, card: &Json) {
+        let mut url = place.clone();
+        url.set_fragment(Some(&number.to_string()));
+        let spec = AgentBody {
+            url: url.into(),
+            card: Some(card.to_string()),
+            imported: true,
+            ..AgentBody::default()
+        };
+        self.note(format!("card {number}"), Ok(spec));
+    }
+
     pub(super) fn card_at(&self, url: &Url) -> Result<AgentBody, Failure> {
         // With its byte order mark, if it has one: the gateway compares the text with the file.
         let card = path_of(url)
@@ -182,14 +217,26 @@ impl Reader {
             }
             spec => {
                 let spec = spec.map_err(|failure| (Fate::Failed, failure.message));
-                self.found.push(Candidate { source, spec });
+                // A catalog's identifier ends in the name that its publisher uses.
+                let name = source
+                    .strip_prefix("urn:air:")
+                    .and_then(|rest| rest.rsplit(':').next())
+                    .map(Into::into);
+                self.found.push(Candidate { source, name, spec });
             }
         }
     }
 
     pub(super) fn skip(&mut self, source: String, reason: String) {
-        self.found.push(Candidate { source, spec: Err((Fate::Skipped, reason)) });
+        self.found.push(Candidate { source, name: None, spec: Err((Fate::Skipped, reason)) });
     }
+}
+
+/// Whether a line is `key: value`, `key:` or `key = value`.
+fn is_setting(line: &str) -> bool {
+    let mut words = line.split_whitespace();
+    let first = words.next().filter(|word| !word.starts_with('#'));
+    first.is_some_and(|word| word.ends_with(':') || words.next() == Some("="))
 }
 
 /// Only a file on this machine may name another.
