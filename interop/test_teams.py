@@ -81,7 +81,7 @@ def test_no_admin_route_shows_or_changes_another_team(company):
     assert len(routes) > 45
     assert api(gateway, gateway.token, "GET", "changes") == before
     assert request(gateway.url, "/metrics", red.token).status == 403
-    for query in ("receipts?agent=blue-agent", "receipts?caller=blue-key", "search?q=blue"):
+    for query in ("receipts?agent=blue-agent", "receipts?caller=blue-key", "search?query=blue"):
         assert json.loads(api(gateway, red.token, "GET", query)[1])["items"] == []
 
 

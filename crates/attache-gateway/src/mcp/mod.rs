@@ -56,7 +56,7 @@ pub(crate) fn has_handshake(revision: &str) -> bool {
 /// One side of a call, as a receipt names it.
 pub(crate) fn leg(revision: &str) -> Leg {
     // A peer's own words must not get into receipts and metrics.
-    let version = if REVISIONS.contains(&revision) { revision } else { "other" };
+    let version = REVISIONS.into_iter().find(|known| *known == revision).unwrap_or("other");
     Leg { binding: "MCP".into(), version: version.into() }
 }
 

@@ -19,7 +19,7 @@ pub(crate) struct Routing {
     /// Only the capabilities, with those that the gateway adds.
     pub(crate) offer: AgentCard,
     /// The card's usable interfaces, in its own order.
-    pub(super) listed: Vec<Interface>,
+    pub(crate) listed: Vec<Interface>,
     /// Those that the settings and the policy allow, as the card gives them, the most preferred first.
     pub(crate) candidates: Vec<Interface>,
     /// What calls try, in order: the candidates, each at the version that its probe found.

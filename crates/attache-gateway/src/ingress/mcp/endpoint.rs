@@ -69,8 +69,13 @@ pub(in crate::ingress) async fn answer(
     let identity = match identity {
         Ok(identity) => identity,
         Err(error) => {
-            return Box::pin(refuse(services, error, login::challenge(services, &request), address))
-                .await;
+            return Box::pin(refuse(
+                services,
+                error,
+                login::challenge(services, &request),
+                address,
+            ))
+            .await;
         }
     };
     let options = match Options::read(request.uri().query().unwrap_or_default()) {
