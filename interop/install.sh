@@ -30,3 +30,14 @@ for name in uv adk hermes langgraph maf strands; do
   fi
   echo "$pins" >"$target/pins"
 done
+
+# The search tests use a real embedding model, which is fetched here so that they stay on loopback.
+pins=$(cksum <search/requirements.txt)
+if [ "$pins" != "$(cat .env/search/pins 2>/dev/null)" ]; then
+  echo "Installing the embedding model into interop/.env/search" >&2
+  rm -rf .env/search
+  "${PYTHON:-python3}" -m venv --without-pip .env/search
+  .env/frameworks/uv/bin/uv pip install --quiet --no-deps --python .env/search/bin/python -r search/requirements.txt
+  .env/search/bin/python search/embeddings.py --download
+  echo "$pins" >.env/search/pins
+fi
