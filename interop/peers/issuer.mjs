@@ -101,6 +101,7 @@ async function rotate() {
       clientCredentials: { enabled: true },
       deviceFlow: { enabled: true },
       introspection: { enabled: true, allowedPolicy: () => true },
+      registration: { enabled: true },
       revocation: { enabled: true },
       resourceIndicators: {
         defaultResource: (_, client) => (client.clientId.startsWith('gateway-') ? GATEWAY : AGENT),
@@ -109,7 +110,7 @@ async function rotate() {
           audience,
           scope: 'tasks admin',
           accessTokenTTL: Number(args['token-seconds']),
-          accessTokenFormat: audience === GATEWAY ? 'jwt' : 'opaque',
+          accessTokenFormat: audience === GATEWAY || audience.endsWith('/mcp') ? 'jwt' : 'opaque',
         }),
       },
     },

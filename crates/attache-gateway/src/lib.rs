@@ -50,6 +50,7 @@ mod problem;
 pub use access::{KeyInfo, OperatorInfo};
 pub use app::{Gateway, Reloader, check_settings, rotate_secret_key, rotate_secret_key_file};
 pub use call::approval::{Approval, Decision, Reason};
+pub use call::{CapturedCall, CapturedSide};
 pub use ingress::TaskSummary;
 pub use manage::{ApplyOptions, NewSecret, Plan, PlannedAction, PlannedChange, Team, Wanted};
 pub use registry::{
@@ -59,7 +60,7 @@ pub use registry::{
 pub use rules::{Sample, Trial, check_rules, try_rules};
 pub use search::SearchQuery;
 pub use settings::{
-    Action, AgentBody, AgentKind, AgentSettings, Anonymous, Disclosure, Expiry, KeyBody, LogFormat,
-    LogLevel, Oidc, Policy, Quota, ReplicaBody, Rights, Role, RuleBody, RulesFile, Settings, Side,
-    Span, TeamBody, Tier, header_lines, read_secret, shown_settings,
+    Action, AgentBody, AgentKind, AgentSettings, Anonymous, CaptureTime, Disclosure, Expiry,
+    KeyBody, LogFormat, LogLevel, Oidc, Policy, Quota, ReplicaBody, Rights, Role, RuleBody,
+    RulesFile, Settings, Side, Span, TeamBody, Tier, header_lines, read_secret, shown_settings,
 };

@@ -15,6 +15,7 @@
 //! queries on threads of its own. `docs/storage.md` has the guarantees and the formats.
 
 mod approvals;
+mod captures;
 mod chain;
 mod counters;
 mod delegations;

@@ -13,7 +13,7 @@ use crate::sql::{Access, Cell, Db, Param, params};
 
 /// The tables that are copied many rows at a time. `gateways` is not copied. The index, tasks and
 /// sends are converted, because each database keeps them in its own way.
-const TABLES: [&str; 20] = [
+const TABLES: [&str; 21] = [
     "documents",
     "cards",
     "changes",
@@ -33,6 +33,7 @@ const TABLES: [&str; 20] = [
     "notices",
     "sessions",
     "key_uses",
+    "captures",
     "sink_cursors",
 ];
 const ROWS_PER_INSERT: i64 = 64;

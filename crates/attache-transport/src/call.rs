@@ -7,8 +7,11 @@ use attache_protocol::codec::{Losses, Repairs};
 use attache_protocol::{AgentCard, Dialect, Error, ErrorKind, Scheme};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use parking_lot::{Mutex, MutexGuard};
+
+use crate::transcript::Transcript;
 
 pub(crate) const VERSION: HeaderName = HeaderName::from_static("a2a-version");
 pub(crate) const EXTENSIONS: HeaderName = HeaderName::from_static("a2a-extensions");
@@ -25,6 +28,7 @@ pub struct Call {
     pub(crate) extensions: Vec<String>,
     pub(crate) received: HeaderMap,
     pub(crate) received_query: String,
+    received_body: Bytes,
     pub(crate) outgoing: HeaderMap,
     pub(crate) outgoing_query: Vec<(String, String)>,
     notes: Arc<Mutex<Notes>>,
@@ -47,6 +51,8 @@ pub struct Notes {
     pub replica: Option<String>,
     /// Set before the call, by whoever makes calls for several callers.
     pub owner: Option<Owner>,
+    /// Set before the call, by whoever wants to see what the agent was sent and what it answered.
+    pub transcript: Option<Box<Transcript>>,
 }
 
 /// Stands for the caller on whose behalf a call is made. HTTP+JSON has no request ids, so its
@@ -197,6 +203,18 @@ impl Call {
         Self { received_query, ..self }
     }
 
+    /// Keeps the request's body until [`Call::forget_received`].
+    #[doc(hidden)]
+    pub fn set_received_body(&mut self, body: Bytes) {
+        self.received_body = body;
+    }
+
+    /// What [`Call::set_received_body`] was given.
+    #[doc(hidden)]
+    pub fn received_body(&self) -> &[u8] {
+        &self.received_body
+    }
+
     /// The headers and query parameters to send.
     #[doc(hidden)]
     pub fn outgoing(&mut self) -> (&mut HeaderMap, &mut Vec<(String, String)>) {
@@ -209,10 +227,10 @@ impl Call {
         (&self.outgoing, &self.outgoing_query)
     }
 
-    /// Frees the received headers, which hold on to the connection's read buffer.
+    /// Frees the received headers and body, which hold on to the connection's read buffer.
     #[doc(hidden)]
     pub fn forget_received(&mut self) {
-        self.received = HeaderMap::new();
+        (self.received, self.received_body) = Default::default();
     }
 
     /// The same call, as if a server had received it in `dialect`.

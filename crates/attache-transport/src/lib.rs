@@ -20,6 +20,8 @@ mod limits;
 mod offload;
 mod repair;
 mod server;
+#[allow(missing_docs, reason = "its type is exported only through `internal`")]
+mod transcript;
 
 pub use agent::Agent;
 pub use attache_protocol as protocol;
@@ -57,4 +59,5 @@ pub mod internal {
         ServerTls, Share, Shortage, TrustedProxies, address_group, asks_for_10, interfaces_at,
         is_card_path, is_grpc, read_request, receive, receive_with, shutting_down,
     };
+    pub use crate::transcript::Transcript;
 }

@@ -30,6 +30,7 @@ pub(super) fn start(services: &Arc<Services>, notifier: Arc<Notifier>, settings:
     supervise!("push notifications", notifier, Notifier::keep_watching);
     supervise!("cancel subtasks", calls, crate::call::keep_canceling);
     supervise!("expire approvals", calls, crate::call::approval::keep_expiring);
+    supervise!("delete captures", calls, crate::call::keep_deleting_captures);
     supervise!("store traffic", telemetry, crate::telemetry::Telemetry::keep_storing_traffic);
     supervise!(
         "forget old sends",

@@ -90,7 +90,7 @@ impl Connection {
     }
 
     /// Takes the gateway's credentials out of an error. Peers repeat what they were sent.
-    pub(super) fn hide_secrets(&self, spec: &AgentSpec, error: Error) -> Error {
+    pub(crate) fn hide_secrets(&self, spec: &AgentSpec, error: Error) -> Error {
         let tokens = self.tokens.iter().flatten();
         without_secrets(tokens.fold(error, |error, tokens| tokens.hide_token(error)), spec)
     }

@@ -14,6 +14,7 @@ mod agent;
 pub(crate) mod approval;
 mod authorize;
 mod cancel;
+mod capture;
 mod chain;
 mod contract;
 mod credentials;
@@ -43,6 +44,9 @@ use tokio_util::sync::CancellationToken;
 
 use approval::hold::Hold;
 pub(crate) use cancel::cancel_for_operator;
+use capture::Capture;
+pub use capture::{CapturedCall, CapturedSide};
+pub(crate) use capture::{keep_deleting_captures, read_capture};
 use chain::Child;
 pub(crate) use chain::cascade::keep_canceling;
 pub(crate) use chain::{Chains, ClaimStore, Tokens};
@@ -158,6 +162,9 @@ impl Calls {
         }
         let entry = self.agents.find(&agent, &identity, &mut state.detail).await;
         let entry = entry.map_err(|error| kind.if_absent(error))?;
+        if entry.spec.capture_until().is_some() && kind.has_backend() {
+            recorder.capture.get_or_init(|| Capture::begin(self, &entry, &call, &kind));
+        }
 
         // Authorize, by the policy, the caller's rights and what the card offers.
         authorize::check(&self.agents.registry.policy(), &entry, &identity, &call, &mut kind)?;
@@ -189,6 +196,7 @@ impl Calls {
             ruled =
                 Box::pin(rules::check(&set, &self.chains, &entry, who, &mut kind, state)).await?;
         }
+        recorder.capture.get().inspect(|capture| capture.note_allowed(&call, &kind));
 
         // Choose which of the caller's headers go on. The gateway's own keys never do.
         let last_event_id = call.header("last-event-id").map(str::to_owned);

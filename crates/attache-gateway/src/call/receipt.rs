@@ -7,8 +7,10 @@ use attache_protocol::{Error, ErrorKind, Operation, Response, TaskState, codec};
 use attache_store::{ArtifactDigest, Delivery, Entry, Failure, Receipt, Store};
 use attache_transport::Call;
 use attache_transport::internal::{Progress, Reply};
+use futures_util::future::{OptionFuture, join};
 use futures_util::{FutureExt, TryFutureExt};
 
+use super::capture::Capture;
 use super::chain::{Link, Position};
 use super::state::joined;
 use super::{CallKind, CallResult, CallState, InboundCall, OPEN_RECEIPT_AFTER, Origin};
@@ -17,6 +19,9 @@ use crate::problem::store_failed;
 use crate::registry::Registry;
 use crate::rules::TOOL_CALL;
 use crate::telemetry::{Observation, SpanIds, Telemetry, compat_mode, new_receipt};
+
+/// What a receipt gives as the upstream error of a tool that reported a failure in its result.
+const TOOL_ERROR: &str = "isError";
 
 /// Where receipts go.
 pub(crate) struct Receipts {
@@ -29,9 +34,10 @@ pub(crate) struct Receipts {
 pub(super) struct Recorder {
     pub(super) receipts: Arc<Receipts>,
     pub(super) receipt: Receipt,
-    /// The stages find these three while the recorder is shared with the timer of the open receipt.
+    /// The stages find these four while the recorder is shared with the timer of the open receipt.
     pub(super) on_behalf_of: OnceLock<String>,
     pub(super) approver: OnceLock<String>,
+    pub(super) capture: OnceLock<Box<Capture>>,
     task_id: OnceLock<String>,
     started: Instant,
     call: Call,
@@ -82,6 +88,7 @@ impl Recorder {
             )),
             on_behalf_of: OnceLock::new(),
             approver: OnceLock::new(),
+            capture: OnceLock::new(),
             task_id: OnceLock::new(),
             receipts: Arc::clone(receipts),
             receipt,
@@ -98,6 +105,7 @@ impl Recorder {
             receipt: Receipt { id, time, ..self.receipt.clone() },
             on_behalf_of: self.on_behalf_of.clone(),
             approver: OnceLock::new(),
+            capture: OnceLock::new(),
             task_id: OnceLock::new(),
             started: Instant::now(),
             call: self.call.notes_only(),
@@ -120,7 +128,8 @@ impl Recorder {
         self.task_id.get_or_init(|| id.into());
     }
 
-    pub(super) fn note_losses(&self, response: &Response) {
+    pub(super) fn note_response(&self, response: &Response) {
+        self.capture.get().inspect(|capture| capture.note_response(Ok(response)));
         if let Some(dialect) = self.call.dialect() {
             codec::response_losses(dialect, response, &mut self.call.notes().losses);
         }
@@ -167,9 +176,11 @@ impl Recorder {
     ) -> impl Future<Output = Result<(), Error>> + use<> {
         let mut tool_error = None;
         match answer {
-            CallResult::Agent(Reply::One(response)) => self.note_losses(response),
-            CallResult::Mcp(result) if result.is_error == Some(true) => {
-                tool_error = Some(Error::new(ErrorKind::Other, "").with_received_as("isError"));
+            CallResult::Agent(Reply::One(response)) => self.note_response(response),
+            CallResult::Mcp(result) => {
+                self.capture.get().inspect(|capture| capture.note_result(result));
+                tool_error = (result.is_error == Some(true))
+                    .then(|| Error::new(ErrorKind::Other, "").with_received_as(TOOL_ERROR));
             }
             _ => {}
         }
@@ -210,11 +221,18 @@ impl Recorder {
         receipt.detail = joined(reason, receipt.detail);
         findings.write_in(&mut receipt);
         let receipt = entry.receipt.insert(self.complete(receipt));
+        let captured = self.capture.take().map(|capture| {
+            if let Some(error) = error.filter(|error| error.received_as() != Some(TOOL_ERROR)) {
+                capture.note_response(Err(error));
+            }
+            capture.store(&self.call, receipt).boxed()
+        });
         let is_known =
             receipt.card_hash.is_some() || self.receipts.registry.get(&receipt.agent).is_some();
         self.receipts.telemetry.end(receipt, is_known, self.observation.as_mut());
         let (call, receipts, queued) = (self.call, self.receipts, Instant::now());
-        receipts.store.append(entry).map(move |stored| {
+        let stored = join(receipts.store.append(entry), OptionFuture::from(captured));
+        stored.map(move |(stored, _)| {
             receipts.telemetry.note_store_latency(queued.elapsed());
             if let Some((reservation, first)) = first {
                 reservation.settle(first);

@@ -95,7 +95,7 @@ impl Relayed {
             task.limit_history(self.history);
         }
         let response = Response::Event(event);
-        recorder.note_losses(&response);
+        recorder.note_response(&response);
         if self.subscriber.is_done() {
             self.close(None).await?;
         } else if recorder.note_ids(&self.subscriber.progress) {

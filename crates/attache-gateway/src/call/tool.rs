@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use attache_protocol::{Error, Task};
 
-use super::{CallKind, CallResult, CallState, Outcome, not_listed};
+use super::{CallKind, CallResult, CallState, Outcome, capture, not_listed};
 use crate::backend::{Backend, ServerRequest, Target};
 use crate::mcp::{Params, Shape, leg};
 use crate::problem::internal;
@@ -33,7 +33,9 @@ pub(super) async fn call(
     if path.may_withhold_from(&params) {
         request.client.hide_text();
     }
+    capture::note_server_request(target.call, &request.params);
     let (mut answer, revision) = server.call(target, *request).await?;
+    capture::note_server_answer(target.call, &answer);
     state.upstream = revision.as_deref().map(leg);
     if let Ok(result) = &mut answer {
         let repairs = std::mem::take(&mut target.call.notes().repairs);

@@ -90,11 +90,12 @@ pub(super) async fn answer(
         limits.message_bytes = limits.message_bytes.min(UNAUTHENTICATED_BYTES);
     }
     let read = || receive_with(request, mount, &limits, caller.map(Share::of).unwrap_or_default());
-    let Inbound { responder, call, request, share } =
+    let Inbound { responder, mut call, request, share, json } =
         match upload::counted(&services.calls.tasks.capacity, caller, read).await {
             Ok(inbound) => inbound,
             Err(refusal) => return error_response(refusal),
         };
+    call.set_received_body(json);
     let agent = name.unwrap_or_else(|| responder.tenant().to_owned());
     if let Some(gateway_identity) = gateway_identity.filter(|_| !forwards(&agent)) {
         identity = gateway_identity;

@@ -17,7 +17,9 @@ use crate::registry::{
     Entry, Evidence, EvidenceKind, Record, Registry, oauth_origins, probe_reason,
     usable_interfaces, without_query,
 };
-use crate::settings::{AgentBody, AgentKind, AgentSpec, Site, StoredAgent, check_name, patched};
+use crate::settings::{
+    AgentBody, AgentKind, AgentSpec, CaptureTime, Site, StoredAgent, check_name, patched,
+};
 
 pub(crate) struct AgentManager {
     pub(crate) store: Store,
@@ -45,6 +47,7 @@ impl AgentManager {
         body: &mut AgentBody,
     ) -> Result<NewAgent, Problem> {
         body.team = team_limits::team_for(by, body.team.take())?;
+        body.capture = body.capture.map(CaptureTime::starting_now);
         team_limits::check_agent(by, None, body)?;
         teams::require_team(&self.store, body.team.as_deref()).await?;
         // An import has no one to ask, so its name is replaced if it is invalid or taken.
@@ -178,7 +181,8 @@ impl AgentManager {
         refuse_command(&old_body)?;
         let (patch, replicas) =
             (&patch(&old_body)?, Vec::from_iter(old.replicas().into_iter().map(|it| it.url)));
-        let body = patched(&old_body, patch, &oauth_origins(&old), &replicas)?;
+        let mut body = patched(&old_body, patch, &oauth_origins(&old), &replicas)?;
+        body.capture = body.capture.map(CaptureTime::starting_now);
         refuse_command(&body)?;
         if body.kind != old.spec.kind {
             return Err(Problem::invalid(

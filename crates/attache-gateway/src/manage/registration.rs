@@ -22,6 +22,7 @@ pub(super) fn check(
     body: &AgentBody,
 ) -> Result<Arc<AgentSpec>, Problem> {
     let spec = Arc::new(AgentSpec::new(body)?);
+    body.capture.map(crate::settings::CaptureTime::check).transpose()?;
     if spec.kind == AgentKind::Mcp && name.is_some_and(|name| name.ends_with('_')) {
         return Err(Problem::invalid(
             "the name of an MCP server cannot end in `_`, since its tools are called NAME__TOOL",

@@ -71,6 +71,9 @@ pub struct Contract {
     /// It takes no calls but cancellations.
     #[serde(default)]
     pub disabled: bool,
+    /// What is said in its calls is kept until then.
+    #[serde(default)]
+    pub capture_until: Option<Timestamp>,
     /// It is told who is asking, in `Attache-Identity`.
     #[serde(default)]
     pub identity: bool,
@@ -318,6 +321,7 @@ pub(crate) fn contract(entry: &Entry, site: &Site) -> Contract {
         pending_change: pending_change(entry),
         declared: entry.record.declared,
         disabled: entry.record.disabled,
+        capture_until: entry.spec.capture_until(),
         identity: entry.spec.identity,
         warnings: warnings(entry),
     }

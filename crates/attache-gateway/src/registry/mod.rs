@@ -7,6 +7,7 @@ mod cache;
 mod contract;
 mod drift;
 mod entry;
+mod extensions;
 mod findings;
 mod item_repairs;
 mod listing;

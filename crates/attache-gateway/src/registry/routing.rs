@@ -106,6 +106,6 @@ fn offer(card: &AgentCard, spec: &AgentSpec) -> AgentCard {
         .with_streaming(card.streams() || !spec.no_fill)
         .with_push_notifications(card.pushes() || !spec.no_fill)
         .with_extended_agent_card(card.has_extended_card() || !spec.extended_skills.is_empty())
-        .with_extensions(card.extensions().to_vec());
+        .with_extensions(super::extensions::offered(card));
     AgentCard::default().with_capabilities(capabilities)
 }

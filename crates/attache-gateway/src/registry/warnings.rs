@@ -54,6 +54,7 @@ pub(super) fn warnings(entry: &Entry) -> Vec<String> {
     of_server(entry)
         .chain(fixed)
         .chain(versions)
+        .chain(super::extensions::warnings(card))
         .chain(replicas(entry))
         .chain(unknown_skills.map(|id| format!("the card has no skill {id:?} to mark as extended")))
         .chain(unknown_settings)

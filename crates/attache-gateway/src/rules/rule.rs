@@ -170,6 +170,15 @@ pub(crate) struct RuleSet {
 }
 
 impl RuleSet {
+    /// Whether a rule may redact or refuse something on this side for what it says.
+    pub(crate) fn screens_content(&self, side: Side) -> bool {
+        self.all.iter().any(|rule| {
+            rule.body.on == side
+                && matches!(rule.body.action, Action::Deny | Action::Redact)
+                && (!rule.matchers.is_empty() || rule.reads_each_answer() || rule.is_unreadable)
+        })
+    }
+
     /// The error describes the first mistake, by its place in `file` if the rules come from one.
     pub(crate) fn compile(
         bodies: &[RuleBody],

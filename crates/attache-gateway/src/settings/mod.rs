@@ -32,7 +32,7 @@ use attache_transport::{Egress, Limits};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-pub use agent::{AgentBody, AgentKind, AgentSettings, ReplicaBody, header_lines};
+pub use agent::{AgentBody, AgentKind, AgentSettings, CaptureTime, ReplicaBody, header_lines};
 pub(crate) use agent::{
     AgentSpec, Program, ReplicaSpec, Secret, StoredAgent, patched, shown_setting, with_weight,
 };

@@ -37,7 +37,8 @@ const MIGRATIONS: &[Migration] = &[
             include_str!("0002_delegations.sql"),
             include_str!("0002_rules.sql"),
             include_str!("0002_fleets.sql"),
-            include_str!("0002_teams.sql")
+            include_str!("0002_teams.sql"),
+            include_str!("0002_captures.sql")
         ),
         sqlite: runs::add_context_filters,
         postgres: postgres_2,

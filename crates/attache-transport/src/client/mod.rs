@@ -16,9 +16,10 @@ use std::time::Duration;
 
 use attache_protocol::card::{Card, Interface};
 use attache_protocol::codec;
-use attache_protocol::{AgentCard, Binding, Error, ErrorKind, Request, Version};
+use attache_protocol::{AgentCard, Binding, Dialect, Error, ErrorKind, Request, Version};
 use bytes::Bytes;
-use http_body_util::Full;
+use futures_util::FutureExt;
+use http_body_util::{BodyExt, Full};
 use hyper::body::Body as _;
 
 pub use discover::{Found, Miss, Reference, find_card, look_for_card};
@@ -242,7 +243,7 @@ impl Client {
                 call.notes().upstream = previous_dialect;
                 Failure::NotSent(error)
             })?;
-            call.notes().upstream = Some(dialect);
+            note_request(call, dialect, request, first.body());
             let sent = match self.send(is_read(request.operation()), first, build).await {
                 Err(SendError { error, fate }) if fate.is_unsent() => {
                     first_failure.get_or_insert(error);
@@ -302,6 +303,19 @@ impl Client {
             })
         };
         Policy::WithinOrigin.follow(&start, send).await
+    }
+}
+
+fn note_request(call: &Call, dialect: Dialect, request: &Request, body: &Full<Bytes>) {
+    let notes = &mut *call.notes();
+    notes.upstream = Some(dialect);
+    // The polls that may follow a send must not take its place.
+    if let Some(transcript) = &mut notes.transcript
+        && (transcript.request.is_none() || request.send().is_some())
+    {
+        let frame = body.clone().frame().now_or_never().flatten();
+        let bytes = frame.and_then(|frame| frame.ok()?.into_data().ok()).unwrap_or_default();
+        transcript.set_a2a_request(dialect, request, &bytes);
     }
 }
 

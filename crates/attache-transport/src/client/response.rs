@@ -22,6 +22,7 @@ use crate::events::Numbered;
 use crate::framing::{SseReader, grpc, media_type, read_body, refuse_compressed};
 use crate::offload::offload_if_large;
 use crate::repair::{Purpose, Repairer, repaired};
+use crate::transcript::Transcript;
 use crate::{Call, Events, Limits};
 
 /// Names neither id, because the answer may be another caller's.
@@ -135,7 +136,7 @@ impl ResponseReader {
         }
         let first = messages.next(&self).await?;
         match (first, messages.next(&self).await?) {
-            (Some(message), None) => self.decode(&message).map(Reply::One),
+            (Some(message), None) => self.decode_grpc(&message).map(Reply::One),
             _ => Err(self.invalid_answer("it is not exactly one message")),
         }
     }
@@ -155,6 +156,7 @@ impl ResponseReader {
     }
 
     fn read_json(&self, status: u16, body: &[u8], is_error_event: bool) -> Result<Response, Error> {
+        self.transcribe(|transcript| transcript.add_response(body));
         let failed = !(200..300).contains(&status) || is_error_event;
         let replaced = codec::replace_lone_surrogates(body);
         if replaced.is_some() {
@@ -241,6 +243,18 @@ impl ResponseReader {
         self.with_codec(|from, repairs| from.repaired_response(self.operation, payload, repairs))
     }
 
+    fn decode_grpc(&self, message: &[u8]) -> Result<Response, Error> {
+        let response = self.decode(message);
+        self.transcribe(|transcript| transcript.add_a2a_response(self.dialect, response.as_ref()));
+        response
+    }
+
+    fn transcribe(&self, write: impl FnOnce(&mut Transcript)) {
+        if let Some(transcript) = &mut self.call.notes().transcript {
+            write(transcript);
+        }
+    }
+
     fn with_codec<T>(&self, read: impl FnOnce(&mut Reader<'_>, &mut codec::Repairs) -> T) -> T {
         let (max_depth, notes) = (self.limits.max_depth(), &mut *self.call.notes());
         let mut reader = Reader { dialect: self.dialect, max_depth, losses: &mut notes.losses };
@@ -248,7 +262,9 @@ impl ResponseReader {
     }
 
     fn grpc_error(&self, status: &codec::GrpcStatus) -> Error {
-        codec::error_from_grpc(self.operation, status, &mut self.call.notes().losses)
+        let error = codec::error_from_grpc(self.operation, status, &mut self.call.notes().losses);
+        self.transcribe(|transcript| transcript.add_a2a_response(self.dialect, Err(&error)));
+        error
     }
 
     fn invalid_answer(&self, problem: &str) -> Error {
@@ -334,7 +350,7 @@ impl Source {
     async fn next(&mut self, reader: &ResponseReader) -> Result<Option<Numbered>, Error> {
         let (response, id) = match self {
             Self::Grpc(messages) => match messages.next(reader).await? {
-                Some(message) => (reader.decode(&message)?, None),
+                Some(message) => (reader.decode_grpc(&message)?, None),
                 None => return Ok(None),
             },
             Self::Sse(body, sse) => loop {

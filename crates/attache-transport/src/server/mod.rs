@@ -139,7 +139,7 @@ impl<A: Agent> Server<A> {
     }
 
     async fn answer(&self, request: http::Request<Incoming>) -> http::Response<Body> {
-        let Inbound { responder, call, request, share: _share } =
+        let Inbound { responder, call, request, share: _share, .. } =
             receive(request, 0, &self.limits).await;
         let reply = match request {
             Ok(request) => {

@@ -30,6 +30,8 @@ pub struct Inbound {
     pub request: Result<Request, Error>,
     /// To be kept until the call is answered.
     pub share: Share,
+    /// The body as it came, unless that was a gRPC message.
+    pub json: Bytes,
 }
 
 /// Whether `path` is a method of either version's gRPC service.
@@ -73,15 +75,23 @@ pub async fn receive_with(
     let stated = stated_version(&call.received, &call.received_query).map(|text| text.parse());
     let version = stated.clone().map_or(Version::V0_3, |stated| stated.unwrap_or(Version::V1_0));
     let mut responder = Responder::new(Dialect::new(binding, version));
-    let mut reader =
-        RequestReader { call: &call, responder: &mut responder, stated, limits, share: &share };
+    let mut reader = RequestReader {
+        call: &call,
+        responder: &mut responder,
+        stated,
+        limits,
+        share: &share,
+        json: Bytes::new(),
+    };
     let request = match binding {
         Binding::Grpc => reader.grpc(path, body).await,
         Binding::HttpJson => reader.rest(&head.method, path, body).await,
         _ => reader.json_rpc(&head.method, body).await,
     };
+    let json = reader.json;
     call.dialect = Some(responder.dialect());
     Inbound {
+        json,
         responder,
         call,
         share,
@@ -106,6 +116,7 @@ struct RequestReader<'a> {
     stated: Option<Result<Version, Error>>,
     limits: &'a Limits,
     share: &'a Share,
+    json: Bytes,
 }
 
 impl RequestReader<'_> {
@@ -259,6 +270,7 @@ impl RequestReader<'_> {
 
     async fn json_body(&mut self, body: Incoming) -> Result<Bytes, Error> {
         let bytes = self.body(body, 0).await?;
+        self.json = bytes.clone();
         let media_type = media_type(&self.call.received);
         let is_json = ["application/json", "application/a2a+json", ""]
             .iter()

@@ -24,6 +24,8 @@ mod isolation;
 mod mcp_agents;
 mod mcp_client;
 mod mcp_endpoint;
+mod mcp_import;
+mod mcp_quirks;
 mod mcp_results;
 mod mcp_servers;
 mod mcp_stdio;

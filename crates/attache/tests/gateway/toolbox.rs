@@ -20,6 +20,12 @@ pub(crate) struct Shelf {
     pub(crate) token: Option<&'static str>,
     pub(crate) is_down: bool,
     pub(crate) stalls_handshakes: bool,
+    /// It answers 400 to a session that it does not know, where the specification says 404.
+    pub(crate) misreports_lost_sessions: bool,
+    /// What it gives as `nextCursor` on the last page.
+    pub(crate) last_cursor: Option<&'static str>,
+    /// The response that a client gets when it resumes its stream.
+    held: Value,
     pub(crate) heard: Vec<(HeaderMap, Value)>,
 }
 
@@ -70,6 +76,10 @@ async fn answer(shelf: Arc<Mutex<Shelf>>, request: Request<Incoming>) -> Respons
     }
 }
 
+fn events(text: String) -> Response<Body> {
+    Response::builder().header("content-type", "text/event-stream").body(text.into()).unwrap()
+}
+
 impl Shelf {
     fn answer(&mut self, headers: &HeaderMap, message: &Value) -> Response<Body> {
         self.heard.push((headers.clone(), message.clone()));
@@ -90,10 +100,12 @@ impl Shelf {
                     "serverInfo": {"name": "Tool Box", "version": "1"}});
             }
             _ if session.is_empty() => return bare(400),
-            _ if !self.sessions.contains_key(&session) => return bare(404),
+            _ if !self.sessions.contains_key(&session) => return bare(if self.misreports_lost_sessions { 400 } else { 404 }),
+            "" if header("last-event-id") == "7" => return events(format!("data: {}\n\n", self.held)),
             "tools/list" => {
                 let index = params["cursor"].as_str().map_or(0, |cursor| cursor.parse().unwrap());
                 let next = (index + 1 < self.tools.len()).then(|| (index + 1).to_string());
+                let next = next.or(self.last_cursor.map(Into::into));
                 answer["result"] = json!({"tools": [self.tools[index]], "nextCursor": next});
             }
             "tools/call" => match params["arguments"]["text"].as_str().unwrap_or_default() {
@@ -116,10 +128,18 @@ impl Shelf {
                         .body(body.into())
                         .unwrap();
                 }
-                "break" => {
-                    let stream = Response::builder().header("content-type", "text/event-stream");
-                    return stream.body(Body::from(": working\n\n")).unwrap();
+                "ping" => {
+                    answer["result"] = json!({"content": text("pinged")});
+                    let ask = |id, method| json!({"jsonrpc": "2.0", "id": id, "method": method});
+                    let all = [ask("a", "ping"), ask("b", "roots/list"), ask("c", "no/such"), answer];
+                    return events(all.map(|message| format!("data: {message}\n\n")).concat());
                 }
+                "pause" => {
+                    answer["result"] = json!({"content": text("resumed")});
+                    self.held = answer;
+                    return events("id: 7\nretry: 20\ndata:\n\n".into());
+                }
+                "break" => return events(": working\n\n".into()),
                 _ => {
                     let count = self.sessions.entry(session.clone()).or_default();
                     *count += 1;

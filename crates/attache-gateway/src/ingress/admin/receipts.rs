@@ -5,11 +5,14 @@ use attache_store::{Page, Receipt, ReceiptFilter};
 use axum::Json;
 
 use super::{Answer, Api, By, Name, Query, Shared};
+use crate::audit::{change, of_team};
+use crate::call::{CapturedCall, read_capture};
 use crate::problem::Problem;
 
 pub(super) fn routes(api: Api) -> Api {
     api.route("GET /receipts", "List receipts, newest first", list)
         .route("GET /receipts/{id}", "Show a receipt", show)
+        .route("GET /receipts/{id}/content", "Show what was said in a captured call", content)
         .route("GET /export", "Get the lines of the signed export", export)
 }
 
@@ -35,6 +38,22 @@ async fn show(services: Shared, by: By, Name(id): Name) -> Answer<Receipt> {
     found
         .map(|receipt| Json(as_seen(&by, receipt)))
         .ok_or_else(|| Problem::not_found("receipt", &id))
+}
+
+/// The reading is recorded first, so that there is none without a record.
+async fn content(services: Shared, by: By, Name(id): Name) -> Answer<CapturedCall> {
+    let found = services.store.receipt(&id).await?.filter(|it| by.manages(it.team.as_deref()));
+    let receipt = found.ok_or_else(|| Problem::not_found("receipt", &id))?;
+    let captured = read_capture(&services.calls, &receipt).await?.ok_or_else(|| Problem {
+        message: format!(
+            "this call was not captured, or its time is up; capture the next ones with `attache agent update {} --capture 1h`",
+            receipt.agent
+        ),
+        ..Problem::not_found("capture", &id)
+    })?;
+    let reading = change(&by.name, "capture.read", &receipt.agent, Some(id), Vec::new());
+    services.store.record_change(&of_team(receipt.team.as_deref(), reading)).await?;
+    Ok(Json(captured))
 }
 
 /// Of a call to an agent that is not its own, a team sees what its caller could.

@@ -15,6 +15,7 @@ fn allowed(method: &Method, path: &str) -> &'static [Role] {
         "/approvals" if reads => &[Role::Approver, Role::ReadOnly],
         // These show a request's content, which reading alone gives no right to.
         route if route.starts_with("/approvals/") => &[Role::Approver],
+        route if route.starts_with("/receipts/") && route.ends_with("/content") => &[],
         _ if reads => &[Role::ReadOnly],
         _ => &[],
     }

@@ -25,7 +25,8 @@ pub(super) async fn check(
         (["agents" | "keys" | "operators" | "lint" | "sessions" | "openapi.json"], _) => Ok(()),
         (
             ["search" | "receipts" | "approvals" | "changes" | "traffic"]
-            | ["receipts" | "search", _],
+            | ["receipts" | "search", _]
+            | ["receipts", _, "content"],
             "GET",
         ) => Ok(()),
         (["agents", name, rest @ ..], method) => {

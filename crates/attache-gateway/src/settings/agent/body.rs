@@ -9,7 +9,7 @@ use attache_transport::internal::Reference;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Program, ReplicaBody, headers, replicas};
+use super::{CaptureTime, Program, ReplicaBody, headers, replicas};
 use crate::oauth::{Grant, Registration};
 use crate::problem::invalid;
 use crate::settings::{Disclosure, Span};
@@ -120,6 +120,8 @@ pub struct AgentBody {
     /// A JSON Schema for the data parts of artifacts.
     #[serde(alias = "data-schema")]
     pub data_schema: Option<String>,
+    /// Keep what is said in its calls for this long, or until this time.
+    pub capture: Option<CaptureTime>,
     /// Offer only the tools of an MCP server that fit one of these, where `*` stands for anything.
     #[serde(alias = "tool")]
     pub tools: Vec<String>,

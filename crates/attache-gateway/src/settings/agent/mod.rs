@@ -8,6 +8,7 @@
 //! | [`AgentSpec`] | Checked, for the rest of the gateway. Exclusive choices are enums |
 
 mod body;
+mod capture;
 mod headers;
 mod patch;
 mod replicas;
@@ -17,6 +18,7 @@ mod stored;
 mod written;
 
 pub use body::{AgentBody, AgentKind};
+pub use capture::CaptureTime;
 pub use headers::header_lines;
 pub(crate) use patch::patched;
 pub use replicas::ReplicaBody;

@@ -8,7 +8,7 @@ const HIDDEN: &str = "[secret]";
 /// A field that is in none of these lists is hidden, so that a new secret cannot be forgotten.
 const PLAIN: &str = "kind imported host transports a2aVersion timeout forwardAuth identity clientId scopes \
     extendedClientId extendedScopes flow audience publicCard extendedSkills noFill enforce folder \
-    replicasFromDns sessionHeader team sharedWith tools allowSampling";
+    replicasFromDns sessionHeader team sharedWith tools allowSampling capture";
 const ADDRESSES: &str = "url endpoint jwks issuer tokenUrl resource";
 const DOCUMENTS: &str = "card keys caCert clientCert dataSchema";
 

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use attache_protocol::card::{Card, KeySet};
-use attache_protocol::{AgentCard, AgentSkill, Binding, Error, Version};
+use attache_protocol::{AgentCard, AgentSkill, Binding, Error, Timestamp, Version};
 use attache_transport::internal::Reference;
 use attache_transport::{Call, ClientOptions, Credential, Limits, Tls};
 
-use super::{AgentBody, AgentKind, ReplicaSpec, headers};
+use super::{AgentBody, AgentKind, CaptureTime, ReplicaSpec, headers};
 use crate::oauth::{Grant, Offer, Registration};
 use crate::problem::invalid;
 use crate::settings::{DataSchema, Disclosure};
@@ -42,6 +42,7 @@ pub(crate) struct AgentSpec {
     pub(crate) no_fill: bool,
     pub(crate) enforce: bool,
     pub(crate) schema: Option<DataSchema>,
+    capture_end: Option<Timestamp>,
     pub(crate) tools: Vec<String>,
     pub(crate) allow_sampling: bool,
     pub(crate) program: Option<Program>,
@@ -121,6 +122,7 @@ impl AgentSpec {
             no_fill: body.no_fill,
             enforce: body.enforce,
             schema: body.data_schema.as_deref().map(DataSchema::compile).transpose()?,
+            capture_end: body.capture.map(CaptureTime::end),
             tools: body.tools.clone(),
             allow_sampling: body.allow_sampling,
             program: body.program(),
@@ -132,6 +134,11 @@ impl AgentSpec {
         self.team.as_deref().zip(team).is_none_or(|(own, other)| {
             own == other || self.shared_with.iter().any(|it| it == other || it == "*")
         })
+    }
+
+    /// `None` unless its calls are captured now.
+    pub(crate) fn capture_until(&self) -> Option<Timestamp> {
+        self.capture_end.filter(|end| *end > Timestamp::now())
     }
 
     /// Whether each caller's own credential goes to the agent.

@@ -48,7 +48,7 @@ mod tests {
 
     #[test]
     fn the_fields_of_a_newer_gateway_outlast_a_change() {
-        let document = json!({"url": "http://old", "regions": ["http://b"], "capture": false});
+        let document = json!({"url": "http://old", "regions": ["http://b"], "mirrors": false});
         let stored: StoredAgent = serde_json::from_value(document).unwrap();
         assert_eq!(stored.unknown_fields(), ["regions"]);
         let body = AgentBody { url: "http://new".into(), ..stored.body().unwrap() };

@@ -48,6 +48,9 @@ pub(crate) struct Flags {
     /// Let an MCP server ask its caller's model for completions
     #[arg(long, help_heading = "Trust")]
     allow_sampling: bool,
+    /// Keep what is said in its calls for this long, such as 1h, for `receipts show --content`
+    #[arg(long, value_name = "LENGTH", help_heading = "Trust")]
+    capture: Option<attache_gateway::CaptureTime>,
     /// Pin the keys that sign the card
     #[arg(long, value_name = "FILE|URL", help_heading = "Trust")]
     jwks: Option<String>,
@@ -174,6 +177,7 @@ impl Flags {
             scopes: self.oauth.scope,
             audience: self.oauth.audience,
             resource: self.oauth.resource,
+            capture: self.capture,
             tools: self.tool,
             allow_sampling: self.allow_sampling,
             issuer: self.oauth.issuer,

@@ -45,6 +45,10 @@ fn fields(contract: &Contract, out: Output) {
     if contract.disabled {
         out.field("Disabled", format_args!("until `attache agent enable {}`", contract.name));
     }
+    contract
+        .capture_until
+        .iter()
+        .for_each(|end| out.field("Captured", format_args!("until {end}")));
     team(contract, out);
     out.field("URL", &contract.gateway_url);
     contract.host.iter().for_each(|host| out.field("Host", host));

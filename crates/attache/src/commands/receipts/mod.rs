@@ -1,5 +1,6 @@
 //! `attache receipts`: lists, draws, exports and verifies receipts.
 
+mod content;
 mod export;
 mod tree;
 
@@ -66,6 +67,9 @@ enum Command {
     Show {
         /// The receipt's whole id
         id: String,
+        /// Also show what was said, if the agent has --capture on
+        #[arg(long)]
+        content: bool,
     },
     /// Draw the whole chain of delegation that a call is in
     #[command(
@@ -151,8 +155,11 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
                     out.table(headings, receipts.iter().map(row), "No receipt matches.")
                 });
             }
-            Command::Show { id } => {
+            Command::Show { id, content } => {
                 let receipt: Receipt = admin()?.get(&["receipts", &id], &()).await?;
+                if content {
+                    return content::run(&receipt, &admin()?, out).await;
+                }
                 out.result(&receipt, || show(&receipt, out));
             }
             Command::Tree { id, agent } => {
