@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs every test: the workspace's own, then those against the official SDKs and the agent frameworks.
-# Needs Linux with unshare and ip, Rust, Python 3.11 or later, Node 20 or later, openssl, Chromium, nginx,
+# Needs Linux with unshare and ip, Rust, Python 3.11 or later, Node 20 or later, curl, openssl, Chromium, nginx,
 # gunicorn, tinyproxy, PgBouncer, procps, the PostgreSQL server programs, promtool, helm, kubectl,
 # kube-apiserver and etcd.
 set -euo pipefail

@@ -12,4 +12,4 @@ namespaces=(--net)
 [ "$(id -u)" = 0 ] || namespaces+=(--map-root-user)
 # One process, so that each framework starts once, and not beside another.
 exec unshare "${namespaces[@]}" sh -c 'PATH=$PATH:/usr/sbin:/sbin ip link set lo up && exec "$@"' sh \
-  .env/tools/bin/pytest -n 0 test_frameworks.py "$@"
+  .env/tools/bin/pytest -n 0 test_frameworks.py test_tutorial.py "$@"

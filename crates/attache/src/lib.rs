@@ -53,7 +53,7 @@ struct Cli {
 pub fn run() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().collect();
     let unparsed = Output::new(if asks_for_json(&arguments) { Format::Json } else { Format::Text });
-    let parser = match defaults::apply(Cli::command(), &arguments) {
+    let parser = match defaults::apply(commands::with_grouped_help(Cli::command()), &arguments) {
         Ok(parser) => parser,
         Err(failure) => return failure.report(unparsed),
     };
@@ -101,6 +101,14 @@ mod tests {
             }
         }
         1 + command.get_subcommands().map(|below| check_examples(below, &path)).sum::<usize>()
+    }
+
+    #[test]
+    fn the_help_lists_every_command() {
+        let help = commands::with_grouped_help(Cli::command()).render_help().to_string();
+        for command in Cli::command().get_subcommands() {
+            assert!(help.contains(&format!("\n  {} ", command.get_name())), "{command}");
+        }
     }
 
     #[test]

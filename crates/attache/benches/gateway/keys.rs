@@ -1,4 +1,5 @@
-//! What making a key costs when there are 4,500, against what it costs when there are 500.
+//! What making a key costs when there are 4,500, against what it costs when there are 500; and what
+//! a call costs among 100 teams and 10,000 keys.
 
 use std::time::Instant;
 
@@ -6,6 +7,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use crate::process::Gateway;
+use crate::proxy::Nginx;
 use crate::{Result, median};
 
 const FEW: usize = 500;
@@ -40,6 +42,34 @@ pub(crate) async fn run() -> Result {
     println!(
         "Making a key: {few:.2} ms with {FEW} keys, {many:.2} ms with {MANY}; ratio {:.2}",
         many / few
+    );
+    Ok(())
+}
+
+pub(crate) async fn in_teams() -> Result {
+    let (agent, data) = (Nginx::agent(None)?, [TempDir::new()?, TempDir::new()?]);
+    let (mut one, mut many) = (gateway_with(0, &data[0]).await?, gateway_with(0, &data[1]).await?);
+    for (gateway, teams) in [(&one, 1), (&many, 100)] {
+        for team in 0..teams {
+            gateway.request("POST", "/api/v1/teams", &json!({"name": format!("team{team}")})).await?;
+        }
+        let canned = json!({"name": "canned", "url": agent.url, "team": "team0"});
+        gateway.request("POST", "/api/v1/agents", &canned).await?;
+    }
+    let team_key = async |gateway: &Gateway, number: usize| -> Result<String> {
+        let body = json!({"name": format!("key{number}"), "team": format!("team{}", number % 100)});
+        let made = gateway.request("POST", "/api/v1/keys", &body).await?;
+        Ok(made["key"].as_str().ok_or("no key")?.into())
+    };
+    for number in 1..10_000 {
+        team_key(&many, number).await?;
+    }
+    (one.key, many.key) = (team_key(&one, 0).await?, team_key(&many, 0).await?);
+    let ratios = (0..5).map(|_| Ok(many.cpu_per_call("1.0")? / one.cpu_per_call("1.0")?));
+    let ratios = ratios.collect::<Result<Vec<_>>>()?;
+    println!(
+        "CPU per call with 100 teams and 10,000 keys: {:.2}× that with one of each, of {ratios:.2?}",
+        median(ratios.clone())
     );
     Ok(())
 }

@@ -8,6 +8,7 @@ mod baseline;
 mod cluster;
 mod database;
 mod keys;
+mod mcp;
 mod memory;
 mod pairs;
 mod process;
@@ -18,8 +19,8 @@ mod stored;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-const SECTIONS: [&str; 11] = [
-    "proxy", "tls", "cluster", "pairs", "streams", "file", "artifact", "registry", "keys", "rules",
+const SECTIONS: [&str; 13] = [
+    "proxy", "tls", "cluster", "pairs", "streams", "file", "artifact", "registry", "keys", "teams", "mcp", "rules",
     "stored",
 ];
 
@@ -43,6 +44,8 @@ async fn main() -> Result {
             "artifact" => memory::artifact().await?,
             "registry" => registry::run().await?,
             "keys" => keys::run().await?,
+            "teams" => keys::in_teams().await?,
+            "mcp" => mcp::run().await?,
             "rules" => rules::run().await?,
             "stored" => stored::run().await?,
             "baseline" => baseline::run().await?,

@@ -108,8 +108,12 @@ impl Gateway {
     }
 
     pub(crate) async fn request(&self, method: &str, path: &str, body: &Value) -> Result<Value> {
+        self.request_as(&self.token, method, path, body).await
+    }
+
+    pub(crate) async fn request_as(&self, token: &str, method: &str, path: &str, body: &Value) -> Result<Value> {
         let mut headers = http::HeaderMap::new();
-        headers.insert("authorization", format!("Bearer {}", self.token).parse()?);
+        headers.insert("authorization", format!("Bearer {token}").parse()?);
         headers.insert("content-type", "application/json".parse()?);
         let (url, body) = (
             format!("{}{path}", self.url).parse()?,

@@ -14,6 +14,18 @@ pub(crate) const ROUNDS: usize = 3;
 /// Long enough that the store has indexed what it was given, which is counted too.
 const SETTLE: Duration = Duration::from_secs(3);
 
+const RPC_ID: &str = r#"access_log off; log_not_found off;
+    map $request_body $rpc_id { '~"id":(\d+)' $1; default null; }"#;
+
+/// The answer must repeat the request's id, and nginx reads a body only for a module such as
+/// `mirror`. `return` would run before that, so it is reached as an error page.
+fn answering(answer: &str) -> String {
+    format!(
+        "location / {{ mirror /read; root absent; error_page 404 = @answer; }}
+         location /read {{ return 204; }} location @answer {{ return 200 '{answer}'; }}"
+    )
+}
+
 /// A self-signed certificate for the loopback address, and its key.
 pub(crate) struct Certificate {
     files: [String; 2],
@@ -76,9 +88,7 @@ impl Nginx {
 
     /// Answers every POST with a completed task of 600 bytes, whose id is random.
     pub(crate) fn agent(tls: Option<&Certificate>) -> Result<Self> {
-        let rpc_id = r#"access_log off; log_not_found off;
-            map $request_body $rpc_id { '~"id":(\d+)' $1; default null; }"#;
-        Self::start(tls, rpc_id, |url| {
+        Self::start(tls, RPC_ID, |url| {
             let interface =
                 json!({"url": url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"});
             let card = json!({"name": "canned", "supportedInterfaces": [interface]});
@@ -92,14 +102,29 @@ impl Nginx {
                 format!(r#"{{"jsonrpc":"2.0","id":$rpc_id,"result":{{"task":{task}}}}}"#)
             };
             let answer = answer("$request_id", 600 - answer(&"0".repeat(32), 0).len());
-            // The answer must repeat the request's id, and nginx reads a body only for a module such
-            // as `mirror`. `return` would run before that, so it is reached as an error page.
-            format!(
-                "location /.well-known/ {{ return 200 '{card}'; }}
-                 location / {{ mirror /read; root absent; error_page 404 = @answer; }}
-                 location /read {{ return 204; }} location @answer {{ return 200 '{answer}'; }}"
-            )
+            format!("location /.well-known/ {{ return 200 '{card}'; }} {}", answering(&answer))
         })
+    }
+
+    /// A server of the revision 2026-07-28 with 50 tools, whose results are 600 bytes.
+    pub(crate) fn mcp_server() -> Result<Self> {
+        let tool = |number| {
+            let (name, description) = (format!("tool{number}"), format!("Reads record {number}"));
+            json!({"name": name, "description": description, "inputSchema": {"type": "object"}})
+        };
+        // nginx takes no text over 4 kB, so the list is in two variables.
+        let half = |numbers: std::ops::Range<usize>| {
+            Vec::from_iter(numbers.map(|number| tool(number).to_string())).join(",")
+        };
+        let call = json!({"content": [{"type": "text", "text": "a".repeat(530)}]});
+        let discover = json!({"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}});
+        let results = format!(
+            r#"{RPC_ID} map 0 $first {{ default '{}'; }} map 0 $second {{ default '{}'; }}
+               map $http_mcp_method $result {{ tools/call '{call}'; tools/list '{{"tools":[$first,$second]}}'; default '{discover}'; }}"#,
+            half(0..25),
+            half(25..50)
+        );
+        Self::start(None, &results, |_| answering(r#"{"jsonrpc":"2.0","id":$rpc_id,"result":$result}"#))
     }
 
     fn proxy(tls: Option<&Certificate>, agent: &Self) -> Result<Self> {
@@ -166,6 +191,10 @@ impl Gateway {
 
     pub(crate) fn cpu_per_call(&self, version: &str) -> Result<f64> {
         cpu_per_call(&self.process, &self.canned_url(), version, &self.key)
+    }
+
+    pub(crate) fn cpu_per_tool_call(&self, tool: &str) -> Result<f64> {
+        cpu_per_call(&self.process, &format!("{}/mcp", self.url), tool, &self.key)
     }
 }
 

@@ -1,8 +1,22 @@
--- Arguments: the A2A version and a caller's key. Sends 400 bytes with a fresh message id, and checks every answer.
+-- Arguments: the A2A version or an MCP tool, and a caller's key. Sends 400 bytes with a fresh message id, and checks every answer.
 local head, tail, serial, expected = nil, nil, 0, nil
 wrong = 0
 
+local function tool_call(tool, key)
+  local start = '{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"' .. tool
+    .. '","arguments":{"agent":"canned","text":"@@@@@@@@@@@@@@@'
+  local finish = '"}}}'
+  local headers = {["Content-Type"] = "application/json", ["MCP-Protocol-Version"] = "2025-11-25",
+    Accept = "application/json, text/event-stream", Authorization = "Bearer " .. key}
+  local whole = wrk.format("POST", nil, headers, start .. string.rep("q", 400 - #start - #finish) .. finish)
+  head, tail = whole:match("^(.-)@+(.*)$")
+  expected = '"attache/receipt"'
+end
+
 function init(args)
+  if not tonumber(args[1]) then
+    return tool_call(args[1], args[2])
+  end
   local old = args[1] == "0.3"
   local start = '{"jsonrpc":"2.0","id":1,"method":"' .. (old and "message/send" or "SendMessage")
     .. '","params":{"message":{"messageId":"' .. string.format("%020d", args[3]) .. '-@@@@@@@@@@@@@@@",'

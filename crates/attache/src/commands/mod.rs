@@ -31,17 +31,19 @@ mod task;
 mod team;
 
 macro_rules! commands {
-    ($($name:ident => $module:ident,)*) => {
+    ($($heading:literal: $($name:ident => $module:ident),*;)*) => {
         #[derive(clap::Subcommand)]
         #[allow(clippy::large_enum_variant, reason = "there is one in a process")]
         pub(crate) enum Command {
-            $($name($module::Args),)*
+            $($($name($module::Args),)*)*
         }
+
+        const GROUPS: &[(&str, &[&str])] = &[$(($heading, &[$(stringify!($module)),*])),*];
 
         impl Command {
             pub(crate) fn run(self, out: Output) -> Result<(), Failure> {
                 match self {
-                    $(Self::$name(args) => $module::run(args, out),)*
+                    $($(Self::$name(args) => $module::run(args, out),)*)*
                 }
             }
         }
@@ -49,29 +51,35 @@ macro_rules! commands {
 }
 
 commands! {
-    Serve => serve,
-    Agent => agent,
-    Mcp => mcp,
-    Key => key,
-    Receipts => receipts,
-    Operator => operator,
-    Team => team,
-    Login => login,
-    Logout => logout,
-    Policy => policy,
-    Rules => rules,
-    Approvals => approvals,
-    Apply => apply,
-    Config => config,
-    Changes => changes,
-    Store => store,
-    Send => send,
-    Task => task,
-    Card => card,
-    Check => check,
-    Auth => auth,
-    Radar => radar,
-    DemoServer => demo_server,
-    Schema => schema,
-    Completion => completion,
+    "Run a gateway":
+        Serve => serve, Agent => agent, Mcp => mcp, Key => key, Receipts => receipts;
+    "Decide who may do what":
+        Rules => rules, Approvals => approvals, Policy => policy, Team => team,
+        Operator => operator, Login => login, Logout => logout;
+    "Look after a gateway":
+        Apply => apply, Config => config, Changes => changes, Store => store;
+    "Call an agent":
+        Send => send, Task => task, Auth => auth;
+    "Write an agent":
+        Card => card, Check => check, Radar => radar, DemoServer => demo_server, Schema => schema;
+    "Set up a shell":
+        Completion => completion;
+}
+
+/// clap lists all commands under one heading, so the list is written here.
+pub(crate) fn with_grouped_help(parser: clap::Command) -> clap::Command {
+    let (heading, literal) = (parser.get_styles().get_header(), parser.get_styles().get_literal());
+    let mut list = String::new();
+    for (title, modules) in GROUPS {
+        list += &format!("{heading}{title}:{heading:#}\n");
+        for command in modules.iter().filter_map(|it| parser.find_subcommand(it.replace('_', "-"))) {
+            let (name, about) = (command.get_name(), command.get_about().cloned().unwrap_or_default());
+            list += &format!("  {literal}{name:13}{literal:#}{about}\n");
+        }
+        list.push('\n');
+    }
+    let template = format!(
+        "{{about}}\n\n{{usage-heading}} {{usage}}\n\n{list}{heading}Options:{heading:#}\n{{options}}{{after-help}}"
+    );
+    parser.help_template(template)
 }

@@ -15,31 +15,31 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "TEAM")]
     team: Option<String>,
     /// Try this binding first: JSONRPC, HTTP+JSON or GRPC (repeatable, in order)
-    #[arg(long, value_name = "BINDING")]
+    #[arg(long, value_name = "BINDING", help_heading = "Dialects and addresses")]
     transport: Vec<Binding>,
     /// Speak only this version to the agent: 1.0 or 0.3
-    #[arg(long, value_name = "VERSION")]
+    #[arg(long, value_name = "VERSION", help_heading = "Dialects and addresses")]
     a2a_version: Option<Version>,
     /// Call this address in place of the card's
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", help_heading = "Dialects and addresses")]
     endpoint: Option<String>,
     /// Another copy of the agent; each task and context stays with the copy that made it (repeatable)
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", help_heading = "Replicas")]
     replica: Vec<String>,
     /// Take each address of the agent's host name as a replica
-    #[arg(long)]
+    #[arg(long, help_heading = "Replicas")]
     replicas_from_dns: bool,
     /// Send this header with a value of its own for each context, for platforms that route by session
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", help_heading = "Replicas")]
     session_header: Option<String>,
     /// Also serve the agent at the root of this host name, which gRPC 0.3 clients need
-    #[arg(long, value_name = "AUTHORITY")]
+    #[arg(long, value_name = "AUTHORITY", help_heading = "Dialects and addresses")]
     host: Option<String>,
     /// The longest wait for an answer, or for a stream's next sign of life [default: 15m]
     #[arg(long, value_name = "TIME")]
     timeout: Option<Span>,
     /// Offer only what the agent offers: no polling, resuming or push by the gateway
-    #[arg(long)]
+    #[arg(long, help_heading = "Dialects and addresses")]
     no_fill: bool,
 
     /// Offer only these tools of an MCP server, such as 'read*' (repeatable) [default: all]
@@ -49,7 +49,7 @@ pub(crate) struct Flags {
     #[arg(long, help_heading = "Trust")]
     allow_sampling: bool,
     /// Keep what is said in its calls for this long, such as 1h, for `receipts show --content`
-    #[arg(long, value_name = "LENGTH", help_heading = "Trust")]
+    #[arg(long, value_name = "LENGTH")]
     capture: Option<attache_gateway::CaptureTime>,
     /// Pin the keys that sign the card
     #[arg(long, value_name = "FILE|URL", help_heading = "Trust")]

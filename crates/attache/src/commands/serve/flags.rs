@@ -32,9 +32,6 @@ pub(crate) struct Args {
     /// A TOML file of settings, agents, keys, rules and sinks, which SIGHUP reads again
     #[arg(long, env = "ATTACHE_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
-    /// On PostgreSQL, raise this to apply declared agents or a policy that the cluster has had before [default: 0]
-    #[arg(long, env = "ATTACHE_SETTINGS_REVISION", value_name = "N")]
-    settings_revision: Option<u64>,
     /// Also start demo agents of different dialects, and print commands to try
     #[arg(long, env = "ATTACHE_DEMO", value_parser = BoolishValueParser::new())]
     pub(super) demo: bool,
@@ -45,22 +42,22 @@ pub(crate) struct Args {
     #[arg(long, env = "ATTACHE_PUBLIC_URL", value_name = "URL")]
     public_url: Option<Url>,
     /// Serve the console, the admin API and the metrics on this address only
-    #[arg(long, env = "ATTACHE_ADMIN_LISTEN", value_name = "ADDR")]
+    #[arg(long, env = "ATTACHE_ADMIN_LISTEN", value_name = "ADDR", help_heading = "Serving")]
     admin_listen: Option<String>,
     /// Threads that serve calls [default: one for each core]
-    #[arg(long, env = "ATTACHE_WORKERS", value_name = "N")]
+    #[arg(long, env = "ATTACHE_WORKERS", value_name = "N", help_heading = "Serving")]
     workers: Option<NonZeroUsize>,
     /// How long open calls may go on after SIGTERM [default: 25s]
-    #[arg(long, env = "ATTACHE_DRAIN", value_name = "TIME")]
+    #[arg(long, env = "ATTACHE_DRAIN", value_name = "TIME", help_heading = "Serving")]
     drain: Option<Span>,
     /// How long a caller's idle connection is kept; make it longer than a load balancer does [default: 75s]
-    #[arg(long, env = "ATTACHE_KEEP_ALIVE", value_name = "TIME")]
+    #[arg(long, env = "ATTACHE_KEEP_ALIVE", value_name = "TIME", help_heading = "Serving")]
     keep_alive: Option<Span>,
     /// The form of the log on standard error [default: text]
-    #[arg(long, env = "ATTACHE_LOG_FORMAT", value_name = "text|json", value_parser = choice::<LogFormat>)]
+    #[arg(long, env = "ATTACHE_LOG_FORMAT", value_name = "text|json", value_parser = choice::<LogFormat>, help_heading = "Log")]
     log_format: Option<LogFormat>,
     /// The least that is logged; debug adds a line for each call [default: info]
-    #[arg(long, env = "ATTACHE_LOG_LEVEL", value_name = "error|warn|info|debug", value_parser = choice::<LogLevel>)]
+    #[arg(long, env = "ATTACHE_LOG_LEVEL", value_name = "error|warn|info|debug", value_parser = choice::<LogLevel>, help_heading = "Log")]
     log_level: Option<LogLevel>,
 
     /// Calls without a key: allow or deny [default: allow only on loopback]
@@ -106,7 +103,7 @@ pub(crate) struct Args {
     )]
     file_host: Vec<String>,
     /// The bindings that agents' cards list, for clients that refuse the others [default: all]
-    #[arg(long, env = "ATTACHE_CARD_BINDINGS", value_name = "BINDING", value_delimiter = ',')]
+    #[arg(long, env = "ATTACHE_CARD_BINDINGS", value_name = "BINDING", value_delimiter = ',', help_heading = "Serving")]
     card_bindings: Vec<Binding>,
     /// An HTTP proxy for every outbound connection, or `env` for those of HTTP_PROXY, HTTPS_PROXY and NO_PROXY
     #[arg(
@@ -157,6 +154,9 @@ pub(crate) struct Args {
     /// Prune receipts and task records older than this [default: keep them]
     #[arg(long, env = "ATTACHE_RETENTION", value_name = "TIME", help_heading = "Storage")]
     retention: Option<Span>,
+    /// On PostgreSQL, raise this to apply declared agents or a policy that the cluster has had before [default: 0]
+    #[arg(long, env = "ATTACHE_SETTINGS_REVISION", value_name = "N", help_heading = "Storage")]
+    settings_revision: Option<u64>,
 
     /// The largest message or stream event [default: 33554432]
     #[arg(long, env = "ATTACHE_MAX_MESSAGE_BYTES", value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..), help_heading = "Limits")]

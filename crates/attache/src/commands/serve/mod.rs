@@ -144,15 +144,18 @@ fn announce(started: &Gateway, data: &Path, with_demo: bool, out: Output) {
     let key = if anonymous { "" } else { " --bearer KEY" };
     out.line(format_args!(
         "\nDemo agents: modern (JSON-RPC 1.0), legacy (gRPC 0.3), basic (HTTP+JSON 1.0, cannot stream),\n\
-         and planner, which delegates to modern and legacy. A rule holds a large refund for approval.\n\
-         Paste these into another terminal:\n\n  \
+         and planner, which delegates to modern and legacy. Paste these into another terminal.\n\n\
+         # Translated calls:\n  \
          {attache} send -a {url}/agents/legacy{key} 'echo hello'\n  \
          {attache} send -a {url}/agents/basic{key} --transport GRPC --stream 'stream 5'\n  \
-         {attache} send -a {url}/agents/modern{key} --a2a-version 0.3 ask\n  \
+         {attache} send -a {url}/agents/modern{key} --a2a-version 0.3 ask\n\n\
+         # A chain of agents:\n  \
          {attache} send -a {url}/agents/planner{key} 'a trip'\n  \
-         {attache} receipts tree --agent planner{folder}\n  \
+         {attache} receipts tree --agent planner{folder}\n\n\
+         # The receipts, and an agent's contract:\n  \
          {attache} receipts list{folder}\n  \
-         {attache} agent show legacy{folder}\n  \
+         {attache} agent show legacy{folder}\n\n\
+         # A large refund, which a rule holds until you approve it here or in the console:\n  \
          {attache} send -a {url}/agents/modern{key} refund --parts '{{\"data\": {{\"amount\": 5000}}}}'\n  \
          {attache} approvals list{folder}\n"
     ));
