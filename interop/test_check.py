@@ -1,9 +1,13 @@
 """`attache check` finds the faults that the official SDKs are known to have, and no others."""
 
 import json
+import ssl
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from xml.etree import ElementTree
 
 import pytest
+import trustme
 
 from authorization import guarded_agent, running_gateway, running_issuer, secret_of
 from harness import ENVIRONMENT, JAVASCRIPT, PYTHON_03, PYTHON_1, output_of
@@ -121,3 +125,48 @@ def test_a_login_and_the_gateways_token_are_used(attache, demo_url, monkeypatch,
             gateway.admin("agent", "check", "a"),
         ):
             assert results(json.loads(ran.stdout), "errors.get-missing") == {RPC: "pass"}
+
+
+def test_a_baseline_passes_the_sdks_known_faults(attache, agent_url, tmp_path):
+    command = ("check", agent_url(JAVASCRIPT), "-o", "json")
+    first = attache.run(*command)
+    (tmp_path / "baseline.json").write_text(first.stdout)
+    second = attache.run(*command, "--baseline", tmp_path / "baseline.json")
+    assert (first.returncode, second.returncode) == (1, 0)
+    summary = json.loads(second.stdout)["summary"]
+    assert summary["accepted"] == summary["failed"] == json.loads(first.stdout)["summary"]["failed"]
+
+
+class NoAgent(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.send_error(404)
+
+
+@pytest.mark.filterwarnings("ignore:ssl.TLSVersion")
+@pytest.mark.parametrize(
+    ("versions", "ciphers", "trust", "failed"),
+    [
+        (("TLSv1_2", "TLSv1_3"), "ECDHE+AESGCM", True, set()),
+        (("TLSv1_2", "TLSv1_3"), "ECDHE+AESGCM", False, {"tls.certificate"}),
+        (("TLSv1_2", "TLSv1_2"), "ECDHE+AESGCM", True, {"tls.version"}),
+        (("TLSv1", "TLSv1_3"), "ECDHE+AES:@SECLEVEL=0", True, {"tls.deprecated"}),
+        (("TLSv1_2", "TLSv1_3"), "ECDHE+AESGCM:eNULL:@SECLEVEL=0", True, {"tls.ciphers"}),
+    ],
+)
+def test_finds_how_openssl_is_set_up(attache, tmp_path, versions, ciphers, trust, failed):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    authority.issue_cert("localhost").configure_cert(context)
+    context.minimum_version, context.maximum_version = (ssl.TLSVersion[it] for it in versions)
+    context.set_ciphers(ciphers)
+    with ThreadingHTTPServer(("127.0.0.1", 0), NoAgent) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        card = {"name": "a", "url": f"https://localhost:{server.server_port}", "skills": []}
+        (tmp_path / "card.json").write_text(json.dumps(card))
+        flags = ("--ca-cert", tmp_path / "ca.pem") if trust else ()
+        report = check(attache, tmp_path / "card.json", *flags)
+        server.shutdown()
+    found = {one["id"]: one["result"] for one in report["checks"] if one["area"] == "tls"}
+    names = ("tls.certificate", "tls.version", "tls.deprecated", "tls.ciphers")
+    assert found == {name: "fail" if name in failed else "pass" for name in names}

@@ -3,4 +3,7 @@
 //! This crate is internal to attache, and its interface may change in any release.
 
 pub mod conformance;
+mod protobuf;
 pub mod radar;
+mod secrets;
+pub mod wire_log;

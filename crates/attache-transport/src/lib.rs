@@ -41,7 +41,7 @@ pub mod internal {
     pub use crate::client::{Found, Miss, Reference, choose_interfaces, find_card, look_for_card};
     pub use crate::client::{Target, in_other_version, refuses_version, task_has_ended};
     pub use crate::client::{is_read, with_implied_tls};
-    pub use crate::egress::{AnswerBody, basic_authorization};
+    pub use crate::egress::{AnswerBody, AnswerObserver, Handshake, Observer, basic_authorization};
     pub use crate::egress::{Fetched, Http, Http1Body, Range, Resolver, classify, http1_exchange};
     pub use crate::events::Numbered;
     pub use crate::failure::Failure;

@@ -142,6 +142,15 @@ fn printable(text: &str) -> String {
     pieces.flat_map(str::chars).filter(|character| !steers_terminal(*character)).collect()
 }
 
+/// `text` with its controls written as escapes, for a log that must show what was there.
+pub(crate) fn escaped(text: &str) -> String {
+    let show = |character: char| match steers_terminal(character) {
+        true => character.escape_default().to_string(),
+        false => character.into(),
+    };
+    text.chars().map(show).collect()
+}
+
 /// `text` without control sequences or line breaks, for a field or a cell of a table.
 pub(crate) fn one_line(text: &str) -> String {
     printable(text).replace(['\n', '\t', '\u{2028}', '\u{2029}'], " ")

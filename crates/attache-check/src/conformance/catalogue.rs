@@ -5,10 +5,11 @@ use attache_protocol::{Binding, Version};
 use super::Level;
 
 /// The areas, in the order of a report.
-pub const AREAS: [&str; 15] = [
+pub const AREAS: [&str; 16] = [
     "discovery",
     "card",
     "signature",
+    "tls",
     "version",
     "media",
     "errors",
@@ -147,6 +148,22 @@ checks! {
         "A signature covers the canonical form"
         "sign with `attache card sign`, which adds the specification's form beside the SDKs'";
 
+    Certificate "tls.certificate" Any [Should "7.2"] [Should "4.2"] []
+        "Clients can verify the certificate"
+        "serve the whole chain of a current certificate for this host; name a private authority with `attache check --ca-cert`";
+    Tls13 "tls.version" Any [Should "7.1"] [Should "4.1"] []
+        "TLS 1.3 is offered"
+        "turn on TLS 1.3 where TLS ends: in the server, the proxy or the load balancer";
+    OldTls "tls.deprecated" Any [Should "13.4"] [Should "4.1"] []
+        "SSL 3, TLS 1.0 and TLS 1.1 are refused"
+        "set the lowest version to TLS 1.2";
+    WeakCiphers "tls.ciphers" Any [Should "7.1"] [Should "4.1"] []
+        "Weak cipher suites are refused"
+        "allow only suites with AES-GCM or ChaCha20-Poly1305";
+    Hsts "tls.hsts" Http [Should "13.4"] [] []
+        "Answers tell clients to keep to HTTPS"
+        "send Strict-Transport-Security: max-age=31536000";
+
     VersionUnknown "version.unsupported" Any [Must "3.6.2"] [] ["VER-NEG-001"]
         "An unknown major version is refused"
         "read A2A-Version on this binding, and answer VersionNotSupportedError";
@@ -237,6 +254,12 @@ checks! {
     Timestamps "data.timestamps" Http [Must "5.6.1"] [] ["DM-SERIAL-001"]
         "Times are ISO 8601 in UTC"
         "write times as 2025-10-28T10:30:00.000Z";
+    VersionShapes "data.one-version" Http [Should "A.2.1"] [Should "6"] []
+        "Results have no shapes of another version"
+        "write every result and event in the version of the request; 1.0 has no kind and no final";
+    ValidText "data.text" Http [Must "14.1.1"] [Should "6"] []
+        "Text is valid Unicode"
+        "cut text between characters, not between the two halves of a surrogate pair";
     UnknownField "data.unknown-field" Http [Should "5.7"] [] ["DM-EXTRA-001"]
         "An unknown field is ignored"
         "ignore fields that the agent does not know";
@@ -348,12 +371,24 @@ checks! {
     FirstEvent "stream.first-event" Any [Must "3.1.2"] [Must "7.2"] ["STREAM-SSE-001"]
         "A stream begins with a task or a message"
         "send the Task before any update of it";
-    EventOrder "stream.order" Any [Must "3.5.2"] [Must "7.2"] ["STREAM-MSG-001"]
+    TaskFirst "stream.task-first" Any [] [May "7.2"] []
+        "A new task's stream has the task before its updates"
+        "send the Task first; 0.3 does not require it, but 1.0 clients do";
+    OneMessage "stream.one-message" Any [Must "3.1.2"] [May "7.2"] ["STREAM-MSG-001"]
+        "A message is its stream's only event"
+        "stream an answer in pieces as chunks of an artifact; clients stop reading at a Message";
+    EventOrder "stream.order" Any [Must "3.5.2"] [Must "7.2"] []
         "Events are of one task, and in order"
-        "send a lone Message, or one task's events as they happen and no update after its end";
+        "send one task's events as they happen, and no update after its end";
     FirstChunk "stream.first-chunk" Any [Should "4.2.2"] [Should "7.2.3"] []
         "An artifact's first chunk is not marked as a continuation"
         "set append only on the chunks after the first";
+    LateContent "stream.late-content" Any [Should "11.7"] [Should "7.2.2"] []
+        "No content follows the event that ends a send"
+        "send every chunk and message before the terminal or interrupted state";
+    LastSnapshot "stream.last-snapshot" Any [Should "11.7"] [May "7.2"] []
+        "A task that ends a stream has the artifacts that were streamed"
+        "put the artifacts in the last Task, or end with a status update; clients replace their task with it";
     StreamCloses "stream.closes" Any [Must "3.1.2"] [Must "7.2"] ["STREAM-SSE-001"]
         "A stream closes cleanly when its task ends"
         "end the response after the terminal state, or after the one Message";

@@ -8,7 +8,6 @@ mod checks;
 mod probe;
 mod receiver;
 mod report;
-mod secrets;
 mod sheet;
 mod wire;
 
@@ -26,9 +25,10 @@ pub use catalogue::{AREAS, CHECKS, Check};
 pub use checks::Discovery;
 use probe::Probe;
 use receiver::Receiver;
-pub use report::{Checked, Level, Outcome, Report, Tally};
-use secrets::Secrets;
+pub use report::{Accepted, Baseline, Checked, Level, Outcome, Report, Tally};
 use sheet::Sheet;
+
+use crate::secrets::Secrets;
 
 /// A card may list any number, and each costs the agent some dozens of calls.
 const MAX_INTERFACES: usize = 12;
@@ -123,6 +123,7 @@ impl Plan {
         };
         let version = if subject.is_some_and(is_old) { Version::V0_3 } else { Version::V1_0 };
         let mut checks = whole.rows(None, version, &secrets);
+        subject.iter().for_each(|subject| checks::name_findings(&subject.card, &mut checks));
         for (index, probe) in probes.iter().enumerate() {
             let place = Some((index, probe.interface.binding));
             checks.extend(probe.sheet.rows(place, probe.interface.version, &secrets));
@@ -133,6 +134,7 @@ impl Plan {
         versions.sort_by(|a, b| b.cmp(a));
         versions.dedup();
         Ok(Report {
+            refused: self.refusal(&probes).map(|text| format!("{:.600}", secrets.hide(&text))),
             agent: subject.map(|subject| format!("{:.200}", subject.card.model().name)),
             card_url: source.map(|url| secrets.hide(url.as_str())),
             time,
@@ -145,6 +147,23 @@ impl Plan {
             summary: Tally::of(&checks),
             checks,
         })
+    }
+
+    fn has_credential(&self) -> bool {
+        let (headers, query) = self.call.to_send();
+        !headers.is_empty() || !query.is_empty()
+    }
+
+    /// One sentence on the interfaces that refused the run's own credential, if any did.
+    fn refusal(&self, probes: &[Probe<'_>]) -> Option<String> {
+        let denied = probes.iter().filter(|probe| probe.denial.get().is_some());
+        let first = denied.clone().next()?.denial.get()?;
+        let places: Vec<_> = denied.map(|probe| probe.interface.dialect().to_string()).collect();
+        let what = match self.has_credential() {
+            true => "the agent refused the credential",
+            false => "no credential was given, and the agent wants one",
+        };
+        Some(format!("{what} on {}: {first}", places.join(", ")))
     }
 
     async fn receiver(&self, subject: Option<&Subject>) -> Result<Option<Receiver>, Error> {

@@ -1,5 +1,6 @@
 //! Makes the calls to one interface, and notes the verdicts on them.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
@@ -26,6 +27,8 @@ pub(super) struct Probe<'a> {
     pub(super) interface: &'a Interface,
     pub(super) sheet: Sheet,
     pub(super) target: Target,
+    /// The first call that was refused for its credential, and the answer.
+    pub(super) denial: OnceLock<String>,
     silences: AtomicUsize,
     has_tasks: AtomicBool,
     deadline: Instant,
@@ -45,6 +48,7 @@ impl<'a> Probe<'a> {
             interface,
             sheet,
             target,
+            denial: OnceLock::new(),
             silences: 0.into(),
             has_tasks: false.into(),
             deadline,
@@ -86,12 +90,23 @@ impl<'a> Probe<'a> {
         }
         let patience = if ask.causes_work() { self.work_time() } else { self.plan.timeout };
         let (needs_answer, patience) = (ask.patience.is_none(), ask.patience.unwrap_or(patience));
+        let is_own = ask.credentials.is_none();
         let answer = ask.send(self, patience).await;
+        // An open agent still guards its extended card, and may guard another tenant.
+        let is_expected = answer.is_off_route
+            || answer.operation == Operation::GetExtendedAgentCard && !self.plan.has_credential();
+        if is_own && answer.class() == Class::Denied && !is_expected {
+            self.note_denial(&answer);
+        }
         if answer.class() == Class::Silent && needs_answer {
             self.silences.fetch_add(1, Ordering::Relaxed);
         }
         observe(self, &answer);
         answer
+    }
+
+    pub(super) fn note_denial(&self, answer: &Answer) {
+        self.denial.get_or_init(|| format!("{} got {answer}", answer.operation));
     }
 
     /// Reads on until the stream is `done` or closed, or the time is up.

@@ -15,7 +15,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
-use super::secrets::header_lines;
+use crate::secrets::header_lines;
 
 /// Later visits are answered and forgotten.
 const KEPT_BYTES: usize = 64 << 20;

@@ -6,8 +6,8 @@ use attache_protocol::{Binding, Version};
 use parking_lot::Mutex;
 
 use super::catalogue::{CHECKS, Id};
-use super::secrets::Secrets;
 use super::{Checked, Outcome};
+use crate::secrets::Secrets;
 
 const LONGEST_DETAIL: usize = 600;
 const LONGEST_EXHIBIT: usize = 4000;
@@ -111,6 +111,8 @@ impl Sheet {
                 version,
                 result,
                 detail: shown(detail, LONGEST_DETAIL),
+                accepted: None,
+                findings: Vec::new(),
                 fix: (result == Outcome::Fail).then(|| check.fix.into()),
                 request: exhibit.flatten().map(|(request, _)| shown(request, LONGEST_EXHIBIT)),
                 answer: exhibit.flatten().map(|(_, answer)| shown(answer, LONGEST_EXHIBIT)),

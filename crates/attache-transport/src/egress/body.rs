@@ -10,6 +10,7 @@ use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::task::coop;
 
+use super::AnswerObserver;
 use super::http1::PooledBody;
 use super::http2::StreamBody;
 use crate::framing::{Coding, Unpacker, broken};
@@ -25,6 +26,7 @@ pub(super) enum Wire {
 pub struct AnswerBody {
     wire: Wire,
     unpacker: Option<Box<Unpacker>>,
+    pub(super) observer: Option<Box<dyn AnswerObserver>>,
 }
 
 impl AnswerBody {
@@ -37,7 +39,7 @@ impl AnswerBody {
             response.headers_mut().remove(CONTENT_LENGTH);
         }
         let unpacker = coding.map(|coding| Box::new(Unpacker::new(coding)));
-        response.map(|wire| Self { wire, unpacker })
+        response.map(|wire| Self { wire, unpacker, observer: None })
     }
 
     /// See [`PooledBody::set_accepted`]. HTTP/2 ties each answer to its request by itself.
@@ -58,15 +60,12 @@ impl Wire {
     }
 }
 
-impl Body for AnswerBody {
-    type Data = Bytes;
-    type Error = Error;
-
-    fn poll_frame(
-        self: Pin<&mut Self>,
+impl AnswerBody {
+    fn poll_unpacked(
+        &mut self,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        let Self { wire, unpacker } = self.get_mut();
+        let Self { wire, unpacker, .. } = self;
         let Some(unpacker) = unpacker else { return wire.poll_frame(context) };
         loop {
             // One read may unpack to a thousand times its size, and other tasks must run meanwhile.
@@ -84,6 +83,25 @@ impl Body for AnswerBody {
                 }
             }
         }
+    }
+}
+
+impl Body for AnswerBody {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        let frame = ready!(self.poll_unpacked(context));
+        if let Some(observer) = &mut self.observer {
+            match frame.as_ref().map(Result::as_ref).transpose() {
+                Ok(frame) => observer.frame(frame),
+                Err(error) => observer.failure(error),
+            }
+        }
+        Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {

@@ -65,7 +65,8 @@ impl Connector {
         connected.unwrap_or_else(|_| Err(unreachable(&"connecting timed out")))
     }
 
-    async fn connect(&self, uri: &Uri) -> Result<Socket, Error> {
+    /// A connection to the server, or to the proxy that forwards to it.
+    pub(super) async fn connect_tcp(&self, uri: &Uri) -> Result<TcpStream, Error> {
         let (host, secure) = (uri.host().unwrap_or_default(), uri.scheme_str() == Some("https"));
         let port = uri.port_u16().unwrap_or(if secure { 443 } else { 80 });
         let egress = &self.0.egress;
@@ -86,7 +87,12 @@ impl Connector {
         };
         tcp.set_nodelay(true).map_err(|error| unreachable(&error))?;
         SockRef::from(&tcp).set_tcp_keepalive(&KEEPALIVE).map_err(|error| unreachable(&error))?;
-        if !secure {
+        Ok(tcp)
+    }
+
+    async fn connect(&self, uri: &Uri) -> Result<Socket, Error> {
+        let (tcp, host) = (self.connect_tcp(uri).await?, uri.host().unwrap_or_default());
+        if uri.scheme_str() != Some("https") {
             return Ok(Either::Left(tcp));
         }
         let make = || self.0.tls.config(&[self.0.protocol]).map(|config| Arc::new(config).into());
@@ -159,7 +165,7 @@ fn root_cause<'a>(error: &'a (dyn StdError + 'static)) -> &'a dyn StdError {
     std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error)
 }
 
-fn unreachable(cause: &dyn std::fmt::Display) -> Error {
+pub(super) fn unreachable(cause: &dyn std::fmt::Display) -> Error {
     Error::new(ErrorKind::Unavailable, cause.to_string())
 }
 

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use attache_protocol::{Error, ErrorKind};
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::header::{CONNECTION, PROXY_AUTHORIZATION, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full};
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use url::{Position, Url};
@@ -23,7 +24,7 @@ use super::http1::{
 use super::http2::Http2Pool;
 use super::redirect::{Hop, MAX_FETCH_REDIRECTS, Policy};
 use super::resend::{Fate, SendError, Tries};
-use super::{Egress, Tls};
+use super::{AnswerObserver, Egress, Observer, Tls};
 use crate::framing::{broken, read_body};
 
 const PRODUCT: HeaderValue =
@@ -44,6 +45,7 @@ struct Pools {
     http2: OnceLock<Http2Pool>,
     idle: Arc<IdlePool>,
     next_rpc_id: AtomicU64,
+    observer: Option<Arc<dyn Observer>>,
 }
 
 /// `url` without its user, password and fragment, none of which belong in a request line.
@@ -70,6 +72,22 @@ pub struct Fetched {
 impl Http {
     /// Empty pools. Nothing is loaded or connected before the first request.
     pub fn new(egress: Egress, tls: Tls) -> Self {
+        Self::with_empty_pools(egress, tls, None)
+    }
+
+    /// The same settings, with connections that `self` and its clones do not share.
+    #[must_use]
+    pub fn unshared(&self) -> Self {
+        Self::with_empty_pools(self.0.egress.clone(), self.0.tls.clone(), self.0.observer.clone())
+    }
+
+    /// [`Http::unshared`], whose requests and answers `observer` is told of.
+    #[must_use]
+    pub fn observed_by(&self, observer: Arc<dyn Observer>) -> Self {
+        Self::with_empty_pools(self.0.egress.clone(), self.0.tls.clone(), Some(observer))
+    }
+
+    fn with_empty_pools(egress: Egress, tls: Tls, observer: Option<Arc<dyn Observer>>) -> Self {
         Self(Arc::new(Pools {
             egress,
             tls,
@@ -78,12 +96,26 @@ impl Http {
             http2: OnceLock::new(),
             idle: Arc::default(),
             next_rpc_id: AtomicU64::new(1),
+            observer,
         }))
     }
 
     /// The policy that every connection is checked against.
     pub fn egress(&self) -> &Egress {
         &self.0.egress
+    }
+
+    pub(super) fn tls(&self) -> &Tls {
+        &self.0.tls
+    }
+
+    /// Tells the observer of `request`, if there is one.
+    fn observe(&self, request: &Outgoing) -> Option<Box<dyn AnswerObserver>> {
+        let observer = self.0.observer.as_ref()?;
+        let (mut head, body) = request.clone().into_parts();
+        head.headers.entry(USER_AGENT).or_insert(PRODUCT);
+        let Ok(body) = body.collect().now_or_never()?;
+        Some(observer.request(&head, &body.to_bytes()))
     }
 
     /// A JSON-RPC id that no other request on these connections has.
@@ -105,13 +137,14 @@ impl Http {
         let mut tries = Tries::new(is_read);
         loop {
             let request = build().map_err(|error| Fate::Lost.with(error))?;
+            let observer = self.observe(&request);
             let sent = if request.version() == http::Version::HTTP_2 {
                 Box::pin(self.over_http2(request)).await
             } else {
                 self.over_http1(request, &tries).await
             };
-            let pause = match sent {
-                Ok(response) => return Ok(AnswerBody::unpacking(response)),
+            let pause = match answer(sent, observer) {
+                Ok(response) => return Ok(response),
                 Err(failure) => tries.after(failure.fate).ok_or(failure)?,
             };
             Box::pin(tokio::time::sleep(pause)).await;
@@ -123,13 +156,14 @@ impl Http {
     pub async fn send(&self, request: Outgoing) -> Result<Response<AnswerBody>, Error> {
         let mut tries = Tries::new(request.method() == Method::GET);
         loop {
+            let observer = self.observe(&request);
             let sent = if request.version() == http::Version::HTTP_2 {
                 Box::pin(self.over_http2(request.clone())).await
             } else {
                 self.over_hyper(request.clone()).await
             };
-            let pause = match sent {
-                Ok(response) => return Ok(AnswerBody::unpacking(response)),
+            let pause = match answer(sent, observer) {
+                Ok(response) => return Ok(response),
                 Err(failure) => tries.after(failure.fate).ok_or(failure.error)?,
             };
             tokio::time::sleep(pause).await;
@@ -284,6 +318,21 @@ impl Http {
         let message = format!("{origin} redirects more than {MAX_FETCH_REDIRECTS} times");
         Err(Error::new(ErrorKind::Unavailable, message))
     }
+}
+
+/// The answer with a body that unpacks itself, and tells `observer` of what is read.
+fn answer(
+    sent: Result<Response<Wire>, SendError>,
+    mut observer: Option<Box<dyn AnswerObserver>>,
+) -> Result<Response<AnswerBody>, SendError> {
+    match (&mut observer, &sent) {
+        (Some(observer), Ok(response)) => observer.head(response.status(), response.headers()),
+        (Some(observer), Err(failure)) => observer.failure(&failure.error),
+        (None, _) => {}
+    }
+    let mut response = AnswerBody::unpacking(sent?);
+    response.body_mut().observer = observer;
+    Ok(response)
 }
 
 /// The failure of an HTTP/1.1 request that was written to a connection.

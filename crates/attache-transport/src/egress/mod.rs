@@ -6,9 +6,11 @@
 
 mod body;
 mod connector;
+mod handshake;
 mod http;
 mod http1;
 mod http2;
+mod observer;
 mod proxy;
 mod ranges;
 pub(crate) mod redirect;
@@ -27,7 +29,9 @@ use url::Host;
 pub(crate) use self::http::to_uri;
 pub use self::http::{Fetched, Http};
 pub use body::AnswerBody;
+pub use handshake::Handshake;
 pub use http1::{Http1Body, http1_exchange};
+pub use observer::{AnswerObserver, Observer};
 pub use proxy::basic_authorization;
 use proxy::{Proxies, Proxy};
 pub use ranges::{Range, classify};

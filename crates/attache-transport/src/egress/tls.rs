@@ -55,6 +55,14 @@ impl Tls {
         self
     }
 
+    pub(super) fn verifies(&self) -> bool {
+        !self.insecure
+    }
+
+    pub(super) fn with_verification(&self) -> Self {
+        Self { insecure: false, ..self.clone() }
+    }
+
     #[doc(hidden)]
     pub fn config(&self, protocols: &[&[u8]]) -> Result<ClientConfig, rustls::Error> {
         let builder = ClientConfig::builder_with_provider(provider())

@@ -1,7 +1,9 @@
 //! Credentials and TLS settings, for a card and for the calls that follow.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use attache_check::wire_log::WireLog;
 use attache_protocol::card::{Card, Interface};
 use attache_protocol::{AgentCard, ErrorKind, Scheme};
 use attache_transport::internal::{Found, Http, Miss, Reference, look_for_card};
@@ -58,6 +60,15 @@ impl Access {
         }
         let tls = if self.insecure { tls.without_verification() } else { tls };
         Ok(Http::new(egress.proxy_from_env(), tls))
+    }
+
+    /// For a card and for calls. Requests for tokens use [`Self::http`], and so are never logged.
+    pub(super) fn logged_http(&self, log: Option<&WireLog>) -> Result<Http, Failure> {
+        let http = self.http(Egress::default())?;
+        Ok(match log {
+            Some(log) => http.observed_by(Arc::new(log.clone())),
+            None => http,
+        })
     }
 
     /// The credentials, in the places that `card` names.
@@ -129,25 +140,26 @@ impl Access {
     }
 
     pub(crate) async fn find(&self, reference: &str, out: Output) -> Result<Found, Failure> {
-        self.look(reference, out).await?.map_err(|(failure, _)| failure)
+        self.look(reference, None, out).await?.map_err(|(failure, _)| failure)
     }
 
     /// Whatever stands in the card's place, be it a card or not.
     pub(crate) async fn document(&self, reference: &str, out: Output) -> Result<Bytes, Failure> {
-        match self.look(reference, out).await? {
+        match self.look(reference, None, out).await? {
             Ok(found) => Ok(found.card.bytes().clone()),
             Err((_, document)) => Ok(document),
         }
     }
 
     /// The inner error is for a document that is no card.
-    async fn look(
+    pub(super) async fn look(
         &self,
         reference: &str,
+        log: Option<&WireLog>,
         out: Output,
     ) -> Result<Result<Found, (Failure, Bytes)>, Failure> {
         self.warn(out);
-        let (http, call) = (self.http(Egress::default())?, self.call(&AgentCard::default())?);
+        let (http, call) = (self.logged_http(log)?, self.call(&AgentCard::default())?);
         let reference = reference.parse()?;
         let slot = match &reference {
             Reference::Url(url) => Slot::of(Some(url), None),
@@ -204,7 +216,7 @@ impl Access {
                 "check the credential; a gateway takes a key from `attache key create`, not an operator's token",
             ),
             _ if failure.a2a_code.is_some() && failure.hint.is_none() => {
-                failure.hint("--debug shows the interface that was called and the agent's own code")
+                failure.hint("--debug shows the request and the agent's own answer")
             }
             _ => failure,
         }

@@ -3,22 +3,23 @@
 mod access;
 pub(crate) mod logins;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::fmt::Display;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use attache_check::wire_log::WireLog;
 use attache_protocol::*;
 use attache_transport::internal::{Found, choose_interfaces};
-use attache_transport::{Agent, Call, Client, ClientOptions, Egress};
+use attache_transport::{Agent, Call, Client, ClientOptions};
 
 pub(crate) use access::Access;
 use logins::Slot;
 
 use crate::failure::{self, Failure};
 use crate::input::{Secret, duration};
-use crate::output::Output;
+use crate::output::{Output, escaped};
 use crate::runtime;
 
 #[derive(clap::Args)]
@@ -51,9 +52,11 @@ pub(crate) struct Remote {
     /// Also show what was sent, history and metadata
     #[arg(long)]
     pub(crate) verbose: bool,
-    /// Log negotiation and timing to standard error
+    /// Print each request and answer, without credentials, and their timing to standard error
     #[arg(long)]
     debug: bool,
+    #[arg(skip)]
+    wire_log: OnceCell<WireLog>,
     #[command(flatten)]
     access: Access,
 }
@@ -74,6 +77,17 @@ pub(crate) struct Session<'a> {
 impl Remote {
     pub(crate) fn access(&self) -> &Access {
         &self.access
+    }
+
+    /// The agent's card.
+    pub(crate) async fn find(&self, out: Output) -> Result<Found, Failure> {
+        let found = self.access.look(self.reference()?, self.wire_log(out), out).await?;
+        found.map_err(|(failure, _)| failure)
+    }
+
+    fn wire_log(&self, out: Output) -> Option<&WireLog> {
+        let new = || WireLog::new(move |line| out.note(escaped(line)));
+        self.debug.then(|| self.wire_log.get_or_init(new))
     }
 
     pub(crate) fn reference(&self) -> Result<&str, Failure> {
@@ -111,9 +125,9 @@ impl Remote {
             }
         };
         let result = self.within_timeout(async {
-            let found = self.access.find(self.reference()?, out).await?;
+            let found = self.find(out).await?;
             debug(&format_args!("read a card of generation {}", found.card.generation()));
-            let (client, mut call) = self.connect(&found)?;
+            let (client, mut call) = self.connect(&found, out)?;
             let mut slot = Slot::of(found.url.as_ref(), Some(&found.card));
             let interfaces: Vec<_> = client.interfaces().cloned().collect();
             match self.access.login_for(slot.as_ref(), &interfaces, out).await? {
@@ -169,18 +183,13 @@ impl Remote {
         options
     }
 
-    fn client(&self, card: AgentCard, interfaces: &[card::Interface]) -> Result<Client, Failure> {
-        let http = self.access.http(Egress::default())?;
-        let options = self.options();
-        Ok(Client::assemble(Arc::new(card), interfaces, http, &options)?
-            .or_other_version(&options)?)
-    }
-
-    fn connect(&self, found: &Found) -> Result<(Client, Call), Failure> {
-        let card = found.card.model();
-        let interfaces = choose_interfaces(&found.card, found.url.as_ref(), &self.options())?;
+    fn connect(&self, found: &Found, out: Output) -> Result<(Client, Call), Failure> {
+        let (card, options) = (found.card.model(), self.options());
+        let interfaces = choose_interfaces(&found.card, found.url.as_ref(), &options)?;
         let call = self.extension.iter().fold(self.access.call(card)?, Call::with_extension);
-        Ok((self.client(card.clone(), &interfaces)?, call))
+        let http = self.access.logged_http(self.wire_log(out))?;
+        let client = Client::assemble(Arc::new(card.clone()), &interfaces, http, &options)?;
+        Ok((client.or_other_version(&options)?, call))
     }
 
     pub(crate) fn wait_command(&self, id: &str) -> String {

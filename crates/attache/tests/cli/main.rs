@@ -1,6 +1,7 @@
 //! The real binary, as a person or a script uses it.
 
 mod card;
+mod check;
 mod demo;
 mod radar;
 mod send;

@@ -124,3 +124,35 @@ fn an_api_key_goes_where_the_card_says_and_the_receipt_is_shown() {
         assert_eq!(ran.field("Receipt"), "r-1");
     }
 }
+
+#[test]
+fn debug_prints_the_wire_on_every_binding_without_secrets_or_controls() {
+    let desk = Desk::new("");
+    for (binding, target) in [
+        ("JSONRPC", "/ HTTP/1.1"),
+        ("HTTP+JSON", "/message:stream HTTP/1.1"),
+        ("GRPC", "/SendStreamingMessage HTTP/2.0"),
+    ] {
+        let line = format!("send --stream --transport {binding} --bearer hush-hush -o json");
+        let run = |flags: &[&str]| {
+            Ran::of(desk.command(&line).args(flags).arg("echo hush-hush \u{9b}\u{202e}"))
+        };
+        let ran = run(&["--debug"]);
+        let has = |start: &str, text: &str| {
+            ran.err.lines().any(|it| it.starts_with(start) && it.contains(text))
+        };
+        assert!(has("1> GET", "agent-card.json") && has("1< ", "attache-demo"), "{ran:?}");
+        assert!(has("2> POST", target) && has("2> authorization: ", "[secret]"), "{ran:?}");
+        assert!(
+            has("2> ", r"echo [secret] \u{9b}\u{202e}") && has("2< ", "TASK_STATE_COMPLETED"),
+            "{ran:?}"
+        );
+        assert!(!ran.err.contains("hush") && ran.out.lines().all(|it| it.starts_with('{')));
+        assert!(!run(&[]).err.contains("1> "));
+    }
+    let failed = desk.run("task get nothing --transport GRPC --debug");
+    assert!(
+        failed.err.contains("2< grpc-status: 5") && failed.err.contains("TASK_NOT_FOUND"),
+        "{failed:?}"
+    );
+}

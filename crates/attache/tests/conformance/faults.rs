@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use crate::faulty::How::{self, *};
 use crate::faulty::Setup::{self, *};
 use crate::faulty::{self, BEARER, EXTENSION, PUBLIC};
+use crate::front::Front::{OnlyTls12, Takes, Untrusted};
 
 /// Replaces what is at `pointer`, if anything is.
 fn put(json: &mut Value, pointer: &str, value: impl Into<Value>) {
@@ -87,6 +88,14 @@ fn has(request: &faulty::Request, pointer: &str) -> bool {
     request.json.pointer(pointer).is_some()
 }
 
+/// `event`, and after it `result` if `event` completes its task.
+fn after_the_end(event: Value, result: impl Fn(&Value) -> Value) -> Vec<Value> {
+    let update = &event["result"]["statusUpdate"];
+    let more = json!({"jsonrpc": "2.0", "id": event["id"], "result": result(update)});
+    let is_end = update["status"]["state"] == "TASK_STATE_COMPLETED";
+    [event].into_iter().chain(is_end.then_some(more)).collect()
+}
+
 #[rustfmt::skip]
 pub(crate) fn all() -> Vec<(&'static str, Setup, How)> {
     let takes_any_version = request!(q, true => q.set("a2a-version", "1.0"));
@@ -116,6 +125,12 @@ pub(crate) fn all() -> Vec<(&'static str, Setup, How)> {
             key.sign(card, None).unwrap();
             card["signatures"].as_array_mut().unwrap().remove(0);
         })),
+
+        ("tls.certificate", Tls, Front(Untrusted)),
+        ("tls.version", Tls, Front(OnlyTls12)),
+        ("tls.deprecated", Tls, Front(Takes(0x0302, 0x002f))),
+        ("tls.ciphers", Tls, Front(Takes(0x0303, 0x0005))),
+        ("tls.hsts", Tls, answer!(_, a, true => a.headers.remove("strict-transport-security"))),
 
         ("version.unsupported", Rpc, takes_any_version),
         ("version.unsupported", Grpc, takes_any_version),
@@ -160,6 +175,10 @@ pub(crate) fn all() -> Vec<(&'static str, Setup, How)> {
         ("data.enums", Rpc, set!("GetTask", "/result/history/0/role" => "user")),
         ("data.enums", Old, set!("tasks/get", "/result/history/0/role" => "ROLE_USER")),
         ("data.timestamps", Rpc, set!("GetTask", "/result/status/timestamp" => "2026-01-01T00:00:00+00:00")),
+        ("data.one-version", Echo, EventText(r#""statusUpdate":{"#, r#""statusUpdate":{"kind":"status-update","#)),
+        ("data.one-version", Rpc, set!("GetTask", "/result/history/0/role" => "user")),
+        ("data.one-version", Old, answer!(q, a, q.is("message/send") && a.json["result"].is_object() => a.json["result"] = json!({"task": a.json["result"]}))),
+        ("data.text", Echo, EventText("hello", r"hello \ud83d")),
         ("data.unknown-field", Rpc, request!(q, has(q, "/params/fieldOfALaterVersion") => q.fail(-32602))),
 
         ("auth.missing", Grpc, lets_anyone_in),
@@ -210,6 +229,10 @@ pub(crate) fn all() -> Vec<(&'static str, Setup, How)> {
         ("stream.order", Echo, set!(event "SendStreamingMessage", "/result/statusUpdate/status/state" => "TASK_STATE_COMPLETED")),
         ("stream.order", Echo, set!(event "SendStreamingMessage", "/result/artifactUpdate/taskId" => "another")),
         ("stream.first-chunk", Echo, Event(|_, mut event| { if let Some(update) = event.pointer_mut("/result/artifactUpdate") { update["append"] = true.into(); } vec![event] })),
+        ("stream.task-first", Old, Event(|_, event| [event].into_iter().filter(|event| event["result"]["kind"] != "task").collect())),
+        ("stream.one-message", Echo, set!(event "SendStreamingMessage", "/result" => json!({"message": {"messageId": "m", "role": "ROLE_AGENT", "parts": [{"text": "a"}]}}))),
+        ("stream.late-content", Echo, Event(|_, event| after_the_end(event, |end| json!({"artifactUpdate": {"taskId": end["taskId"], "artifact": {"artifactId": "late"}}})))),
+        ("stream.last-snapshot", Echo, Event(|_, event| after_the_end(event, |end| json!({"task": {"id": end["taskId"], "status": end["status"]}})))),
         ("stream.closes", Echo, Linger("SendStreamingMessage")),
         ("stream.final", Old, set!(event "message/stream", "/result/final" => false)),
         ("stream.snapshot", Rpc, set!(event "SubscribeToTask", "/result" => json!({"statusUpdate": {"status": {"state": "TASK_STATE_WORKING"}}}))),

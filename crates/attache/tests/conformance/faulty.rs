@@ -18,6 +18,8 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
+use crate::front::{self, Front};
+
 pub(crate) const BEARER: &str = "Bearer test-token";
 pub(crate) const EXTENSION: &str = "urn:test:a";
 /// Is on the card for the sake of its scheme, and is never called.
@@ -38,6 +40,8 @@ pub(crate) enum Setup {
     Bare,
     /// JSON-RPC that refuses loopback addresses.
     Wary,
+    /// JSON-RPC over TLS.
+    Tls,
 }
 
 #[derive(Clone, Copy)]
@@ -55,6 +59,10 @@ pub(crate) enum How {
     Notification(fn(&mut Request)),
     /// Keeps the streams of this method open.
     Linger(&'static str),
+    /// Changes the text of each event.
+    EventText(&'static str, &'static str),
+    /// Takes the place of the sound TLS front.
+    Front(Front),
 }
 
 #[derive(Clone, Default)]
@@ -142,8 +150,31 @@ impl Faulty {
     }
 
     pub(crate) async fn check(&self, adjust: impl FnOnce(&mut Plan)) -> Report {
+        let front = match self.how {
+            How::Front(front) => Some(front),
+            _ => (self.setup == Setup::Tls).then_some(Front::SoundTls),
+        };
+        self.check_through(front, adjust).await
+    }
+
+    /// Calls go through `front`, if there is one. The card is read directly.
+    pub(crate) async fn check_through(
+        &self,
+        front: Option<Front>,
+        adjust: impl FnOnce(&mut Plan),
+    ) -> Report {
+        let (origin, tls) = match front {
+            None => (self.url.clone(), Tls::default()),
+            Some(front @ Front::Untrusted) => {
+                (front.start(&self.url).await, Tls::default().without_verification())
+            }
+            Some(front) => (
+                front.start(&self.url).await,
+                Tls::default().with_authority(front::CERTIFICATE).unwrap(),
+            ),
+        };
         let call = Call::default().with_header("authorization", BEARER).unwrap();
-        let mut plan = Plan::new(self.http.clone(), call);
+        let mut plan = Plan::new(Http::new(Egress::default(), tls), call);
         let completes = matches!(self.setup, Setup::Echo | Setup::Bare);
         plan.prompt = Some(if completes { "echo hello" } else { "ask" }.into());
         (plan.keys, plan.private_addresses) = (self.key.public_keys(), self.setup == Setup::Wary);
@@ -155,6 +186,9 @@ impl Faulty {
                 .interfaces
                 .iter_mut()
                 .for_each(|all| all.retain(|one| one.url.contains("127.0.0.1")));
+            for interface in subject.interfaces.iter_mut().flatten() {
+                interface.url = interface.url.replace(&self.url, &origin);
+            }
             subject
         });
         plan.run(Some(&discovery), subject.as_ref(), &|_| {}).await.unwrap()
@@ -263,6 +297,9 @@ impl Faulty {
     }
 
     fn finish(&self, request: &Request, mut answer: Answer) -> Response<Body> {
+        if self.setup == Setup::Tls {
+            answer.headers.insert("strict-transport-security", "max-age=600".parse().unwrap());
+        }
         if let How::Answer(change) = self.how {
             change(request, &mut answer);
         }
@@ -295,6 +332,11 @@ impl Faulty {
                             format!("{text}data: {event}\n\n")
                         }),
                     ))
+                }))
+            }
+            How::EventText(from, to) if kind == "text/event-stream" => {
+                Body::stream(frames.map(move |frame| {
+                    frame.map_data(|data| String::from_utf8_lossy(&data).replace(from, to).into())
                 }))
             }
             _ => Body::stream(frames),

@@ -9,6 +9,7 @@ use http::StatusCode;
 use serde_json::{Value, json};
 
 use crate::faulty::{Faulty, How, Setup};
+use crate::front::Front;
 use crate::result;
 
 const NEVER: Duration = Duration::from_hours(1);
@@ -86,12 +87,45 @@ async fn a_caller_that_is_turned_away_gets_skips_and_no_failures() {
     for (how, reason) in [(How::Sound, "credential"), (limited, "rate")] {
         let report =
             Faulty::start(Setup::Rpc, how).await.check(|plan| plan.call = Call::default()).await;
+        assert_eq!(report.refused.is_some(), reason == "credential");
         assert!(report.obstacle().unwrap().contains(reason), "{:?}", report.obstacle());
         assert_eq!(
             (report.summary.failed, result(&report, "errors.get-missing")),
             (0, Outcome::Skip)
         );
     }
+}
+
+#[tokio::test]
+async fn a_credential_that_only_sends_refuse_is_reported_too() {
+    let may_only_read = How::Request(|q| {
+        if q.is("SendMessage") {
+            q.set("authorization", "another");
+        }
+    });
+    let report = Faulty::start(Setup::Rpc, may_only_read).await.check(|_| {}).await;
+    let said = "the agent refused the credential on JSONRPC 1.0: SendMessage got HTTP 401";
+    assert_eq!((report.refused.as_deref(), report.obstacle()), (Some(said), None));
+    assert!(report.prompt_was_refused() && report.html().contains(said));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_connection_that_closes_after_a_500_fails_no_other_check() {
+    let crashes = How::Answer(|_, a| {
+        if a.status == StatusCode::BAD_REQUEST {
+            a.status = StatusCode::INTERNAL_SERVER_ERROR;
+        }
+    });
+    let mut failed = Vec::new();
+    for front in [None, Some(Front::ClosesAfter500)] {
+        let report = Faulty::start(Setup::Rest, crashes).await.check_through(front, |_| {}).await;
+        let failures = report.failures().into_iter();
+        failed.push(
+            failures.map(|it| (it.id.clone(), it.detail.contains("no usable"))).collect::<Vec<_>>(),
+        );
+    }
+    assert!(failed[0].contains(&("errors.bad-json".into(), false)), "{failed:?}");
+    assert_eq!(failed[0], failed[1]);
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 mod faults;
 mod faulty;
+mod front;
 mod hard_cases;
 mod manual;
 mod restraint;

@@ -60,3 +60,14 @@ fn the_page_names_only_real_checks_and_every_must_among_the_requirements() {
         assert!(named.contains(&check.id), "{} answers to no requirement", check.id);
     }
 }
+
+#[test]
+fn every_repair_has_a_check() {
+    let page = include_str!("../../../../docs/repairs.md");
+    for repair in attache_protocol::codec::Repair::ALL {
+        let row = page.lines().find(|line| line.starts_with(&format!("| `{}` |", repair.name())));
+        let named = ids(row.unwrap());
+        let exists = |id: &&str| CHECKS.iter().any(|check| check.id == *id);
+        assert!(!named.is_empty() && named.iter().all(exists), "{repair:?}: {named:?}");
+    }
+}

@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::conformance::catalogue::Id;
 use crate::conformance::sheet::{Sheet, Verdict};
 use crate::conformance::wire::view::{items, text};
-use crate::conformance::{Plan, Subject};
+use crate::conformance::{CHECKS, Checked, Outcome, Plan, Subject};
 
 /// The check that an error of the linter counts against.
 pub(super) fn check_of(finding: &Finding) -> Option<Id> {
@@ -29,6 +29,17 @@ pub(super) fn check_of(finding: &Finding) -> Option<Id> {
 
 pub(super) fn describe(finding: &Finding) -> String {
     format!("{}: {} ({})", finding.pointer, finding.message, finding.fix)
+}
+
+/// Lists the linter's errors in the rows that they failed, so that a baseline can tell a new one.
+pub(crate) fn name_findings(card: &Card, rows: &mut [Checked]) {
+    for finding in lint(card.bytes()).findings {
+        let Some(id) = check_of(&finding).map(|key| CHECKS[key as usize].id) else { continue };
+        let failed = rows.iter_mut().find(|row| row.id == id && row.result == Outcome::Fail);
+        if let Some(row) = failed {
+            row.findings.push(format!("{} {}", finding.rule, finding.pointer));
+        }
+    }
 }
 
 pub(super) async fn judge(plan: &Plan, subject: &Subject, sheet: &Sheet) {

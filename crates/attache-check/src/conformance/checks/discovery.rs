@@ -11,8 +11,8 @@ use url::Url;
 
 use crate::conformance::Plan;
 use crate::conformance::catalogue::Id;
-use crate::conformance::secrets::header_lines;
 use crate::conformance::sheet::{Sheet, Verdict};
+use crate::secrets::header_lines;
 
 /// What came of looking for a card.
 pub struct Discovery {
@@ -22,8 +22,8 @@ pub struct Discovery {
 
 impl Discovery {
     pub(crate) async fn make(plan: &Plan, reference: &Reference) -> Self {
-        let limits = Limits::default();
-        let look = look_for_card(&plan.http, reference, &plan.call, &limits);
+        let (http, limits) = (plan.http.unshared(), Limits::default());
+        let look = look_for_card(&http, reference, &plan.call, &limits);
         let late = format!("no card came within {:?}", plan.timeout);
         let late = |_| Err(Error::new(ErrorKind::Timeout, late).into());
         Self {
@@ -93,8 +93,8 @@ impl Discovery {
         let mut asking = HeaderMap::from_iter([(IF_NONE_MATCH, tag.clone())]);
         asking.insert("a2a-version", HeaderValue::from_static("1.0"));
         asking.insert(ACCEPT, HeaderValue::from_static("application/json, application/a2a+json"));
-        let again =
-            plan.http.get(url, &asking, plan.call.to_send().0, Limits::default().card_bytes);
+        let http = plan.http.unshared();
+        let again = http.get(url, &asking, plan.call.to_send().0, Limits::default().card_bytes);
         let (verdict, answer) = match timeout(plan.timeout, again).await {
             Ok(Ok(again)) => {
                 let verdict = match again.status {

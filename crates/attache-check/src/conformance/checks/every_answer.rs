@@ -50,6 +50,10 @@ pub(crate) fn observe(probe: &Probe<'_>, answer: &Answer) {
             );
         }
     }
+    if answer.refusal.is_some() || !answer.results.is_empty() {
+        let problem = format!("the answer to {} has half of a surrogate pair", answer.operation);
+        note(Id::ValidText, Verdict::require(!answer.has_invalid_text, problem));
+    }
     let mut found = Inspection::default();
     for result in answer.results.iter().filter(|_| !answer.is_tainted) {
         inspect(answer.dialect, answer.operation, result, &mut found);

@@ -4,6 +4,7 @@ mod auth;
 mod card;
 mod discovery;
 mod equivalence;
+mod events;
 mod every_answer;
 mod history;
 mod live;
@@ -11,11 +12,13 @@ mod push;
 mod refusals;
 mod stream;
 mod task;
+mod tls;
 mod version;
 
 use attache_protocol::Binding;
 use serde_json::Value;
 
+pub(super) use card::name_findings;
 pub use discovery::Discovery;
 pub(super) use equivalence::equivalence;
 pub(super) use every_answer::observe;
@@ -62,12 +65,16 @@ pub(super) async fn interface(probe: &Probe<'_>, receiver: Option<&Receiver>) ->
     let (mut findings, sheet) = (Findings::default(), &probe.sheet);
     // Most checks of a refusal are a change to this one call, which can start nothing.
     let plain = probe.call(Ask::get(&new_id())).await;
+    tls::judge(probe, &plain).await;
     let answers = plain.class().is_an_answer()
         && speaks_the_dialect(&plain)
         && !has_no_routes(probe, &plain).await;
     let problem = format!("asked for an unknown task, got {plain}");
     let lacks_method = plain.dialect.binding == Binding::JsonRpc && plain.is(&NO_METHOD);
     let obstacle = plain.obstacle().or_else(|| auth::own_refusal(probe, &plain));
+    if auth::own_refusal(probe, &plain).is_some() {
+        probe.note_denial(&plain);
+    }
     let verdict = Verdict::require(answers && !lacks_method, problem);
     probe.note(Id::Reachable, &plain, obstacle.clone().map_or(verdict, Verdict::Skip));
     if !answers {

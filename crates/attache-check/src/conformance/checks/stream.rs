@@ -1,12 +1,12 @@
 //! Streamed sends and subscriptions (§3.1.2, §3.1.6, §3.5.2).
 
-use std::collections::HashSet;
 use std::time::Duration;
 
 use attache_protocol::Request;
 use futures_util::future::join_all;
 use serde_json::Value;
 
+use super::events;
 use super::task::Work;
 use crate::conformance::catalogue::Id;
 use crate::conformance::probe::{Probe, WAIT_LONGER};
@@ -52,7 +52,7 @@ pub(super) async fn send(work: &mut Work<'_>) {
         })
         .await;
     judge_order(probe, &stream);
-    judge_first_chunks(probe, &stream);
+    events::judge(&stream.results).for_each(|(id, verdict)| probe.note(id, &stream, verdict));
     let is_settled = is_over || stream.results.iter().any(view::is_settled);
     let verdict = match &stream.end {
         End::Broken(cause) => Verdict::Fail(cause.clone()),
@@ -76,33 +76,12 @@ pub(super) async fn send(work: &mut Work<'_>) {
     }
 }
 
-/// Only for the stream of a new task, which has no artifacts from before.
-fn judge_first_chunks(probe: &Probe<'_>, stream: &Answer) {
-    let (mut begun, mut has_chunks, mut continues_nothing) = (HashSet::new(), false, false);
-    for (kind, event) in stream.results.iter().map(payload) {
-        begun.extend(view::items(event, "artifacts").iter().map(|it| view::text(it, "artifactId")));
-        if kind == Kind::Artifact {
-            let is_first = begun.insert(view::text(&event["artifact"], "artifactId"));
-            has_chunks = true;
-            continues_nothing |= is_first && event["append"] == true;
-        }
-    }
-    if has_chunks {
-        let problem = "an artifact's first chunk has append: true";
-        probe.note(Id::FirstChunk, stream, Verdict::require(!continues_nothing, problem));
-    }
-}
-
 fn judge_order(probe: &Probe<'_>, stream: &Answer) {
     let events = &stream.results;
     let ids: Vec<_> = events.iter().map(view::task_id).filter(|id| !id.is_empty()).collect();
     let updates = events.iter().filter(|event| payload(event).0 == Kind::Status);
     let mut after_end = events.iter().skip_while(|event| !view::has_ended(event)).skip(1);
-    let has_message = events.iter().any(|event| payload(event).0 == Kind::Message);
     let flaw = match () {
-        () if has_message && events.len() > 1 && probe.is_current() => {
-            Some("a Message is not the stream's only event")
-        }
         () if ids.windows(2).any(|pair| pair[0] != pair[1]) => {
             Some("the events are of more than one task")
         }
@@ -195,6 +174,8 @@ impl<'a> Subscribers<'a> {
         probe.note(Id::Resubscribe, first, verdict);
         if first.class() == Class::Served {
             judge_order(probe, first);
+            let of_messages = events::judge(&first.results).filter(|(id, _)| *id == Id::OneMessage);
+            of_messages.for_each(|(id, verdict)| probe.note(id, first, verdict));
         }
         self.judge_broadcast();
     }

@@ -18,6 +18,7 @@ article { border-left: 4px solid #8886; margin: 1.5rem 0; padding-left: 1rem; }
 .ok, .pass { background: #2a43; }
 .FAIL, .fail { background: #e334; font-weight: 600; }
 .warn { background: #ea04; }
+.known { background: #8883; }
 </style>
 "#;
 
@@ -36,6 +37,9 @@ impl Report {
             ("Checker", self.checker.clone()),
         ];
         let facts = each(facts, |(name, value)| format!("<tr><th>{name}<td>{}\n", markup(value)));
+        let refused = each(&self.refused, |text| {
+            format!("<p class=\"FAIL\">Credential: {}</p>\n", markup(text))
+        });
         let columns = each(self.places(), |place| {
             format!("<th scope=\"col\">{}", markup(self.place_name(place)))
         });
@@ -46,8 +50,8 @@ impl Report {
         let failures = if failures.is_empty() { "<p>None.</p>\n".into() } else { failures };
         let all = each(self.places(), |place| self.listing(place));
         format!(
-            "{HEAD}<title>{title}</title>\n<h1>{title}</h1>\n<table>\n{facts}</table>\n\
-             <h2>Areas</h2>\n<p>Checks passed, of those that were made. FAIL is a failed MUST, and warn a lesser one.</p>\n\
+            "{HEAD}<title>{title}</title>\n<h1>{title}</h1>\n{refused}<table>\n{facts}</table>\n\
+             <h2>Areas</h2>\n<p>Checks passed, of those that were made. FAIL is a failed MUST, warn a lesser one, and known one that is in the baseline or ignored.</p>\n\
              <table>\n<tr><th scope=\"col\">Area{columns}\n{matrix}</table>\n\
              <h2>Failures</h2>\n{failures}<h2>All checks</h2>\n{all}</html>\n"
         )
@@ -61,9 +65,10 @@ impl Report {
                 format!("<details><summary>{name}</summary><pre>{}</pre></details>\n", markup(text))
             })
         });
+        let accepted = each(check.accepted, |accepted| format!(" ({accepted})"));
         format!(
             "<article>\n<h3>{}</h3>\n<p>{}</p>\n<p>{}</p>\n<p><b>Fix:</b> {}</p>\n{exhibits}</article>\n",
-            markup(format_args!("{id} on {}", self.place_name(check.interface))),
+            markup(format_args!("{id} on {}{accepted}", self.place_name(check.interface))),
             markup(format_args!("{level} §{section}: {title}")),
             markup(detail),
             each(&check.fix, markup),

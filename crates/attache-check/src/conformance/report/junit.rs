@@ -3,7 +3,7 @@
 use super::{Checked, Level, Outcome, Report, markup};
 
 impl Report {
-    /// As with the exit status, only a MUST is a failure. A lesser one is in its case's output.
+    /// As with the exit status, only a new failed MUST is a failure. Any other is in its case's output.
     pub fn junit(&self) -> String {
         let suites: String = self.places().map(|place| self.suite(place)).collect();
         format!(
@@ -13,7 +13,7 @@ impl Report {
                 self.agent.as_deref().unwrap_or("an agent")
             )),
             self.checks.len(),
-            self.summary.failed_must,
+            self.summary.new_must(),
             self.duration_ms as f64 / 1000.0,
         )
     }
@@ -25,6 +25,7 @@ impl Report {
             .and_then(|index| self.interfaces.get(index))
             .map(|interface| interface.url.clone());
         let properties = [
+            ("refused", self.refused.clone()),
             ("protocolVersion", version),
             ("url", url.or(self.card_url.clone())),
             ("checker", Some(self.checker.clone())),
@@ -35,7 +36,7 @@ impl Report {
         format!(
             "  <testsuite name=\"{name}\" tests=\"{}\" failures=\"{}\" errors=\"0\" skipped=\"{}\" timestamp=\"{}\">\n    <properties>{}</properties>\n{}  </testsuite>\n",
             tally.passed + tally.failed + tally.skipped,
-            tally.failed_must,
+            tally.new_must(),
             tally.skipped,
             self.time,
             properties.collect::<String>(),
@@ -54,6 +55,9 @@ fn case(suite: &str, check: &Checked) -> String {
     let inner = match check.result {
         Outcome::Pass => String::new(),
         Outcome::Skip => format!("<skipped message=\"{}\"/>", markup(detail)),
+        Outcome::Fail if let Some(accepted) = check.accepted => {
+            format!("<system-out>Failed ({accepted}) {story}</system-out>")
+        }
         Outcome::Fail if *level == Level::Must => {
             format!("<failure type=\"MUST\" message=\"{}\">{story}</failure>", markup(detail))
         }

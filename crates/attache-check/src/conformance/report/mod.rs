@@ -1,5 +1,6 @@
 //! The result of a run. Its JSON is what `attache check` prints and the admin API serves.
 
+mod baseline;
 mod html;
 mod junit;
 
@@ -9,6 +10,8 @@ use attache_protocol::card::Interface;
 use attache_protocol::{Binding, Timestamp, Version};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+pub use baseline::{Accepted, Baseline};
 
 use super::AREAS;
 
@@ -34,6 +37,9 @@ pub enum Outcome {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
+    /// Says so if the agent refused the run's credential, or wanted one. What needed it was skipped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refused: Option<String>,
     /// The name on the card, if there is one.
     pub agent: Option<String>,
     pub card_url: Option<String>,
@@ -67,6 +73,12 @@ pub struct Checked {
     pub result: Outcome,
     /// Why it failed or was skipped.
     pub detail: String,
+    /// Of a failure that `--baseline` or `--ignore` keeps out of the exit status.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accepted: Option<Accepted>,
+    /// Of a failed check of the card: the rule and the pointer of each of the linter's errors.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fix: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -83,6 +95,12 @@ pub struct Tally {
     /// Those of the failed that are a MUST.
     pub failed_must: usize,
     pub skipped: usize,
+    /// Those of the failed that are in the baseline or ignored.
+    #[serde(default)]
+    pub accepted: usize,
+    /// Those of the accepted that are a MUST.
+    #[serde(default)]
+    pub accepted_must: usize,
 }
 
 impl Tally {
@@ -93,15 +111,24 @@ impl Tally {
             tally.failed += usize::from(check.result == Outcome::Fail);
             tally.failed_must +=
                 usize::from((check.result, check.level) == (Outcome::Fail, Level::Must));
+            tally.accepted += usize::from(check.accepted.is_some());
+            tally.accepted_must +=
+                usize::from(check.accepted.is_some() && check.level == Level::Must);
             tally
         })
+    }
+
+    /// The failed MUSTs that are neither in the baseline nor ignored.
+    pub fn new_must(&self) -> usize {
+        self.failed_must.saturating_sub(self.accepted_must)
     }
 
     /// For a cell of the matrix: the worst result, and how many passed of those that were made.
     pub fn cell(&self) -> String {
         let word = match self {
-            Self { failed_must: 1.., .. } => "FAIL",
-            Self { failed: 1.., .. } => "warn",
+            _ if self.new_must() > 0 => "FAIL",
+            _ if self.failed > self.accepted => "warn",
+            Self { failed: 1.., .. } => "known",
             Self { passed: 1.., .. } => "ok",
             Self { skipped: 1.., .. } => return "skip".into(),
             _ => return "-".into(),
@@ -140,11 +167,11 @@ impl Report {
         })
     }
 
-    /// The failures, the gravest first, with those of one check together.
+    /// The failures, new ones and the gravest first, with those of one check together.
     pub fn failures(&self) -> Vec<&Checked> {
         let mut failed: Vec<_> =
             self.checks.iter().filter(|check| check.result == Outcome::Fail).collect();
-        failed.sort_by_key(|check| (check.level, &check.id));
+        failed.sort_by_key(|check| (check.accepted.is_some(), check.level, &check.id));
         failed
     }
 
@@ -153,6 +180,20 @@ impl Report {
         let mut first_calls = self.checks.iter().filter(|check| check.id == "card.reachable");
         let first = first_calls.clone().next()?;
         first_calls.all(|check| check.result == Outcome::Skip).then_some(&first.detail)
+    }
+
+    /// Whether some interface answered well enough for its checks to be made.
+    pub fn reached_an_interface(&self) -> bool {
+        self.has_made("errors.get-missing")
+    }
+
+    /// Whether a prompt was given, and a refused credential kept it from every interface.
+    pub fn prompt_was_refused(&self) -> bool {
+        self.prompted && self.refused.is_some() && !self.has_made("task.send")
+    }
+
+    fn has_made(&self, id: &str) -> bool {
+        self.checks.iter().any(|check| check.id == id && check.result != Outcome::Skip)
     }
 
     /// Such as `1.0 and 0.3`.
@@ -175,8 +216,13 @@ impl fmt::Display for Outcome {
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { passed, failed, failed_must, skipped } = self;
-        write!(f, "{passed} passed, {failed} failed ({failed_must} MUST), {skipped} skipped")
+        let Self { passed, failed, failed_must, skipped, accepted, .. } = self;
+        write!(f, "{passed} passed, {failed} failed ({failed_must} MUST), {skipped} skipped")?;
+        if *accepted > 0 {
+            let (new, must) = (failed.saturating_sub(*accepted), self.new_must());
+            write!(f, "; of the failed, {accepted} known and {new} new ({must} MUST)")?;
+        }
+        Ok(())
     }
 }
 

@@ -1,21 +1,22 @@
-//! An answer, whole or streamed, cut into JSON values with nothing mended.
+//! An answer, whole or streamed, cut into JSON values with no fault hidden.
 
 use std::fmt::Write;
 use std::time::Duration;
 
-use attache_protocol::{Binding, Dialect, ErrorKind, Operation};
+use attache_protocol::{Binding, Dialect, ErrorKind, Operation, codec};
 use attache_transport::Limits;
-use attache_transport::internal::{AnswerBody, Frames, SseReader, media_type, read_status};
+use attache_transport::internal::{AnswerBody, Frames, Http, SseReader, media_type, read_status};
 use bytes::Bytes;
 use http::HeaderMap;
 use http_body_util::BodyExt;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Ask, Refusal, protobuf};
+use super::{Ask, Refusal};
 use crate::conformance::probe::Probe;
-use crate::conformance::secrets::header_lines;
 use crate::conformance::sheet::Exhibit;
+use crate::protobuf;
+use crate::secrets::header_lines;
 
 const SHOWN_BYTES: usize = 64 << 10;
 const MOST_EVENTS: usize = 20_000;
@@ -48,10 +49,13 @@ pub(crate) struct Answer {
     /// The request named a tenant or a version for which the agent need have no route.
     pub(crate) is_off_route: bool,
     pub(crate) is_tainted: bool,
+    /// A string had half of a surrogate pair, which `results` has as U+FFFD.
+    pub(crate) has_invalid_text: bool,
     pub(super) patience: Duration,
     pub(super) request: String,
     shown: String,
-    body: Option<AnswerBody>,
+    /// With the pool that holds its connection, which closes when they are dropped.
+    body: Option<(AnswerBody, Http)>,
     bytes: usize,
     may_be_large: bool,
     whole: Vec<u8>,
@@ -78,6 +82,7 @@ impl Answer {
             rpc_id: Value::Null,
             is_tainted: ask.is_tainted,
             is_off_route: ask.tenant.is_some() || matches!(ask.header, Some(("a2a-version", None))),
+            has_invalid_text: false,
             patience: Duration::ZERO,
             request: String::new(),
             shown: String::new(),
@@ -116,11 +121,12 @@ impl Answer {
         (self.request.trim().into(), answer.trim().into())
     }
 
-    pub(super) fn begin(&mut self, response: http::Response<AnswerBody>) {
+    pub(super) fn begin(&mut self, response: http::Response<AnswerBody>, http: Http) {
         let (head, body) = response.into_parts();
         self.frames = Frames::after(&head.headers);
         self.shown = format!("HTTP {}\n{}\n", head.status, header_lines(&head.headers));
-        (self.status, self.headers, self.body) = (head.status.as_u16(), head.headers, Some(body));
+        (self.status, self.headers) = (head.status.as_u16(), head.headers);
+        self.body = Some((body, http));
     }
 
     /// Reads until an event is `done`, the body ends, or the time is up.
@@ -135,7 +141,7 @@ impl Answer {
             judged = self.results.len();
             // A stream that never pauses would never meet the timeout.
             let is_spent = judged > MOST_EVENTS || Instant::now() > deadline;
-            let Some(body) = self.body.as_mut().filter(|_| !is_spent) else { return };
+            let Some((body, _)) = self.body.as_mut().filter(|_| !is_spent) else { return };
             let Ok(frame) = timeout_at(deadline, body.frame()).await else { return };
             let taken = match frame.map(|frame| frame.map(|frame| frame.into_data())) {
                 None => self.close(None),
@@ -182,10 +188,17 @@ impl Answer {
         }
         self.events.feed(data);
         while let Some(event) = self.events.next_event().map_err(unreadable)? {
-            let json = serde_json::from_slice(&event.data);
+            let json = self.parse(&event.data);
             self.take_json(json.map_err(|_| "an event is not JSON")?, event.name == "error");
         }
         Ok(())
+    }
+
+    /// Reads past invalid text, so that it fails its own check and not every other.
+    fn parse(&mut self, bytes: &[u8]) -> serde_json::Result<Value> {
+        let replaced = codec::replace_lone_surrogates(bytes);
+        self.has_invalid_text |= replaced.is_some();
+        serde_json::from_slice(replaced.as_deref().unwrap_or(bytes))
     }
 
     fn take_json(&mut self, mut json: Value, is_error: bool) {
@@ -226,7 +239,8 @@ impl Answer {
             return if is_cut { Err("the stream ends inside an event".into()) } else { Ok(()) };
         }
         let is_deletion = self.operation == Operation::DeleteTaskPushNotificationConfig;
-        match serde_json::from_slice(&std::mem::take(&mut self.whole)) {
+        let whole = std::mem::take(&mut self.whole);
+        match self.parse(&whole) {
             json if self.status >= 400 => self.take_json(json.unwrap_or_default(), true),
             _ if self.status >= 300 => {
                 return Err(format!("HTTP {} redirects the call", self.status));

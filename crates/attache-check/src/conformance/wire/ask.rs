@@ -10,9 +10,10 @@ use http_body_util::{BodyExt, Full};
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Answer, End, protobuf};
+use super::{Answer, End};
 use crate::conformance::probe::Probe;
-use crate::conformance::secrets::header_lines;
+use crate::protobuf;
+use crate::secrets::header_lines;
 
 pub(crate) fn new_id() -> String {
     uuid::Uuid::new_v4().to_string()
@@ -136,12 +137,14 @@ impl Ask {
             Ok(written) => written,
             Err(error) => return Answer::unsent(probe, &self, error.message()),
         };
-        let (started, http) = (Instant::now(), &probe.plan.http);
+        // Each call has a connection of its own. Servers close one after an error without saying so,
+        // and the next call on it would fail through no fault of its own.
+        let (started, http) = (Instant::now(), probe.plan.http.unshared());
         let request = http::Request::from_parts(head, Full::new(body));
         let sent = timeout_at(started + patience, http.send_within_origin(request));
         (answer.end, answer.patience) = (End::Open, patience);
         match sent.await {
-            Ok(Ok(response)) => answer.begin(response),
+            Ok(Ok(response)) => answer.begin(response, http.clone()),
             Ok(Err::<_, Error>(error)) if error.kind() == ErrorKind::PermissionDenied => {
                 answer.end = End::Unsent(error.message().into());
             }
@@ -191,8 +194,8 @@ impl Ask {
             self.edit.iter().for_each(|edit| edit(&mut json));
             body = json.to_string().into();
         }
-        let text = match interface.binding {
-            Binding::Grpc => protobuf::show_request(answer.dialect, answer.operation, &body),
+        let text = match protobuf::method_at(head.uri.path()) {
+            Some(method) => protobuf::show_frame(method.input(), &body),
             _ => String::from_utf8_lossy(&body).into_owned(),
         };
         answer.request =

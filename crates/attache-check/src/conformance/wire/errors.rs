@@ -6,7 +6,8 @@ use attache_protocol::codec::GrpcStatus;
 use attache_protocol::{Binding, Dialect, Version};
 use serde_json::{Value, json};
 
-use super::{Answer, End, protobuf};
+use super::{Answer, End};
+use crate::protobuf;
 
 /// An error with its JSON-RPC code, HTTP status and gRPC status.
 pub(crate) struct Named {

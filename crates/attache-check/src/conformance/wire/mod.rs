@@ -3,7 +3,7 @@
 mod answer;
 mod ask;
 mod errors;
-mod protobuf;
+pub(super) mod hello;
 pub(super) mod shape;
 pub(super) mod view;
 

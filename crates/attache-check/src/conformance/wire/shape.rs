@@ -4,9 +4,9 @@ use attache_protocol::{Binding, Dialect, Operation, Timestamp, Version};
 use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
 use serde_json::Value;
 
-use super::protobuf::{POOL, method};
 use super::view;
 use crate::conformance::catalogue::Id;
+use crate::protobuf::{POOL, method};
 
 const RPC_03: &str = "attache.jsonrpc03";
 const STATES_03: [&str; 9] = [
@@ -33,12 +33,15 @@ pub(crate) fn inspect(
     found: &mut Inspection,
 ) {
     use Operation::*;
+    let is_old_rpc = dialect == Dialect::new(Binding::JsonRpc, Version::V0_3);
+    let is_wrapped = view::payload(result).1 != result;
+    found.judge(Id::VersionShapes, !(is_old_rpc && is_wrapped), "", || {
+        "is wrapped as in 1.0".into()
+    });
     let old = |name: &str| POOL.get_message_by_name(&format!("{RPC_03}.{name}"));
     let kind = match operation {
         GetExtendedAgentCard | DeleteTaskPushNotificationConfig => None,
-        _ if dialect != Dialect::new(Binding::JsonRpc, Version::V0_3) => {
-            method(dialect.version, operation).map(|method| method.output())
-        }
+        _ if !is_old_rpc => method(dialect.version, operation).map(|method| method.output()),
         ListTaskPushNotificationConfigs => {
             let configs = result.as_array().into_iter().flatten();
             let one = |config| inspect(dialect, GetTaskPushNotificationConfig, config, found);
@@ -69,6 +72,10 @@ impl Inspection {
     fn message(&mut self, kind: &MessageDescriptor, value: &Value, at: &str) {
         self.judge(Id::Shape, value.is_object(), at, || format!("is not a {} object", kind.name()));
         let Some(members) = value.as_object() else { return };
+        let foreign = foreign_member(kind, value);
+        self.judge(Id::VersionShapes, foreign.is_none(), at, || {
+            format!("has `{}` as another version writes it", foreign.unwrap_or_default())
+        });
         for field in kind.fields() {
             let (name, at) = (field.json_name(), &format!("{at}/{}", field.json_name()));
             let misnamed = members.get(field.name()).filter(|_| field.name() != name);
@@ -144,6 +151,30 @@ impl Inspection {
         };
         self.judge(Id::Shape, fits, at, || "has the wrong type".into());
     }
+}
+
+/// The member by which `object` shows that it was written for another version or data model.
+fn foreign_member(kind: &MessageDescriptor, object: &Value) -> Option<&'static str> {
+    let is_old_rpc = kind.package_name() == RPC_03;
+    let defines = |name| kind.get_field_by_json_name(name).is_some();
+    let is_stray = |name: &&'static str| !object[*name].is_null() && !defines(name);
+    let stray: &[_] = match kind.name() {
+        "Part" | "Message" | "Task" => &["kind", "file", "raw", "parts"],
+        "TaskStatusUpdateEvent" => &["kind", "final"],
+        "TaskArtifactUpdateEvent" | "SendMessageResponse" | "StreamResponse" => &["kind"],
+        _ => &[],
+    };
+    let is_misspelt = |name: &&'static str| {
+        let value = view::text(object, name);
+        let is_old = STATES_03.contains(&value) || ["user", "agent"].contains(&value);
+        let is_new = value.starts_with("TASK_STATE_") || value.starts_with("ROLE_");
+        defines(name) && if is_old_rpc { is_new } else { is_old }
+    };
+    let is_untagged = is_old_rpc && kind.name() == "Part" && object["kind"].is_null();
+    let untagged =
+        ["text", "data", "url"].into_iter().find(|it| is_untagged && !object[*it].is_null());
+    let misspelt = ["state", "role"].into_iter().find(is_misspelt);
+    stray.iter().copied().find(is_stray).or(misspelt).or(untagged)
 }
 
 fn is_required(field: &FieldDescriptor) -> bool {

@@ -23,10 +23,12 @@ use crate::runtime;
 /// Test an agent against the A2A specification, on every interface that its card lists
 #[derive(clap::Args)]
 #[command(after_help = "\
-Without --prompt no valid message is sent. The exit status is 1 if a MUST fails.
+Without --prompt no valid message is sent. The exit status is 1 if a MUST fails
+that is neither in the baseline nor ignored.
 
 Example:
   attache check localhost:9000
+  attache check localhost:9000 --baseline baseline.json --ignore version.minor
   attache check agent.example --bearer @token.txt --prompt 'What can you do?' --html report.html")]
 pub(crate) struct Args {
     /// A host, a base URL, a card's URL or a card file

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use attache_check::conformance::{Checked, Outcome, Report};
+use attache_check::conformance::{AREAS, Baseline, CHECKS, Checked, Outcome, Report};
 
 use crate::failure::Failure;
+use crate::input::read_text;
 use crate::output::{Output, one_line};
 
 /// Of a head or a body. The other formats have more.
@@ -21,6 +22,29 @@ pub(crate) struct Files {
     /// Also write the report as one HTML page
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    /// An earlier report of `-o json`. Failures that it has too do not fail this run
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    /// A check, or an area such as push, whose failures do not fail this run (repeatable)
+    #[arg(long, value_name = "ID", value_delimiter = ',', value_parser = check_or_area)]
+    ignore: Vec<String>,
+}
+
+/// A misspelt id would ignore nothing, and nobody would be told.
+fn check_or_area(name: &str) -> Result<String, String> {
+    let name = name.trim();
+    let ids = CHECKS.iter().map(|check| check.id);
+    if AREAS.contains(&name) || ids.clone().any(|id| id == name) {
+        return Ok(name.into());
+    }
+    let area = name.split('.').next().unwrap_or_default();
+    Err(match AREAS.contains(&area) {
+        true => {
+            let within: Vec<_> = ids.filter(|id| id.starts_with(area)).collect();
+            format!("there is no such check; that area has {}", within.join(", "))
+        }
+        false => format!("give a check's id, or one of the areas {}", AREAS.join(", ")),
+    })
 }
 
 fn unwritable(path: &Path, error: &std::io::Error) -> Failure {
@@ -29,17 +53,45 @@ fn unwritable(path: &Path, error: &std::io::Error) -> Failure {
 }
 
 impl Files {
-    /// Finds out before a run, which may cost money, whether its reports can be written.
+    /// Finds out before a run, which may cost money, whether its files can be read and written.
     pub(crate) fn prepare(&self) -> Result<(), Failure> {
+        self.baseline()?;
         [&self.junit, &self.html].into_iter().flatten().try_for_each(|path| {
             let opened = std::fs::OpenOptions::new().append(true).create(true).open(path);
             opened.map(drop).map_err(|error| unwritable(path, &error))
         })
     }
 
+    fn baseline(&self) -> Result<Baseline, Failure> {
+        let Some(path) = &self.baseline else { return Ok(Baseline::default()) };
+        let text = read_text(path)?;
+        serde_json::from_str(&text).map_err(|error| {
+            let (path, is_empty) = (path.display(), text.trim().is_empty());
+            let problem = match is_empty {
+                true => format!("{path} is empty, as it is when the output is redirected to it"),
+                false => format!("{path} is not a report of `attache check`: {error}"),
+            };
+            Failure::usage(problem)
+                .hint("make one without --baseline: attache check REF -o json > baseline.json")
+        })
+    }
+
     /// Prints and writes the report, and fails if the agent did.
     pub(crate) fn conclude(&self, report: &Report, out: Output) -> Result<(), Failure> {
+        let (baseline, mut report) = (self.baseline()?, report.clone());
+        report.accept(&baseline, &self.ignore);
+        let report = &report;
+        if let Some(refused) = &report.refused {
+            out.field("Credential", refused);
+            out.field(
+                "Fix",
+                "give one that the agent accepts; the checks that need it were skipped",
+            );
+        }
         out.result(report, || show(report, out));
+        if let fixed @ 1.. = baseline.fixed_in(report) {
+            out.field("Fixed", format_args!("{fixed} of the baseline's failures; write it again"));
+        }
         let formats =
             [(&self.junit, Report::junit as fn(&Report) -> String), (&self.html, Report::html)];
         for (path, format) in formats {
@@ -47,7 +99,7 @@ impl Files {
             std::fs::write(path, format(report)).map_err(|error| unwritable(path, &error))?;
         }
         match report.obstacle() {
-            _ if report.summary.failed_must > 0 => Err(Failure::reported()),
+            _ if report.summary.new_must() > 0 => Err(Failure::reported()),
             Some(obstacle) => {
                 out.note(format_args!(
                     "Error: no interface could be checked: {}",
@@ -55,6 +107,15 @@ impl Files {
                 ));
                 out.note("Hint: mend that, and run the check again");
                 Err(Failure::reported_refusal())
+            }
+            None if report.prompt_was_refused() => {
+                out.note("Error: no interface took the prompt without another credential");
+                Err(Failure::reported_refusal())
+            }
+            // Otherwise a baseline that was made while the agent was down would pass for ever.
+            None if report.summary.failed_must > 0 && !report.reached_an_interface() => {
+                out.note("Error: no interface answered, which no baseline or --ignore accepts");
+                Err(Failure::reported())
             }
             None => Ok(()),
         }
@@ -68,8 +129,18 @@ fn show(report: &Report, out: Output) {
     if report.unchecked_interfaces > 0 {
         out.field("Interfaces left unchecked", report.unchecked_interfaces);
     }
-    for same in report.failures().chunk_by(|a, b| a.id == b.id) {
-        failure(report, same, out);
+    let (known, new): (Vec<_>, Vec<_>) =
+        report.failures().into_iter().partition(|check| check.accepted.is_some());
+    new.chunk_by(|a, b| a.id == b.id).for_each(|same| failure(report, same, out));
+    if !known.is_empty() {
+        out.line("\nKnown failures:");
+    }
+    for check in known {
+        let (Checked { id, level, detail, .. }, Some(why)) = (check, check.accepted) else {
+            continue;
+        };
+        let place = report.place_name(check.interface);
+        out.field(&format!("  {id} ({level}, {why}) on {place}"), format_args!("{detail:.160}"));
     }
     let names: Vec<_> = report.places().map(|place| report.place_name(place)).collect();
     let row = |first: &str, cells: &[String]| {

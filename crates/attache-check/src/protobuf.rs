@@ -6,14 +6,14 @@ use attache_protocol::{Binding, Dialect, Operation, Version, codec};
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, MethodDescriptor};
 use serde_json::Value;
 
-pub(super) const ERROR_INFO: &str = "type.googleapis.com/google.rpc.ErrorInfo";
+pub(crate) const ERROR_INFO: &str = "type.googleapis.com/google.rpc.ErrorInfo";
 const FRAME_PREFIX: usize = 5;
 
-pub(super) static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
+pub(crate) static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
     DescriptorPool::decode(codec::DESCRIPTORS).expect("the build wrote valid descriptors")
 });
 
-pub(super) fn method(version: Version, operation: Operation) -> Option<MethodDescriptor> {
+pub(crate) fn method(version: Version, operation: Operation) -> Option<MethodDescriptor> {
     let package = if version == Version::V0_3 { "a2a.v1" } else { "lf.a2a.v1" };
     let name = operation.method(Dialect::new(Binding::Grpc, version));
     let service = POOL.get_service_by_name(&format!("{package}.A2AService"))?;
@@ -28,7 +28,7 @@ fn to_json(kind: Option<MessageDescriptor>, bytes: &[u8]) -> Result<Value, Strin
     serde_json::to_value(message).map_err(|error| not_one(&error))
 }
 
-pub(super) fn read_result(
+pub(crate) fn read_result(
     dialect: Dialect,
     operation: Operation,
     bytes: &[u8],
@@ -36,14 +36,24 @@ pub(super) fn read_result(
     to_json(method(dialect.version, operation).map(|method| method.output()), bytes)
 }
 
-pub(super) fn show_request(dialect: Dialect, operation: Operation, frame: &[u8]) -> String {
-    let kind = method(dialect.version, operation).map(|method| method.input());
-    let json = to_json(kind, frame.get(FRAME_PREFIX..).unwrap_or_default());
-    json.map_or_else(|cause| cause, |json| format!("{json} (as protobuf)"))
+/// The method that a gRPC request's path names.
+pub(crate) fn method_at(path: &str) -> Option<MethodDescriptor> {
+    let (service, name) = path.strip_prefix('/')?.split_once('/')?;
+    POOL.get_service_by_name(service)?.methods().find(|method| method.name() == name)
+}
+
+/// A message as JSON, or why it cannot be read.
+pub(crate) fn show(kind: MessageDescriptor, message: &[u8]) -> String {
+    to_json(Some(kind), message).map_or_else(|cause| cause, |json| format!("{json} (as protobuf)"))
+}
+
+/// [`show`] for a request's body, which is one message after its length.
+pub(crate) fn show_frame(kind: MessageDescriptor, frame: &[u8]) -> String {
+    show(kind, frame.get(FRAME_PREFIX..).unwrap_or_default())
 }
 
 /// The `ErrorInfo`s of a `google.rpc.Status`, as JSON has them.
-pub(super) fn read_details(status: &[u8]) -> Value {
+pub(crate) fn read_details(status: &[u8]) -> Value {
     let read = || {
         let status =
             DynamicMessage::decode(POOL.get_message_by_name("google.rpc.Status")?, status).ok()?;
