@@ -14,6 +14,8 @@ import pytest
 
 from calls import request
 from harness import ENV, ENVIRONMENT, HERE, PYTHON_1, free_ports, output_of, serving
+from test_card_clients import SCRIPT as CARD_CLIENT
+from test_card_clients import wrong_predictions
 
 SCRIPTS = HERE / "frameworks"
 CARD = ".well-known/agent-card.json"
@@ -396,6 +398,11 @@ def test_check_still_fails_langgraphs_stream(attache, direct):
     failed = [one["id"] for one in checks if (one["result"], one["level"]) == ("fail", "MUST")]
     assert result.returncode == 1
     assert any(name.startswith("stream.") for name in failed), failed
+
+
+def test_adk_refuses_the_cards_that_lint_says(attache, tmp_path):
+    command = [program("adk"), CARD_CLIENT, "adk"]
+    assert wrong_predictions(attache, "Google ADK 2.17.1", command, tmp_path) == []
 
 
 def test_an_agent_that_keeps_the_rules_has_no_repairs(gateway, sdk):

@@ -1,6 +1,7 @@
 //! Agent Cards as people publish them: of any generation, and often not quite valid.
 
 mod canonical;
+mod clients;
 mod convert;
 mod duplicates;
 mod fields;
@@ -20,9 +21,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use canonical::SignedForm;
+#[doc(hidden)]
+pub use clients::{ClientVerdict, client_verdicts};
 pub use convert::convert;
 pub use interfaces::Interface;
 pub use keys::KeySet;
+#[doc(hidden)]
+pub use lint::Wrapped;
 pub use lint::{Finding, Level, Lint, lint};
 use loose::Loose;
 pub(crate) use normalize::normalize;

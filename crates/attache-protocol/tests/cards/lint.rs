@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use attache_protocol::card::{Lint, lint};
+use attache_protocol::card::{Lint, Wrapped, client_verdicts, lint};
 use serde_json::{Value, json};
 
 use crate::*;
@@ -127,6 +127,8 @@ fn the_manual_lists_every_rule_with_its_level_and_section() {
         _ => None,
     });
     let findings = faults().into_iter().flat_map(|(card, ..)| lint(card.as_bytes()).findings);
+    let entry = json!({"card": current(json!({}))}).to_string();
+    let findings = findings.chain(Wrapped::find(entry.as_bytes()).unwrap().lint().findings);
     let reported = findings.map(|f| format!("| `{}` {} {}", f.rule, f.level, f.section));
     assert_eq!(rows.collect::<BTreeSet<_>>(), reported.collect());
 }
@@ -162,4 +164,69 @@ fn a_noisy_rule_does_not_hide_an_error() {
     let report =
         lint_of(&current(json!({"defaultInputModes": vec!["text"; 5000], "signatures": 1})));
     assert!(report.findings.len() < 30 && report.has_errors());
+}
+
+#[test]
+fn a_card_is_found_wherever_a_registry_wraps_it() {
+    let card = current(json!({"version": null}));
+    let find = |document: &Value| Wrapped::find(document.to_string().as_bytes());
+    for (document, at) in [
+        (json!({"name": "entry", "agentCard": card}), "/agentCard"),
+        (json!({"data": {"items": [{"a/b": card}]}}), "/data/items/0/a~1b"),
+        (json!({"card": card.to_string()}), "/card"),
+    ] {
+        let findings = find(&document).unwrap().lint().findings;
+        let found: Vec<_> = findings.iter().map(|it| (it.rule, &*it.pointer)).collect();
+        assert_eq!(found, [("missing-field", &*format!("{at}/version")), ("wrapped-card", at)]);
+        assert!(lint_of(&document).findings[0].fix.contains(at));
+    }
+    let several = json!([card, card]);
+    assert!([&card, &several, &json!({"card": {}})].into_iter().all(|it| find(it).is_none()));
+    assert!(lint_of(&several).findings[0].fix.ends_with("/0, /1"));
+}
+
+#[test]
+fn each_client_has_its_own_reasons_to_refuse_a_card() {
+    let with_grpc = json!([
+        interface("https://ledger.example", "JSONRPC"),
+        interface("ledger.example:443", "GRPC")
+    ]);
+    let lower_case = json!([interface("https://ledger.example", "jsonrpc")]);
+    // The Python SDK 1 and 0.3, the JavaScript SDK and ADK. An empty reason means that it takes the card.
+    for (card, source, expected) in [
+        (current(json!({})), None, ["", "`url`", "", ""]),
+        (current(json!({})), Some("https://other.example"), ["", "`url`", "", "own origin"]),
+        (old(json!({})), None, ["", "", "supportedInterfaces", ""]),
+        (
+            old(json!({"version": null})),
+            None,
+            ["", "/version is missing", "supportedInterfaces", ""],
+        ),
+        (
+            old(json!({"protocolVersion": "0.2.5"})),
+            None,
+            ["0.3 or", "", "supportedInterfaces", "0.3 or"],
+        ),
+        (current(json!({"version": 2})), None, ["/version", "`url`", "", "/version"]),
+        (
+            current(json!({"supportedInterfaces": with_grpc})),
+            None,
+            ["", "`url`", "", "neither https"],
+        ),
+        (
+            current(json!({"supportedInterfaces": lower_case})),
+            None,
+            ["JSONRPC", "`url`", "", "JSONRPC"],
+        ),
+    ] {
+        let source = source.map(|url| url.parse().unwrap());
+        let verdicts = client_verdicts(card.to_string().as_bytes(), source.as_ref());
+        for (verdict, words) in verdicts.iter().zip(expected) {
+            let fits = verdict
+                .refusal
+                .as_ref()
+                .map_or(words.is_empty(), |why| !words.is_empty() && why.contains(words));
+            assert!(fits, "{verdict:?} for {card}");
+        }
+    }
 }

@@ -5,6 +5,7 @@ mod endpoints;
 mod meaning;
 mod rules;
 mod shape;
+mod wrapped;
 
 use std::fmt::{self, Display};
 
@@ -13,6 +14,7 @@ use serde::Serialize;
 use super::{Generation, Interface, Loose, duplicates, generation, interfaces, parse};
 use crate::losses::At;
 use rules::Rule;
+pub use wrapped::Wrapped;
 
 /// Limits the findings of each rule, so that a report stays readable and shows every rule.
 const MAX_FINDINGS_PER_RULE: usize = 25;
@@ -80,7 +82,16 @@ pub fn lint(bytes: &[u8]) -> Lint {
     let (generation, json) = match read {
         Ok(read) => read,
         Err((rule, error)) => {
-            lint.report(rule, At::Root, error.message());
+            let inside: Vec<_> =
+                wrapped::cards_in(bytes).into_iter().map(|it| it.pointer).collect();
+            let fix = match &inside[..] {
+                [only] if !only.is_empty() => format!("serve the card at {only} by itself"),
+                [_, _, ..] => {
+                    format!("lint one card at a time; there are some at {}", inside.join(", "))
+                }
+                _ => rule.fix.into(),
+            };
+            lint.report_with_fix(rule, At::Root, error.message(), fix);
             return lint;
         }
     };

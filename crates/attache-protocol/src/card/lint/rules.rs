@@ -52,6 +52,8 @@ rules! {
         "declare it in `securitySchemes`, or correct the name";
     SIGNATURE_NOT_JWS "signature-not-jws" Error "8.4.2"
         "sign the card again with `attache card sign`";
+    WRAPPED_CARD "wrapped-card" Warning "8.1"
+        "serve the card by itself at the agent's own address";
     LEGACY_FIELD "legacy-field" Warning "A.2"
         "move it to its new place; `attache card convert` does so";
     REMOVED_OAUTH_FLOW "removed-oauth-flow" Warning "4.5.7"

@@ -4,7 +4,8 @@ use attache_protocol::card::{self, Level};
 use attache_protocol::{AgentCard, GetExtendedAgentCardRequest, Scheme};
 use attache_transport::Agent;
 
-use super::{findings, yes_or_no};
+use super::lint::describe;
+use super::yes_or_no;
 use crate::failure::{self, Failure};
 use crate::output::Output;
 use crate::remote::Remote;
@@ -33,7 +34,7 @@ pub(super) fn run(args: Args, out: Output) -> Result<(), Failure> {
     remote.agent_card = reference.or(remote.agent_card);
     if validate || !extended {
         remote.within_timeout(async {
-            let card = remote.access().find(remote.reference()?, out).await?.card;
+            let card = remote.find(out).await?.card;
             if validate {
                 check(card.bytes(), out)?;
             }
@@ -58,7 +59,7 @@ pub(super) fn run(args: Args, out: Output) -> Result<(), Failure> {
 
 fn check(bytes: &[u8], out: Output) -> Result<(), Failure> {
     let lint = card::lint(bytes);
-    findings(&lint).for_each(|finding| out.note(finding));
+    lint.findings.iter().for_each(|finding| out.note(describe(finding)));
     match lint.findings.iter().find(|finding| finding.level == Level::Error) {
         Some(first) => {
             let problem = format!("the card is not valid: {} {}", first.pointer, first.message);

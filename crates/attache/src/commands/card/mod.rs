@@ -1,9 +1,16 @@
 //! `attache card`: reads, lints, converts and signs Agent Cards.
 
 mod get;
+mod lint;
+mod sarif;
 mod signatures;
 
-use attache_protocol::card::{self, Form, Lint};
+use std::io::Read;
+
+use attache_protocol::card::{self, Form};
+use attache_transport::Limits;
+use attache_transport::internal::Reference;
+use bytes::Bytes;
 
 pub(super) use signatures::trusted_keys;
 
@@ -24,9 +31,7 @@ pub(crate) struct Args {
 #[allow(clippy::large_enum_variant, reason = "there is one in a process")]
 enum Command {
     Get(get::Args),
-    /// List what is wrong with a card, and how to mend it
-    #[command(after_help = "Example:\n  attache card lint agent-card.json")]
-    Lint(Source),
+    Lint(lint::Args),
     /// Write a card in the form of another version
     #[command(
         after_help = "Example:\n  attache card convert old-card.json --to hybrid > card.json"
@@ -44,7 +49,7 @@ enum Command {
 
 #[derive(clap::Args)]
 struct Source {
-    /// A host, a base URL, a card's URL or a card file
+    /// A host, a base URL, a card's URL, a card file, or - for standard input
     #[arg(value_name = "REF")]
     reference: String,
     #[command(flatten)]
@@ -63,7 +68,7 @@ enum Shape {
 pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
     match args.command {
         Command::Get(args) => get::run(args, out),
-        Command::Lint(source) => block_on(lint(source, out)),
+        Command::Lint(args) => block_on(lint::run(args, out)),
         Command::Convert { to, source } => block_on(convert(source, to, out)),
         Command::Sign(args) => block_on(signatures::sign(args, out)),
         Command::Verify(args) => block_on(signatures::verify(args, out)),
@@ -71,32 +76,37 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
 }
 
 impl Source {
+    /// `None` for standard input.
+    fn place(&self) -> Result<Option<Reference>, Failure> {
+        Ok((self.reference != "-").then(|| self.reference.parse()).transpose()?)
+    }
+
+    /// Whatever stands in the card's place, be it a card or not.
+    async fn document(&self, out: Output) -> Result<Bytes, Failure> {
+        match self.place()? {
+            Some(_) => self.access.document(&self.reference, out).await,
+            None => standard_input(),
+        }
+    }
+
     async fn card(&self, out: Output) -> Result<card::Card, Failure> {
-        Ok(self.access.find(&self.reference, out).await?.card)
+        match self.place()? {
+            Some(_) => Ok(self.access.find(&self.reference, out).await?.card),
+            None => Ok(card::Card::read(standard_input()?)?),
+        }
     }
 }
 
-async fn lint(source: Source, out: Output) -> Result<(), Failure> {
-    let lint = card::lint(&source.access.document(&source.reference, out).await?);
-    out.result(&lint, || {
-        lint.generation.iter().for_each(|generation| out.field("Generation", generation));
-        out.field("Usable", yes_or_no(lint.usable));
-        for interface in &lint.interfaces {
-            out.field("Interface", format_args!("{} {}", interface.dialect(), interface.url));
-        }
-        findings(&lint).for_each(|finding| out.line(finding));
-        out.field("Findings", lint.findings.len());
-    });
-    if lint.has_errors() { Err(Failure::reported()) } else { Ok(()) }
-}
-
-fn findings(lint: &Lint) -> impl Iterator<Item = String> {
-    lint.findings.iter().map(|found| {
-        let place = if found.pointer.is_empty() { "the card" } else { &found.pointer };
-        let (level, rule, section) = (found.level, found.rule, found.section);
-        let head = format!("{level}: {place}: {} ({rule}, §{section})", found.message);
-        format!("{}\n  fix: {}", one_line(&head), one_line(&found.fix))
-    })
+fn standard_input() -> Result<Bytes, Failure> {
+    let (mut bytes, limit) = (Vec::new(), Limits::default().card_bytes);
+    let read = std::io::stdin().take(limit as u64 + 1).read_to_end(&mut bytes);
+    match read.map_err(|error| Failure::usage(format!("standard input cannot be read: {error}")))? {
+        0 => Err(Failure::usage("standard input is empty").hint("pipe a card into the command")),
+        size if size > limit => Err(Failure::usage(format!(
+            "standard input is over {limit} bytes, the limit for a card"
+        ))),
+        _ => Ok(bytes.into()),
+    }
 }
 
 fn yes_or_no(answer: bool) -> &'static str {
