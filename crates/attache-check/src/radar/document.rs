@@ -5,6 +5,7 @@ use std::ops::Range;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::declarations::{Declarations, Role, is_data_file, is_types_file};
 use super::pattern::Pattern;
 
 const PROSE: [&str; 11] =
@@ -17,6 +18,8 @@ pub(super) struct Document {
     pub(super) text: String,
     pub(super) lines: Vec<Line>,
     pub(super) is_prose: bool,
+    /// JSON, YAML or the like.
+    pub(super) is_data: bool,
 }
 
 pub(super) struct Line {
@@ -24,6 +27,7 @@ pub(super) struct Line {
     /// In the file as saved. A notebook's differs from the line's place in `text`.
     pub(super) number: usize,
     pub(super) kind: Kind,
+    role: Role,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,13 +55,24 @@ impl Document {
         // Only Markdown says plainly where code is.
         let has_fences = text.contains("```") || text.contains("~~~");
         let (mut start, mut fence) = (0, None);
+        let (is_data, only_types) = (is_data_file(name), is_types_file(name, &text));
+        let mut declarations = Declarations::default();
         let lines = text.split('\n').enumerate().map(|(index, line)| {
             let span = start..start + line.len();
             start = span.end + 1;
             let kind = if is_prose { kind_of(line, has_fences, &mut fence) } else { Kind::Code };
-            Line { span, number: numbers.get(index).copied().unwrap_or(index + 1), kind }
+            if kind != Kind::Code {
+                declarations = Declarations::default();
+            }
+            let role = match () {
+                () if only_types => Role::Declaration,
+                () if is_data || kind != Kind::Code => Role::Runs,
+                () => declarations.next(line),
+            };
+            let number = numbers.get(index).copied().unwrap_or(index + 1);
+            Line { span, number, kind, role }
         });
-        Self { lines: lines.collect(), text, is_prose }
+        Self { lines: lines.collect(), text, is_prose, is_data }
     }
 
     /// The index in `lines` of the line that holds this byte.
@@ -75,13 +90,18 @@ impl Document {
         let before = &self.text.as_bytes()[line.span.start..offset];
         // A minified file has one long line, and no comments.
         line.kind == Kind::Code
-            && before.len() <= LONGEST_COMMENT
-            && COMMENT.regex().is_match(before)
+            && (line.role == Role::Docstring
+                || before.len() <= LONGEST_COMMENT && COMMENT.regex().is_match(before))
     }
 
     /// Whether this byte is in code, and not in a sentence or a comment.
     pub(super) fn is_code(&self, offset: usize) -> bool {
         self.lines[self.line_at(offset)].kind == Kind::Code && !self.is_comment(offset)
+    }
+
+    /// Whether this byte is in code that does something, and not in data, a type or an import.
+    pub(super) fn runs(&self, offset: usize) -> bool {
+        !self.is_data && self.lines[self.line_at(offset)].role == Role::Runs && self.is_code(offset)
     }
 
     /// Short, and on one line.

@@ -1,8 +1,9 @@
 //! From markers to the label of a file or a project.
 
+use super::evidence::TEST_PATH;
 use super::rules::{Era, Weight};
 use super::scan::{Hit, Scan};
-use super::{File, Label, Status};
+use super::{File, Label, Share, Status};
 
 /// A generation that fewer than one in so many of a project's labelled files use is a leftover.
 const LEFTOVER: usize = 10;
@@ -45,21 +46,35 @@ pub(super) fn of_file(scan: &Scan) -> Label {
     combine(scan.uses_current(), older(&[scan]))
 }
 
-/// Old spellings that are there on purpose do not make a 1.0 project mixed, nor do leftovers
-/// or comments.
-pub(super) fn of_project(scans: &[Scan], files: &[File]) -> Label {
+/// Old spellings that are there on purpose do not make a 1.0 project mixed, nor do leftovers,
+/// tests or comments. Only a mixed project has shares.
+pub(super) fn of_project(scans: &[Scan], files: &[File]) -> (Label, Vec<Share>) {
     let current = files.iter().filter(|file| file.version.has_current()).count();
     let plainly_current = files.iter().any(|file| file.status == Some(Status::Current));
     let runs_current =
         scans.iter().flat_map(|scan| &scan.hits).any(|hit| hit.is_code && !hit.is_old());
-    let counts = |scan: &Scan, hit: &Hit| hit.is_code || scan.is_prose || !runs_current;
+    // Sentences go on calling a state `input-required`, whatever is sent.
+    let counts = |scan: &Scan, hit: &Hit| match (scan.is_prose, hit.is_code) {
+        _ if !runs_current => true,
+        (true, is_code) => is_code || hit.rule != "state",
+        (false, is_code) => is_code && !TEST_PATH.is_in(&scan.name),
+    };
     let old: Vec<_> = (scans.iter().zip(files))
         .filter(|(scan, _)| scan.hits.iter().any(|hit| hit.is_old() && counts(scan, hit)))
         .filter(|(_, file)| file.is_outdated() || !plainly_current)
         .map(|(scan, _)| scan)
         .collect();
     let matters = |count: usize| count > 0 && count * LEFTOVER >= current + old.len();
-    combine(matters(current), older(&old).filter(|_| matters(old.len())))
+    let older = older(&old).filter(|_| matters(old.len()));
+    let shares = older.filter(|_| matters(current)).map(|older| {
+        let all = current + old.len();
+        let percent = (current * 100 + all / 2) / all;
+        vec![
+            Share { version: Label::V1, files: current, percent },
+            Share { version: older, files: old.len(), percent: 100 - percent },
+        ]
+    });
+    (combine(matters(current), older), shares.unwrap_or_default())
 }
 
 fn combine(current: bool, older: Option<Label>) -> Label {

@@ -1,21 +1,31 @@
 //! The report as a page of Markdown.
 
+use super::evidence::KINDS;
 use super::{File, Project, Report, Status};
 
 impl Report {
+    /// The ranking, and a section on each project.
     pub fn to_markdown(&self) -> String {
-        let ranking = self.projects.iter().enumerate().map(|(index, project)| {
-            [
+        self.summary_markdown() + &self.projects.iter().map(section).collect::<String>()
+    }
+
+    /// The ranking alone.
+    pub fn summary_markdown(&self) -> String {
+        let rows = self.projects.iter().enumerate().map(|(index, project)| {
+            let cells = [
                 (index + 1).to_string(),
                 project.path.clone(),
-                project.version.to_string(),
+                project.version_cell(),
                 project.score.to_string(),
                 project.outdated_files().count().to_string(),
-            ]
+                project.kind.to_string(),
+                project.commit_cell(),
+            ];
+            cells.into_iter().chain(project.evidence_cells()).collect::<Vec<_>>()
         });
-        let ranking = table(["Rank", "Project", "Version", "Score", "Outdated files"], ranking);
-        let sections: String = self.projects.iter().map(section).collect();
-        format!("# A2A radar\n\nDate: {}\n{ranking}{sections}", self.date)
+        let headings = ["Rank", "Project", "Version", "Score", "Outdated files", "Kind", "Commit"];
+        let headings = [&headings[..], &KINDS.map(|kind| kind.heading)].concat();
+        format!("# A2A radar\n\nDate: {}\n{}", self.date, table(&headings, rows))
     }
 }
 
@@ -52,20 +62,25 @@ fn section(project: &Project) -> String {
     let skipped = project.skipped.iter().map(|skip| [skip.path.clone(), skip.reason.clone()]);
     [
         format!("\n## {}\n", escape(&project.path)),
-        table(["Evidence", "Points", "Where", "Found"], evidence),
-        table(["Called out", "Why"], called_out),
-        table(["Outdated", "Version", "Found", "In 1.0"], outdated),
-        table(["Not read", "Why"], skipped),
+        table(&["Evidence", "Points", "Where", "Found"], evidence),
+        table(&["Called out", "Why"], called_out),
+        table(&["Outdated", "Version", "Found", "In 1.0"], outdated),
+        table(&["Not read", "Why"], skipped),
     ]
     .concat()
 }
 
 /// Nothing, if there are no rows.
-fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
-    let rows = rows.map(|row| format!("| {} |\n", row.map(|cell| escape(&cell)).join(" | ")));
+fn table(headings: &[&str], rows: impl Iterator<Item = impl AsRef<[String]>>) -> String {
+    let rows = rows.map(|row| {
+        let cells: Vec<_> = row.as_ref().iter().map(|cell| escape(cell)).collect();
+        format!("| {} |\n", cells.join(" | "))
+    });
     match rows.collect::<String>() {
         rows if rows.is_empty() => rows,
-        rows => format!("\n| {} |\n|{}\n{rows}", headings.join(" | "), "---|".repeat(N)),
+        rows => {
+            format!("\n| {} |\n|{}\n{rows}", headings.join(" | "), "---|".repeat(headings.len()))
+        }
     }
 }
 

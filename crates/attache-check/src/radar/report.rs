@@ -14,12 +14,47 @@ pub struct Report {
 #[derive(Debug, Serialize)]
 pub struct Project {
     pub path: String,
+    /// Of a checkout or a URL.
+    pub commit: Option<Commit>,
+    pub kind: ProjectKind,
+    /// Those through which its source serves or calls A2A.
+    pub frameworks: Vec<&'static str>,
     pub version: Label,
+    /// Of a `mixed` project.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shares: Vec<Share>,
     /// The sum of the evidence's points, from 0 to 100.
     pub score: u32,
     pub evidence: Vec<Evidence>,
     pub files: Vec<File>,
     pub skipped: Vec<Skipped>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Commit {
+    pub id: String,
+    /// When it was committed.
+    pub date: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ProjectKind {
+    Sdk,
+    Agent,
+    Client,
+    Gateway,
+    Tutorial,
+    /// It neither serves, calls nor explains A2A.
+    None,
+}
+
+/// How many of the files that decided a project's label use one version. A file may use both.
+#[derive(Debug, Serialize)]
+pub struct Share {
+    pub version: Label,
+    pub files: usize,
+    pub percent: usize,
 }
 
 #[derive(Debug, Serialize)]
@@ -113,6 +148,12 @@ impl File {
 impl Label {
     pub(super) fn has_current(self) -> bool {
         matches!(self, Self::V1 | Self::Mixed)
+    }
+}
+
+impl fmt::Display for ProjectKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
     }
 }
 

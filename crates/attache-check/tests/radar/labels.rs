@@ -100,3 +100,37 @@ fn stale_comments_are_outdated_but_do_not_make_a_project_mixed() {
     assert_eq!(project(&comments).version, Label::V03);
     assert_eq!(project(&[sdk, ("a.py", "a2a.call('message/send')  # a2a")]).version, Label::Mixed);
 }
+
+#[test]
+#[rustfmt::skip]
+fn a_sentence_that_only_claims_a_version_is_no_marker() {
+    assert_labels(&[
+        ("none", "a.md", "Our A2A agent is compliant (`protocolVersion: 1.0`)."),
+        ("none", "a.md", "We support A2A-Version: 1.0 and more."),
+        ("none", "a.md", "Built on a2a-sdk 1.0.2, at last."),
+        ("none", "a.py", "# A2A protocolVersion: 0.3"),
+        ("0.3", "a.md", "This is A2A protocolVersion: 1.0. Call `message/send`."),
+        ("1.0", "a.md", "Run `pip install a2a-sdk==1.0.2`."),
+        ("1.0", "a.md", "```\nA2A-Version: 1.0\n```"),
+    ]);
+}
+
+#[test]
+fn a_mixed_project_has_the_share_of_each_version() {
+    let files = [("a.json", NEW_CALL), ("b.json", NEW_CALL), ("c.json", OLD_CALL)];
+    let shares = project(&files).shares;
+    let shares: Vec<_> = shares.iter().map(|it| (it.version, it.files, it.percent)).collect();
+    assert_eq!(shares, [(Label::V1, 2, 67), (Label::V03, 1, 33)]);
+    assert!(project(&files[..2]).shares.is_empty());
+}
+
+#[test]
+fn old_tests_docstrings_and_state_names_in_sentences_do_not_make_a_project_mixed() {
+    let found = project(&[
+        ("requirements.txt", "a2a-sdk>=1.0"),
+        ("tests/call.json", OLD_CALL),
+        ("a.py", "\"\"\"An A2A agent.\n\nIt takes message/send.\n\"\"\""),
+        ("README.md", "The A2A task is then `input-required`."),
+    ]);
+    assert_eq!((found.version, found.outdated_files().count()), (Label::V1, 3));
+}

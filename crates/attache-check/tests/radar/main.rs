@@ -5,6 +5,7 @@ mod labels;
 mod manifests;
 mod ranking;
 mod reading;
+mod usage;
 
 use std::fs;
 

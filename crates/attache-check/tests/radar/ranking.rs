@@ -5,10 +5,16 @@ use crate::{OLD_CALL, folder, project};
 const CARD: &str = r#"{"name": "demo", "supportedInterfaces": [
   {"protocolBinding": "JSONRPC"}, {"protocolBinding": "GRPC"}, {"protocolBinding": "HTTP+JSON"}],
   "securitySchemes": {"key": {}}, "signatures": [{"protected": "e30"}]}"#;
+const AGENT: &str = "from a2a.server import agent_execution, routes
+class Echo(AgentExecutor):
+    def execute(self): updater = TaskUpdater()
+card = AgentCard(security_schemes={'key': key})
+serve(create_jsonrpc_routes(handler), create_rest_routes(handler), GrpcHandler(handler))";
+const CLIENT: &str = "requests.post(url, json={'method': 'message/send'})";
 const FULL: [(&str, &str); 6] = [
     ("card.json", CARD),
     ("requirements.txt", "httpx\na2a-sdk==1.0.2"),
-    ("agent.py", "import a2a\nclass Echo(AgentExecutor):\n    updater = TaskUpdater()"),
+    ("agent.py", AGENT),
     ("MIGRATION.md", "# Migrating an A2A client\n`message/send` is now `SendMessage`."),
     (
         "tests/test_versions.py",
@@ -22,7 +28,7 @@ fn all_the_evidence_makes_100_and_each_item_has_its_place() {
     let project = project(&FULL);
     assert_eq!(project.score, 100, "{:#?}", project.evidence);
     for (kind, name, line) in [
-        ("official-sdk", "requirements.txt", 2),
+        ("official-sdk", "agent.py", 1),
         ("card-signing", "card.json", 3),
         ("task-lifecycle", "agent.py", 3),
         ("migration-guide", "MIGRATION.md", 2),
@@ -43,7 +49,7 @@ fn a_demo_that_only_shows_a_card_comes_after_any_that_works() {
             ("requirements.txt", "a2a-sdk==1.0.2"),
             ("README.md", "This A2A demo has no `SendMessage` yet."),
         ]),
-        folder(&[("call.json", OLD_CALL)]),
+        folder(&[("call.py", CLIENT)]),
         folder(&FULL),
     ];
     let paths = folders.each_ref().map(|folder| folder.path().to_owned());
@@ -58,13 +64,9 @@ fn promises_earn_nothing() {
     let readme = "A2A 1.0 with `GRPC`, AgentCardSignature, TaskUpdater and the a2a-sdk. TCK: soon.";
     let comment = "# A2A, to do: AgentCardSignature";
     let empty = "// A2A\ncard = { securitySchemes: undefined, security_schemes: {} }";
-    let plain = project(&[("call.json", OLD_CALL)]);
-    let loud = project(&[
-        ("call.json", OLD_CALL),
-        ("README.md", readme),
-        ("a.py", comment),
-        ("a.ts", empty),
-    ]);
+    let plain = project(&[("call.py", CLIENT)]);
+    let loud =
+        project(&[("call.py", CLIENT), ("README.md", readme), ("a.py", comment), ("a.ts", empty)]);
     assert_eq!(loud.score, plain.score);
 }
 

@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use attache_check::radar::{self, File, Label, Project, Report};
+use attache_check::radar::{self, File, Project, Report};
+use serde_json::{Value, json};
 
 use crate::failure::Failure;
 use crate::output::{Output, one_line, word};
@@ -12,11 +13,12 @@ use crate::output::{Output, one_line, word};
 #[command(after_help = "\
 Example:
   attache radar vendor/agent-a vendor/agent-b
+  attache radar https://github.com/a2aproject/a2a-python --summary
   attache radar docs --require 1.0
   attache radar checkouts/* --markdown > radar.md")]
 pub(crate) struct Args {
-    /// Folders or files, each read as one project. Nothing in them is run
-    #[arg(required = true, value_name = "PATH")]
+    /// Folders, files or git URLs (URL#BRANCH or URL#TAG), each read as one project. Nothing in them is run
+    #[arg(required = true, value_name = "PATH|GIT-URL")]
     paths: Vec<PathBuf>,
     /// Exit 1 if any file is outdated or unreadable; migration guides and compatibility layers pass
     #[arg(long, value_name = "VERSION", value_parser = ["1.0"])]
@@ -24,6 +26,9 @@ pub(crate) struct Args {
     /// Print the report as Markdown
     #[arg(long)]
     markdown: bool,
+    /// Print one row for each project, and nothing on its files
+    #[arg(long)]
+    summary: bool,
 }
 
 pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
@@ -31,10 +36,18 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
         return Err(Failure::usage("--markdown and -o json are two formats").hint("give only one"));
     }
     let report = radar::survey(&args.paths)
-        .map_err(|error| Failure::usage(error).hint("give a folder or a text file"))?;
-    out.result(&report, || {
-        if args.markdown { out.line(report.to_markdown().trim_end()) } else { show(&report, out) }
-    });
+        .map_err(|error| Failure::usage(error).hint("give a folder, a text file or a git URL"))?;
+    match (out.is_json(), args.markdown, args.summary) {
+        (true, _, true) => out.json(&without_files(&report)),
+        (true, _, false) => out.json(&report),
+        (_, true, true) => out.line(report.summary_markdown().trim_end()),
+        (_, true, false) => out.line(report.to_markdown().trim_end()),
+        (_, _, true) => show_summary(&report, out),
+        (_, _, false) => {
+            show_summary(&report, out);
+            show_details(&report, out);
+        }
+    }
     for skipped in report.projects.iter().flat_map(|project| &project.skipped) {
         out.note(one_line(&format!("Not read: {}: {}", skipped.path, skipped.reason)));
     }
@@ -52,22 +65,25 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
     Ok(())
 }
 
-fn show(report: &Report, out: Output) {
+fn without_files(report: &Report) -> Value {
+    let mut json = json!(report);
+    let projects = json["projects"].as_array_mut().into_iter().flatten();
+    projects
+        .filter_map(Value::as_object_mut)
+        .for_each(|project| drop(project.shift_remove("files")));
+    json
+}
+
+fn show_summary(report: &Report, out: Output) {
     out.field("Date", report.date);
-    let rows = report.projects.iter().map(|project| {
-        let about_a2a = project.files.iter().filter(|file| file.version != Label::None);
-        [
-            project.score.to_string(),
-            project.version.to_string(),
-            format!("{} of {}", about_a2a.count(), project.files.len()),
-            project.outdated_files().count().to_string(),
-            project.path.clone(),
-        ]
-    });
-    out.table(["SCORE", "VERSION", "A2A FILES", "OUTDATED", "PROJECT"], rows, "");
+    out.table(Project::headings(), report.projects.iter().map(Project::row), "");
+}
+
+fn show_details(report: &Report, out: Output) {
     for project in report.projects.iter().filter(|project| !project.evidence.is_empty()) {
         out.line("");
         out.field("Project", &project.path);
+        project.frameworks.iter().for_each(|name| out.field("Framework", name));
         let rows = project.evidence.iter().map(|item| {
             let place = format!("{}:{}", item.file, item.line);
             [item.kind.into(), item.points.to_string(), item.text.clone(), place]

@@ -46,7 +46,10 @@ async fn a_catalog_is_imported_whatever_some_entries_do() {
     site.put("/.well-known/ai-catalog.json", 200, catalog);
 
     let dry = import(&gateway, &[&site.url, "--dry-run"]).0;
-    assert_eq!(dry, ["skipped", "found", "failed", "failed", "failed", "found", "skipped", "found"]);
+    assert_eq!(
+        dry,
+        ["skipped", "found", "failed", "failed", "failed", "found", "skipped", "found"]
+    );
     assert_eq!(gateway.run(&["agent", "list"]), json!([]));
     let first = import(&gateway, &[&site.url]).0;
     assert_eq!(
