@@ -39,12 +39,16 @@ def gateway(attache, agent_url):
 
 
 @pytest.mark.parametrize("upstream", BINDINGS)
-def test_both_sides_show_in_every_dialect_and_the_command_repeats_the_call(attache, agent_url, upstream):
+def test_both_sides_show_in_every_dialect_and_the_command_repeats_the_call(
+    attache, agent_url, upstream
+):
     with attache.gateway() as gateway:
         agent = [agent_url(PYTHON_03), "--name=demo", "--transport", upstream, "--capture=1h"]
         gateway.json("agent", "add", *agent)
         for binding in BINDINGS:
-            for version, more in [("1.0", []), ("0.3", ["--stream"])]:
+            # A card at the gateway's own address lists gRPC only at 1.0.
+            second = "1.0" if binding == "GRPC" else "0.3"
+            for version, more in [("1.0", []), (second, ["--stream"])]:
                 dialect = ["--transport", binding, "--a2a-version", version, *more]
                 url = f"{gateway.url}/agents/demo/"
                 assert attache.run("send", "-a", url, "it's $HOME", *dialect).returncode == 0
@@ -97,7 +101,7 @@ def test_it_is_encrypted_bounded_recorded_and_deleted(gateway):
     assert said["truncated"] and len(said["inbound"]["request"]) == 65536 and not said["command"]
     files = [it for it in Path(gateway.data).rglob("*") if it.is_file()]
     assert not any(b"quince" in it.read_bytes() for it in files)
-    reader = gateway.json("operator", "create", "viewer", "--role=read-only")["token"]
+    reader = gateway.json("operator", "create", "viewer", "--role=read-only")["key"]
     assert status(gateway, receipt, reader) == 403
     changes = gateway.json("changes")
     assert [it["detail"] for it in changes if it["action"] == "capture.read"] == [receipt]
@@ -113,7 +117,7 @@ def test_it_is_encrypted_bounded_recorded_and_deleted(gateway):
 
 def test_a_team_reads_only_the_calls_of_its_own_agents(gateway, agent_url):
     gateway.json("team", "create", "red")
-    token = gateway.json("operator", "create", "rita", "--team=red", "--role=admin")["token"]
+    token = gateway.json("operator", "create", "rita", "--team=red", "--role=admin")["key"]
     key = gateway.json("key", "create", "red-key", "--team=red")["key"]
     assert status(gateway, send(gateway, "hello", key), token) == 404
     gateway.json("agent", "add", agent_url(PYTHON_1), "--name=own", "--team=red", "--capture=1h")

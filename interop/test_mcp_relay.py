@@ -39,7 +39,11 @@ def desk():
 def gateway(attache, agent_url, desk):
     with server(TYPESCRIPT, "everything") as every, attache.gateway() as running:
         running.json("agent", "add", agent_url(PYTHON_1), "--name=agent")
-        for name, url in [("all", f"{every}/mcp"), ("sse", f"{every}/sse"), ("desk", f"{desk}/mcp")]:
+        for name, url in [
+            ("all", f"{every}/mcp"),
+            ("sse", f"{every}/sse"),
+            ("desk", f"{desk}/mcp"),
+        ]:
             running.json("mcp", "add", url, "--name", name, "--allow-sampling")
         running.json("mcp", "add", f"{desk}/mcp", "--name=strict", "--tool=q*")
         yield running
@@ -84,7 +88,9 @@ def test_prompts_resources_completions_and_questions_get_through(gateway, client
             prompt = one("prompts/get", name=f"{name}__args-prompt", arguments={"city": "Oslo"})
             assert "Oslo" in prompt["messages"][0]["content"]["text"]
             ref = {"type": "ref/prompt", "name": f"{name}__completable-prompt"}
-            done = one("completion/complete", ref=ref, argument={"name": "department", "value": "E"})
+            done = one(
+                "completion/complete", ref=ref, argument={"name": "department", "value": "E"}
+            )
             assert done["completion"]["values"] == ["Engineering"]
 
             document = f"attache:{name}:demo://resource/static/document/features.md"
@@ -114,7 +120,7 @@ def test_prompts_resources_completions_and_questions_get_through(gateway, client
 
         answered = one.tool("delegate", agent="agent", text="ask")
         assert answered["structuredContent"]["state"] == "TASK_STATE_COMPLETED"
-        assert (answered["text"], len(answered["asked"])) == (one.name, 1)
+        assert (answered["content"][0]["text"], len(answered["asked"])) == (one.name, 1)
 
     receipts = gateway.json("receipts", "list", "--caller", one.name, "--limit=200")
     operations = {it["operation"] for it in receipts if it["agent"] == "sse"}
@@ -196,7 +202,7 @@ def test_a_question_is_answered_at_another_gateway(attache, desk):
         flags = ("--database-url", database.url, "--secret-key", "0123456789abcdef" * 2)
         with attache.gateway(*flags) as first, attache.gateway(*flags) as second:
             first.json("mcp", "add", f"{desk}/mcp", "--name=desk")
-            eventually(lambda: second.json("mcp", "list"))
+            eventually(lambda: second.json("agent", "list"))
             asked = greet(first)
             answer = {"action": "accept", "content": {"name": "Ada"}}
             answers = dict.fromkeys(asked["inputRequests"], answer)

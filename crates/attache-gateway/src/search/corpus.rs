@@ -1,6 +1,6 @@
 //! The documents that are searched, kept in step with the registry: one for each entry, or one for each tool.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
 use super::embeddings::Vector;
@@ -127,7 +127,9 @@ fn text_to_embed(fields: &[Field<'_>]) -> String {
             .filter(|it| it.is_public && !it.text.is_empty())
             .map(|it| it.text.trim_end_matches('.')),
     );
-    pieces.dedup();
+    // Cards repeat their name and description in their skills, which would outweigh the rest.
+    let mut seen = HashSet::new();
+    pieces.retain(|piece| seen.insert(*piece));
     format!("{:.MAX_EMBEDDED_LETTERS$}", pieces.join(". "))
 }
 

@@ -51,7 +51,9 @@ pub(crate) async fn in_teams() -> Result {
     let (mut one, mut many) = (gateway_with(0, &data[0]).await?, gateway_with(0, &data[1]).await?);
     for (gateway, teams) in [(&one, 1), (&many, 100)] {
         for team in 0..teams {
-            gateway.request("POST", "/api/v1/teams", &json!({"name": format!("team{team}")})).await?;
+            gateway
+                .request("POST", "/api/v1/teams", &json!({"name": format!("team{team}")}))
+                .await?;
         }
         let canned = json!({"name": "canned", "url": agent.url, "team": "team0"});
         gateway.request("POST", "/api/v1/agents", &canned).await?;

@@ -20,8 +20,8 @@ mod stored;
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 const SECTIONS: [&str; 13] = [
-    "proxy", "tls", "cluster", "pairs", "streams", "file", "artifact", "registry", "keys", "teams", "mcp", "rules",
-    "stored",
+    "proxy", "tls", "cluster", "pairs", "streams", "file", "artifact", "registry", "keys", "teams",
+    "mcp", "rules", "stored",
 ];
 
 #[tokio::main(flavor = "current_thread")]

@@ -111,7 +111,13 @@ impl Gateway {
         self.request_as(&self.token, method, path, body).await
     }
 
-    pub(crate) async fn request_as(&self, token: &str, method: &str, path: &str, body: &Value) -> Result<Value> {
+    pub(crate) async fn request_as(
+        &self,
+        token: &str,
+        method: &str,
+        path: &str,
+        body: &Value,
+    ) -> Result<Value> {
         let mut headers = http::HeaderMap::new();
         headers.insert("authorization", format!("Bearer {token}").parse()?);
         headers.insert("content-type", "application/json".parse()?);

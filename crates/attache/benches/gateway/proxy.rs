@@ -124,7 +124,9 @@ impl Nginx {
             half(0..25),
             half(25..50)
         );
-        Self::start(None, &results, |_| answering(r#"{"jsonrpc":"2.0","id":$rpc_id,"result":$result}"#))
+        Self::start(None, &results, |_| {
+            answering(r#"{"jsonrpc":"2.0","id":$rpc_id,"result":$result}"#)
+        })
     }
 
     fn proxy(tls: Option<&Certificate>, agent: &Self) -> Result<Self> {

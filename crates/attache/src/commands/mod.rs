@@ -72,8 +72,10 @@ pub(crate) fn with_grouped_help(parser: clap::Command) -> clap::Command {
     let mut list = String::new();
     for (title, modules) in GROUPS {
         list += &format!("{heading}{title}:{heading:#}\n");
-        for command in modules.iter().filter_map(|it| parser.find_subcommand(it.replace('_', "-"))) {
-            let (name, about) = (command.get_name(), command.get_about().cloned().unwrap_or_default());
+        for command in modules.iter().filter_map(|it| parser.find_subcommand(it.replace('_', "-")))
+        {
+            let (name, about) =
+                (command.get_name(), command.get_about().cloned().unwrap_or_default());
             list += &format!("  {literal}{name:13}{literal:#}{about}\n");
         }
         list.push('\n');

@@ -16,6 +16,8 @@ use crate::mcp::*;
 
 /// An older server may not answer `server/discover` at all.
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(8);
+/// A program that is slow to start must not be taken for such a server.
+const PROCESS_DISCOVERY_TIMEOUT: Duration = Duration::from_secs(30);
 /// Some servers send the head of an event stream only with its first event.
 const LISTEN_TIMEOUT: Duration = Duration::from_millis(250);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -51,7 +53,9 @@ impl Session {
 
     /// Returns whether the server speaks the latest revision.
     async fn discover(&mut self) -> Result<bool, Error> {
-        match timeout(DISCOVERY_TIMEOUT, self.ask("server/discover", Fields::new())).await {
+        let is_process = matches!(self.channel.link, Link::Stdio(_));
+        let limit = if is_process { PROCESS_DISCOVERY_TIMEOUT } else { DISCOVERY_TIMEOUT };
+        match timeout(limit, self.ask("server/discover", Fields::new())).await {
             Ok(Ok(found)) => self.description = found.to().unwrap_or_default(),
             Ok(Err(error)) if !is_refusal_of_protocol(&error) => return Err(error),
             _ => {}

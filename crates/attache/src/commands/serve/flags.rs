@@ -103,7 +103,13 @@ pub(crate) struct Args {
     )]
     file_host: Vec<String>,
     /// The bindings that agents' cards list, for clients that refuse the others [default: all]
-    #[arg(long, env = "ATTACHE_CARD_BINDINGS", value_name = "BINDING", value_delimiter = ',', help_heading = "Serving")]
+    #[arg(
+        long,
+        env = "ATTACHE_CARD_BINDINGS",
+        value_name = "BINDING",
+        value_delimiter = ',',
+        help_heading = "Serving"
+    )]
     card_bindings: Vec<Binding>,
     /// An HTTP proxy for every outbound connection, or `env` for those of HTTP_PROXY, HTTPS_PROXY and NO_PROXY
     #[arg(
