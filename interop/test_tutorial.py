@@ -1,4 +1,4 @@
-"""The tutorial's own files and commands. Run by frameworks/test.sh, whose network has its ports free."""
+"""Runs the tutorial as written. frameworks/test.sh gives it a network whose ports are free."""
 
 import os
 import re
