@@ -81,24 +81,28 @@ def test_nothing_is_kept_that_a_rule_took_out_or_that_is_a_credential(gateway, t
     )
     key = gateway.json("key", "create", "ci")["key"]
     params = saying(f"pear ada@example.com {key} agents-own-secret")
+    params["message"]["parts"] += [{"data": {"token": "field-secret"}}, {"text": "it's $5"}]
     push = {"url": "http://127.0.0.1:9/hook", "token": "webhook-secret"}
     params["configuration"] = {"taskPushNotificationConfig": push}
     receipt = call(gateway.url, key, "SendMessage", params).headers["attache-receipt"]
     text = json.dumps(content(gateway, receipt))
     assert "pear" in text
-    for secret in ["ada@example.com", key, "agents-own-secret", "webhook-secret"]:
+    for secret in ["ada@example.com", key, "agents-own-secret", "webhook-secret", "field-secret"]:
         assert secret not in text
 
     said = content(gateway, send(gateway, "plum"))
     assert said["upstream"]["responses"] == [] and said["upstream"]["responsesOmitted"]
     assert "artifacts" in said["inbound"]["responses"][0]
+    malformed = {"message": {"parts": "ada@example.com"}}
+    receipt = call(gateway.url, key, "SendMessage", malformed).headers["attache-receipt"]
+    assert "ada@" not in json.dumps(content(gateway, receipt))
     assert "forbidden" not in json.dumps(content(gateway, send(gateway, "forbidden fruit")))
 
 
 def test_it_is_encrypted_bounded_recorded_and_deleted(gateway):
     receipt = send(gateway, "quince " * 100_000)
     said = content(gateway, receipt)
-    assert said["truncated"] and len(said["inbound"]["request"]) == 65536 and not said["command"]
+    assert said["truncated"] and 65500 < len(said["inbound"]["request"]) <= 65536 and not said["command"]
     files = [it for it in Path(gateway.data).rglob("*") if it.is_file()]
     assert not any(b"quince" in it.read_bytes() for it in files)
     reader = gateway.json("operator", "create", "viewer", "--role=read-only")["key"]
@@ -119,7 +123,7 @@ def test_a_team_reads_only_the_calls_of_its_own_agents(gateway, agent_url):
     gateway.json("team", "create", "red")
     token = gateway.json("operator", "create", "rita", "--team=red", "--role=admin")["key"]
     key = gateway.json("key", "create", "red-key", "--team=red")["key"]
-    assert status(gateway, send(gateway, "hello", key), token) == 404
+    assert status(gateway, send(gateway, "hello", key), token) == 403
     gateway.json("agent", "add", agent_url(PYTHON_1), "--name=own", "--team=red", "--capture=1h")
     receipt = call(gateway.url, key, "SendMessage", saying("hi"), "own").headers["attache-receipt"]
     assert status(gateway, receipt, token) == 200

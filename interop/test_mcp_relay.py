@@ -196,7 +196,8 @@ def test_a_question_is_answered_at_another_gateway(attache, desk):
         headers |= {"mcp_name": "desk__greet", "content_type": "application/json"}
         accept = "application/json, text/event-stream"
         text = fetch(f"{gateway.url}/mcp", body.encode(), accept=accept, **headers)[1].decode()
-        return json.loads(text.rpartition("data: ")[2])["result"]
+        response = json.loads(text.rpartition("data: ")[2])
+        return response.get("result") or response["error"]
 
     with running_postgres() as database:
         flags = ("--database-url", database.url, "--secret-key", "0123456789abcdef" * 2)
@@ -206,5 +207,7 @@ def test_a_question_is_answered_at_another_gateway(attache, desk):
             asked = greet(first)
             answer = {"action": "accept", "content": {"name": "Ada"}}
             answers = dict.fromkeys(asked["inputRequests"], answer)
-            done = greet(second, inputResponses=answers, requestState=asked["requestState"])
+            state = {"inputResponses": answers, "requestState": asked["requestState"]}
+            assert "requestState" in greet(second, arguments={"other": 1}, **state)["message"]
+            done = greet(second, **state)
             assert done["content"][0]["text"] == "Hello, Ada"

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 const MAX_TEXT_BYTES: usize = 64 << 10;
 /// What is kept of all responses together.
 const MAX_RESPONSE_BYTES: usize = 256 << 10;
+const MAX_WORD_BYTES: usize = 1024;
 
 /// gRPC messages are written in their JSON form.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -46,7 +47,7 @@ impl Transcript {
             room => {
                 let text = self.text(body, room.min(MAX_TEXT_BYTES));
                 // An empty body takes room too.
-                self.response_bytes += text.len().max(64);
+                self.response_bytes += body.len().clamp(64, MAX_TEXT_BYTES);
                 self.responses.push(text);
             }
         }
@@ -65,8 +66,13 @@ impl Transcript {
     }
 
     fn text(&mut self, body: &[u8], most: usize) -> String {
-        self.is_truncated |= body.len() > most;
-        String::from_utf8_lossy(&body[..body.len().min(most)]).into()
+        let mut kept = &body[..body.len().min(most)];
+        if kept.len() < body.len() {
+            // The last word goes too, since the start of a secret would not be known for one.
+            let word = kept.iter().rev().take(MAX_WORD_BYTES).take_while(|it| !b" \"".contains(it));
+            (kept, self.is_truncated) = (&kept[..kept.len() - word.count()], true);
+        }
+        String::from_utf8_lossy(kept).into()
     }
 }
 
@@ -80,6 +86,13 @@ fn as_json(dialect: Dialect) -> Dialect {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_word_is_cut_in_half() {
+        let mut transcript = Transcript::default();
+        transcript.set_request(format!("{} secret", "x".repeat(MAX_TEXT_BYTES - 4)).as_bytes());
+        assert!(transcript.request.unwrap().ends_with("x "));
+    }
 
     #[test]
     fn an_endless_stream_takes_bounded_room() {

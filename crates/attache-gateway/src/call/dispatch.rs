@@ -109,7 +109,7 @@ impl Admitted<'_> {
             quota::count(&tasks.store, caller, quota).await?;
         }
         match (hold, approved) {
-            (Some(hold), _) => hold.tool_call(tasks, recorder, request.params, state).await,
+            (Some(hold), _) => hold.tool_call(tasks, recorder, *request, state).await,
             (_, Some(it)) => {
                 it.tool_call(tasks, recorder, (&entry, target, request, asked), state).await
             }

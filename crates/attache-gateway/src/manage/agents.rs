@@ -213,6 +213,10 @@ impl AgentManager {
             fields::of_agent(Some(&old_body), Some(&body)),
         );
         self.store.record_change(&of_team(body.team.as_deref(), change)).await?;
+        if let Some(former) = old_body.team.as_deref().filter(|_| old_body.team != body.team) {
+            let left = crate::audit::change(&by.name, "agent.move", name, None, Vec::new());
+            self.store.record_change(&of_team(Some(former), left)).await?;
+        }
         self.monitor.probe(entry).await
     }
 
@@ -440,7 +444,7 @@ impl AgentManager {
 
 fn taken(name: &str) -> Problem {
     Problem::conflict(format!(
-        "there is an agent {name:?} already; choose another --name, or use `agent update`"
+        "there is an agent {name:?} already; choose another --name, or if it is yours, use `agent update`"
     ))
 }
 

@@ -157,6 +157,11 @@ impl KeyManager {
         grace: Option<Span>,
     ) -> Result<NewSecret, Problem> {
         let (old, mut stored) = self.stored_key(name).await?;
+        if stored.info.expires.is_some_and(|end| end <= Timestamp::now()) {
+            return Err(Problem::conflict(format!(
+                "the key has expired, and so would its new secret; first run `attache key update {name} --expires 90d`"
+            )));
+        }
         stored.info.created = Timestamp::now();
         let detail = grace.map(|grace| format!("the old key works for {grace}"));
         let change = of_team(
@@ -250,7 +255,7 @@ fn team_in(document: &str) -> Option<String> {
 
 fn exists(kind: Kind, name: &str) -> Problem {
     Problem::conflict(format!(
-        "the {} {name:?} exists already; revoke it first, or choose another name",
+        "the {} {name:?} exists already; choose another name, or if it is yours, revoke it first",
         noun(kind)
     ))
 }

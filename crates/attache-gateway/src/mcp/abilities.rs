@@ -1,13 +1,13 @@
 //! Which of a server's questions a client can answer.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub(crate) const ELICITATION: &str = "elicitation/create";
 pub(crate) const SAMPLING: &str = "sampling/createMessage";
 
 /// The part of a client's capabilities that the gateway relays.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Abilities {
     pub(crate) forms: bool,
     urls: bool,

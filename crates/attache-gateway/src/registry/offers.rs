@@ -98,14 +98,19 @@ impl Offers {
         self.renamed.get(&(list, listed.into())).map(|place| &self.list(list)[*place])
     }
 
-    /// What a request for this id may mean. A URI that is not listed itself means each template that it fits.
+    /// What a request for this id may mean. A URI that is not listed itself means each resource of which it may be
+    /// another spelling, and each template that it fits.
     pub(crate) fn meant_by(&self, list: List, id: &str) -> Vec<&Item> {
         match self.get(list, id) {
-            None if list == List::Resources => self
-                .list(List::Templates)
-                .iter()
-                .filter(|template| fits(&as_pattern(&template.id), id))
-                .collect(),
+            None if list == List::Resources => {
+                let spellings = [id, id.split(['?', '#']).next().unwrap_or(id)].map(plain_spelling);
+                let resources = self.list(list).iter().filter(|it| spellings.contains(&plain_spelling(&it.id)));
+                let templates = self.list(List::Templates).iter().filter(|template| {
+                    let pattern = as_pattern(&template.id);
+                    fits(&pattern, id) || fits(&plain_spelling(&pattern), &spellings[0])
+                });
+                resources.chain(templates).collect()
+            }
             found => Vec::from_iter(found),
         }
     }
@@ -151,6 +156,20 @@ fn relink(server: &str, meta: &mut Value) {
     }
 }
 
+/// A URI without the differences that some server ignores: escapes, case, and empty or dot segments.
+fn plain_spelling(uri: &str) -> String {
+    let decoded = percent_encoding::percent_decode_str(uri).decode_utf8_lossy().to_lowercase();
+    let mut segments = Vec::new();
+    for segment in decoded.split(['/', '\\']) {
+        match segment {
+            "" | "." => {}
+            ".." => drop(segments.pop_if(|last: &mut &str| !last.ends_with(':'))),
+            _ => segments.push(segment),
+        }
+    }
+    segments.join("/")
+}
+
 /// A URI template with `*` for each of its expressions.
 fn as_pattern(template: &str) -> String {
     let literals = template.split('{').enumerate().map(|(index, piece)| match index {
@@ -162,6 +181,15 @@ fn as_pattern(template: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn spellings_of_one_file_are_the_same() {
+        let plain = super::plain_spelling("file:///docs/pay.txt");
+        for uri in ["docs/pay%2Etxt", "docs/./PAY.txt", "docs//a/../pay.txt/", "../docs\\pay.txt"] {
+            assert_eq!(super::plain_spelling(&format!("file:///{uri}")), plain, "{uri}");
+        }
+        assert_ne!(super::plain_spelling("file:///docs/pay.txt.bak"), plain);
+    }
+
     #[test]
     fn a_template_fits_what_it_expands_to() {
         let pattern = super::as_pattern("repo://{owner}/files{/path*}.md{?ref}");

@@ -21,12 +21,19 @@ pub(super) async fn withhold_refused_links(
 ) -> usize {
     let (is_read, has_resources) =
         (result.shape == Shape::Resource, entry.listing().is_some_and(|it| it.has_resources()));
+    let is_for_the_web =
+        |uri: &str| url::Url::parse(uri).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+    for block in result.content_mut().filter(|block| has_resources && block["type"] == "resource") {
+        if let Some(Value::String(uri)) = block.pointer_mut("/resource/uri")
+            && !is_for_the_web(uri)
+        {
+            *uri = listed_uri(&entry.name, uri);
+        }
+    }
     let mut links = Vec::new();
     for block in result.content_mut().filter(|block| is_read || block["type"] == "resource_link") {
         let Some(uri) = block["uri"].as_str().map(str::to_owned) else { continue };
-        let is_for_the_web =
-            url::Url::parse(&uri).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
-        if is_read || has_resources && !is_for_the_web {
+        if is_read || has_resources && !is_for_the_web(&uri) {
             block["uri"] = listed_uri(&entry.name, &uri).into();
         } else {
             links.push((block, uri));

@@ -207,6 +207,8 @@ impl Access {
             && self.client_cert.is_none()
             && self.svc_param.is_empty();
         match failure.code {
+            // A rule's refusal says all there is, and no other credential would help.
+            failure::AUTH_FAILED if failure.message.contains(" (rule ") => failure,
             failure::AUTH_FAILED if gave_none && failure.hint.is_none() => {
                 Failure { code: failure::CREDENTIALS_MISSING, ..failure }.hint(
                     "give a credential with --bearer or --api-key, or use `attache auth login`",

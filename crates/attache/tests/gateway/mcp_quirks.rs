@@ -117,6 +117,30 @@ async fn a_batch_is_taken_only_at_the_revision_that_has_them() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_call_that_cannot_ask_its_client_still_runs_in_the_clients_session() {
+    let (gateway, _server, client) = scene(&[]).await;
+    let rules = gateway.data().join("rules.toml");
+    std::fs::write(&rules, "rules = [{name = 'a', when = 'tool == \"shred\"', action = 'approve'}]").unwrap();
+    gateway.run(&["rules", "set", rules.to_str().unwrap()]);
+    let hello = json!({"jsonrpc": "2.0", "id": 1, "method": "initialize",
+        "params": {"protocolVersion": "2025-03-26", "capabilities": {"elicitation": {}}}});
+    let session = client.send("POST", hello).await.headers["mcp-session-id"].clone();
+    let mut client = client.with("mcp-session-id", session.to_str().unwrap());
+    client.revision = "2025-03-26";
+    assert_eq!(words(&client.respond("box__count", json!({})).await), "1");
+
+    let batch = json!([{"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": {"name": "box__count"}}]);
+    let answers: Value = serde_json::from_slice(&client.send("POST", batch).await.body).unwrap();
+    assert_eq!(words(&answers[0]), "2");
+
+    let approve = async {
+        let waiting = async || gateway.run(&["approvals", "list"])[0]["id"].as_str().map(String::from);
+        gateway.run(&["approvals", "approve", &eventually("an approval", waiting).await]);
+    };
+    assert_eq!(words(&tokio::join!(client.respond("box__shred", json!({})), approve).0), "3");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_harness_can_search_tools_in_place_of_listing_them() {
     let (gateway, _server, client) = scene(&["--extended-skill", "act"]).await;
     let client = client.query("tools=search");

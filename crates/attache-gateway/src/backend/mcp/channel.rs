@@ -6,14 +6,14 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use attache_protocol::codec::replace_lone_surrogates;
 use attache_protocol::{Error, ErrorKind, Json};
 use attache_transport::internal::Failure;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use http::HeaderMap;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -26,6 +26,8 @@ use crate::mcp::{
 /// The messages that may wait for one request. The last places are kept for questions and the response.
 const QUEUE: usize = 64;
 const SEND_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a request that was cancelled may still be the one that asks.
+const ASKS_AFTER_CANCELLING: Duration = Duration::from_mins(1);
 const PROGRESS: &str = "notifications/progress";
 
 pub(super) type Messages = BoxStream<'static, Result<Message, Failure>>;
@@ -45,6 +47,8 @@ pub(super) struct Channel {
     why_closed: OnceLock<Error>,
     last_id: AtomicU64,
     open: Mutex<HashMap<u64, Open>>,
+    /// When each client last cancelled a request.
+    cancelled: Mutex<HashMap<Option<String>, Instant>>,
 }
 
 struct Open {
@@ -82,8 +86,8 @@ impl Channel {
         closed: CancellationToken,
         list_changed: Arc<AtomicBool>,
     ) -> Arc<Self> {
-        let (why_closed, last_id, open) = Default::default();
-        Arc::new(Self { link, closed, list_changed, why_closed, last_id, open })
+        let (why_closed, last_id, open, cancelled) = Default::default();
+        Arc::new(Self { link, closed, list_changed, why_closed, last_id, open, cancelled })
     }
 
     pub(super) fn close(&self, cause: Error) {
@@ -154,9 +158,15 @@ impl Channel {
     fn only_asker(&self) -> Option<u64> {
         let open = self.open.lock();
         let (id, last) = open.iter().max_by_key(|(id, _)| **id)?;
-        let is_one_client =
-            last.client.is_some() && open.values().all(|it| it.client == last.client);
-        (open.len() == 1 || is_one_client).then_some(*id)
+        let cancelled = self.lately_cancelled();
+        let mut others = open.iter().filter(|it| it.0 != id).map(|it| &it.1.client).chain(cancelled.keys());
+        others.all(|client| client.is_some() && *client == last.client).then_some(*id)
+    }
+
+    fn lately_cancelled(&self) -> MutexGuard<'_, HashMap<Option<String>, Instant>> {
+        let mut cancelled = self.cancelled.lock();
+        cancelled.retain(|_, time| time.elapsed() < ASKS_AFTER_CANCELLING);
+        cancelled
     }
 
     /// A server that gets no response to its own request may wait for ever, or end the session.
@@ -243,7 +253,11 @@ impl Exchange {
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        self.channel.open.lock().remove(&self.id);
+        let mut open = self.channel.open.lock();
+        if let Some(request) = open.remove(&self.id).filter(|_| self.must_cancel) {
+            self.channel.lately_cancelled().insert(request.client, Instant::now());
+        }
+        drop(open);
         if self.must_cancel
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
@@ -257,6 +271,22 @@ impl Drop for Exchange {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn a_cancelled_calls_question_does_not_go_to_another_client() {
+        let channel = Channel::new(Link::Stdio(mpsc::channel(4).0), CancellationToken::new(), Arc::default());
+        let begin = |client: &str| {
+            let request = (channel.new_id(), "tools/call", &Json::default());
+            channel.begin(request, HeaderMap::new(), Some(client.into()))
+        };
+        let mut first = begin("a");
+        first.must_cancel = true;
+        drop(first);
+        for (client, is_asked) in [("b", false), ("a", true)] {
+            let _open = begin(client);
+            assert_eq!(channel.only_asker().is_some(), is_asked, "{client}");
+        }
+    }
 
     #[tokio::test]
     async fn a_question_without_a_request_goes_only_to_the_one_client_that_can_have_caused_it() {

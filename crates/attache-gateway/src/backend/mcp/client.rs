@@ -9,10 +9,12 @@ use tokio::sync::mpsc;
 use super::Waiting;
 use crate::mcp::{Abilities, notification};
 
-/// The default one cannot be told or asked anything, as for a call that was approved later.
 #[derive(Default)]
 pub(crate) struct McpClient {
+    /// What it can be asked during this call.
     pub(crate) abilities: Abilities,
+    /// What it has declared, which chooses its session with a server.
+    pub(crate) declared: Abilities,
     /// The client's session at `/mcp`, which tells apart the clients that share a key.
     pub(crate) session: Option<String>,
     /// The server's side of the call, while its question is with the client. Dropping it cancels the call.
@@ -29,7 +31,12 @@ impl McpClient {
         session: Option<String>,
         progress: Option<(mpsc::Sender<String>, Value)>,
     ) -> Self {
-        Self { abilities, session, progress, ..Self::default() }
+        Self { abilities, declared: abilities, session, progress, ..Self::default() }
+    }
+
+    /// The same client where no question can reach it: in a batch, or in a call that was approved later.
+    pub(crate) fn without_questions(self) -> Self {
+        Self { abilities: Abilities::default(), ..self }
     }
 
     pub(crate) fn wants_progress(&self) -> bool {

@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 use super::send::Approved;
 use super::{Envelope, HeldCall, HeldRequest, Summary, find, not_waiting, summary_place};
 use crate::audit::{change, notify, of_team};
-use crate::backend::ServerRequest;
+use crate::backend::{McpClient, ServerRequest};
 use crate::call::{CallKind, Calls, InboundCall, Origin};
 use crate::mcp::Params;
 use crate::problem::{Problem, internal};
@@ -137,14 +137,15 @@ fn kind_of(request: HeldRequest) -> Result<CallKind, Error> {
     let request = match request {
         HeldRequest::Send { send, streams: true } => Request::SendStreamingMessage(*send),
         HeldRequest::Send { send, .. } => Request::SendMessage(*send),
-        HeldRequest::Tool { name, arguments, method } => {
+        HeldRequest::Tool { name, arguments, method, abilities } => {
             let params = Params {
                 method,
                 name,
                 arguments: Some(arguments.try_into()?),
                 ..Params::default()
             };
-            let (left, client) = (Box::pin(std::future::pending()), Arc::default());
+            let client = Arc::new(McpClient::new(abilities, None, None).without_questions());
+            let left = Box::pin(std::future::pending());
             return Ok(CallKind::Server(Box::new(ServerRequest {
                 asked_as: params.id(),
                 params,

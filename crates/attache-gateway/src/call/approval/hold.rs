@@ -10,7 +10,7 @@ use attache_transport::internal::Reply;
 
 use super::{Envelope, HeldCall, HeldRequest, Reason, Summary, request_place, summary_place};
 use crate::access::Identity;
-use crate::backend::Principal;
+use crate::backend::{Principal, ServerRequest};
 use crate::call::agent::AgentCall;
 use crate::call::{CallResult, CallState, Outcome, Recorder};
 use crate::mcp::Params;
@@ -87,9 +87,10 @@ impl Hold {
         self,
         tasks: &Tasks,
         recorder: &Recorder,
-        params: Params,
+        request: ServerRequest,
         state: &mut CallState,
     ) -> Result<Outcome, Error> {
+        let (params, abilities) = (request.params, request.client.declared);
         if params.method.completes() || params.answers.is_some() {
             let message = "a rule asks for approval of this, and a completion or an answer to a server's question cannot wait for that";
             return Err(Error::new(ErrorKind::PermissionDenied, message));
@@ -97,7 +98,7 @@ impl Hold {
         // The caller's `_meta` is left out, since the approver is not shown it.
         let Params { method, name, arguments, .. } = params;
         let request =
-            HeldRequest::Tool { name, arguments: arguments.unwrap_or_default().into(), method };
+            HeldRequest::Tool { name, arguments: arguments.unwrap_or_default().into(), method, abilities };
         let task = self.store(tasks, recorder, "", request, state).await?;
         Ok(Outcome::Whole(CallResult::HeldTool(task)))
     }

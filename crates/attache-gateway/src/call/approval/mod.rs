@@ -83,6 +83,9 @@ enum HeldRequest {
         arguments: Json,
         #[serde(default)]
         method: crate::mcp::Method,
+        /// They choose the session, in which the server may remember the calls before this one.
+        #[serde(default)]
+        abilities: crate::mcp::Abilities,
     },
 }
 

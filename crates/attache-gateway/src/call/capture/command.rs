@@ -6,13 +6,13 @@ use attache_transport::Call;
 /// Linux takes no argument over 128 KiB.
 const MAX_BYTES: usize = 64 << 10;
 
-/// `None` for what is no send, or too large for a command line.
+/// The command's words. `None` for what is no send, or too large for a command line.
 pub(super) fn repeating(
     url: &str,
     dialect: Option<Dialect>,
     call: &Call,
     request: &Request,
-) -> Option<String> {
+) -> Option<Vec<String>> {
     let send = request.send()?;
     let message = send.message.as_ref()?;
     let mut words = Vec::from(["attache", "send", "-a", url].map(String::from));
@@ -43,5 +43,5 @@ pub(super) fn repeating(
     } else if send.configuration.as_ref().is_some_and(|it| it.return_immediately) {
         words.push("--async".into());
     }
-    shlex::try_join(words.iter().map(String::as_str)).ok().filter(|line| line.len() <= MAX_BYTES)
+    (words.iter().map(String::len).sum::<usize>() <= MAX_BYTES).then_some(words)
 }

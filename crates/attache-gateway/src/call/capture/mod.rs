@@ -9,7 +9,7 @@ mod stored;
 
 use std::sync::Arc;
 
-use attache_protocol::{Binding, Dialect, Error, Response, Version};
+use attache_protocol::{Binding, Dialect, Error, ErrorKind, Response, Version};
 use attache_store::Receipt;
 use attache_transport::Call;
 use attache_transport::internal::Transcript;
@@ -40,7 +40,9 @@ pub(super) struct Capture {
 #[derive(Default)]
 struct Draft {
     inbound: Transcript,
-    command: Option<String>,
+    command: Option<Vec<String>>,
+    /// A rule may take something out of the request, and has not read it yet.
+    is_unscreened: bool,
     secrets: Secrets,
 }
 
@@ -61,7 +63,9 @@ impl Capture {
             draft: Mutex::default(),
         });
         capture.draft.lock().secrets.add_received(call, entry);
-        if !rules.screens_content(Side::Request) {
+        if rules.screens_content(Side::Request) {
+            capture.draft.lock().is_unscreened = true;
+        } else {
             capture.note_request(call, kind, call.received_body());
         }
         let mut upstream = Box::<Transcript>::default();
@@ -72,7 +76,7 @@ impl Capture {
 
     /// For a request that the rules have let through.
     pub(super) fn note_allowed(&self, call: &Call, kind: &CallKind) {
-        if self.draft.lock().inbound.request.is_none() {
+        if std::mem::take(&mut self.draft.lock().is_unscreened) {
             self.note_request(call, kind, &[]);
         }
     }
@@ -96,7 +100,10 @@ impl Capture {
     }
 
     pub(super) fn note_response(&self, response: Result<&Response, &Error>) {
-        self.draft.lock().inbound.add_a2a_response(self.written_as(), response);
+        let draft = &mut *self.draft.lock();
+        let unquoted = response.err().filter(|error| draft.is_unscreened && may_quote_request(error));
+        let unquoted = unquoted.map(|error| Error::new(error.kind(), "(not kept)"));
+        draft.inbound.add_a2a_response(self.written_as(), unquoted.as_ref().map_or(response, Err));
     }
 
     pub(super) fn note_result(&self, result: &McpResult) {
@@ -106,8 +113,14 @@ impl Capture {
     /// A call does not fail because it could not be captured.
     pub(super) fn store(self, call: &Call, receipt: &Receipt) -> impl Future<Output = ()> + use<> {
         let Self { tasks, entry, draft, .. } = self;
-        let Draft { inbound, command, secrets } = draft.into_inner();
-        let upstream = call.notes().transcript.take().filter(|it| it.request.is_some());
+        let Draft { inbound, command, secrets, .. } = draft.into_inner();
+        let mut upstream = call.notes().transcript.take().filter(|it| it.request.is_some());
+        // The rule may be newer than the call.
+        if let Some(said) = &mut upstream
+            && tasks.responses.rules.current().screens_content(Side::Response)
+        {
+            (said.responses, said.omits_responses) = (Vec::new(), true);
+        }
         let connection = tasks.backends.connection(&entry);
         let clean = |text: String| secrets.hide(&connection, &entry, &text);
         let side = |leg: &Option<attache_store::Leg>, said: Transcript| CapturedSide {
@@ -119,7 +132,11 @@ impl Capture {
         let captured = CapturedCall {
             expires: None,
             truncated: inbound.is_truncated || upstream.as_ref().is_some_and(|it| it.is_truncated),
-            command: command.map(clean),
+            command: command.and_then(|words| {
+                // Quoting comes last, since it changes the text in which secrets are looked for.
+                let words = Vec::from_iter(words.into_iter().map(clean));
+                shlex::try_join(words.iter().map(String::as_str)).ok()
+            }),
             inbound: side(&receipt.inbound, inbound),
             upstream: upstream.map(|said| side(&receipt.upstream, *said)),
         };
@@ -130,6 +147,10 @@ impl Capture {
             }
         }
     }
+}
+
+fn may_quote_request(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Parse | ErrorKind::InvalidRequest | ErrorKind::InvalidParams)
 }
 
 /// The upstream side of a request to an MCP server, before it is sent.

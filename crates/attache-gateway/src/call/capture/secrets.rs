@@ -12,12 +12,16 @@ use crate::registry::Entry;
 
 const HIDDEN: &str = "[secret]";
 
-/// The fields in which a push configuration has its secrets. The text may be cut off inside one.
-static SECRET_FIELD: LazyLock<Option<Regex>> =
-    LazyLock::new(|| Regex::new(r#"("(?:token|credentials)"\s*:\s*")(?:[^"\\]|\\.)*"#).ok());
-/// A key or token of the gateway, or a JWT.
+/// Fields that hold secrets, as in a push configuration: in JSON, or in JSON that is inside a string.
+static SECRET_FIELDS: LazyLock<Option<[Regex; 2]>> = LazyLock::new(|| {
+    let name = "(?i:(?:access_?|refresh_?)?token|credentials|password|(?:client_?)?secret|api_?key)";
+    let plain = Regex::new(&format!(r#"("{name}"\s*:\s*")(?:[^"\\]|\\.)*"#));
+    let escaped = Regex::new(&format!(r#"(\\"{name}\\"\s*:\s*\\")(?:[^"\\]|\\[^"])*"#));
+    Some([plain.ok()?, escaped.ok()?])
+});
+/// A key or token of the gateway, or a JWT. In JSON one may follow a letter, as that of `\n`.
 static TOKEN: LazyLock<Option<Regex>> =
-    LazyLock::new(|| Regex::new(r"\bat[a-z]_[0-9a-f]{32,}|\beyJ[\w-]+\.eyJ[\w.-]*").ok());
+    LazyLock::new(|| Regex::new(r"at[a-z]_[0-9a-f]{32,}|eyJ[A-Za-z0-9_-]+\.eyJ[A-Za-z0-9_.-]*").ok());
 
 /// What the caller proved itself with, to the gateway or to the agent.
 #[derive(Default)]
@@ -48,8 +52,9 @@ impl Secrets {
 }
 
 fn by_shape(text: &str) -> String {
-    let (Some(field), Some(token)) = (&*SECRET_FIELD, &*TOKEN) else { return HIDDEN.into() };
-    token.replace_all(&field.replace_all(text, format!("${{1}}{HIDDEN}")), HIDDEN).into()
+    let (Some(fields), Some(token)) = (&*SECRET_FIELDS, &*TOKEN) else { return HIDDEN.into() };
+    let hide = |text: String, field: &Regex| field.replace_all(&text, format!("${{1}}{HIDDEN}")).into();
+    fields.iter().fold(token.replace_all(text, HIDDEN).into(), hide)
 }
 
 #[cfg(test)]
@@ -58,11 +63,13 @@ mod tests {
 
     #[test]
     fn secrets_go_and_the_rest_stays() {
-        let key = format!("my key is atk_{}.", "0".repeat(48));
+        let key = format!(r"my key is\natk_{}.", "0".repeat(48));
         for (text, expected) in [
             (r#"{"token" : "a\"b","url":"u"}"#, r#"{"token" : "[secret]","url":"u"}"#),
             (r#"{"credentials":"cut o"#, r#"{"credentials":"[secret]"#),
-            (&key, "my key is [secret]."),
+            (&key, r"my key is\n[secret]."),
+            (r#"{"credentials":{"password":"p"}}"#, r#"{"credentials":{"password":"[secret]"}}"#),
+            (r#""{\"token\": \"t\", \"a\": 1}""#, r#""{\"token\": \"[secret]\", \"a\": 1}""#),
             ("Bearer eyJhbGc.eyJzdWI.c2ln and on", "Bearer [secret] and on"),
             (r#"{"pageToken":"abc","n":1e400}"#, r#"{"pageToken":"abc","n":1e400}"#),
         ] {

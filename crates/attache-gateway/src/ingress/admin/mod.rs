@@ -46,6 +46,8 @@ const LARGEST_SIGN_IN: usize = 8192;
 const BASE: &str = "/api/v1";
 const METRICS: &str = "/metrics";
 const SESSIONS: &str = "/api/v1/sessions";
+/// Its credential is in a header, so it needs no body.
+const LARGEST_FOR_A_SESSION: usize = 1024;
 
 type Shared = State<Arc<Services>>;
 type By = axum::Extension<Operator>;
@@ -97,7 +99,11 @@ pub(super) async fn answer(
             Err(problem) => return problem_response(&problem),
         }
     }
-    let largest = if is_sign_in { LARGEST_SIGN_IN } else { MAX_REQUEST_BYTES };
+    let largest = match head.uri.path() {
+        SESSIONS => LARGEST_FOR_A_SESSION,
+        _ if is_sign_in => LARGEST_SIGN_IN,
+        _ => MAX_REQUEST_BYTES,
+    };
     let body = match read_request(&head.headers, body, largest, None).await {
         Ok(body) => axum::body::Body::from(body),
         Err(error) => return unread_body_response(error),

@@ -29,26 +29,24 @@ async fn list(
     Ok(Json(Page { items: items.into_iter().map(|receipt| as_seen(&by, receipt)).collect(), next }))
 }
 
+async fn find(services: &Shared, by: &By, id: &str) -> Result<Receipt, Problem> {
+    let is_visible = |it: &Receipt| by.team.as_ref().is_none_or(|team| it.concerns(team));
+    let found = services.store.receipt(id).await?.filter(is_visible);
+    found.ok_or_else(|| Problem::not_found("receipt", id))
+}
+
 async fn show(services: Shared, by: By, Name(id): Name) -> Answer<Receipt> {
-    let found = services
-        .store
-        .receipt(&id)
-        .await?
-        .filter(|it| by.team.as_ref().is_none_or(|team| it.concerns(team)));
-    found
-        .map(|receipt| Json(as_seen(&by, receipt)))
-        .ok_or_else(|| Problem::not_found("receipt", &id))
+    Ok(Json(as_seen(&by, find(&services, &by, &id).await?)))
 }
 
 /// The reading is recorded first, so that there is none without a record.
 async fn content(services: Shared, by: By, Name(id): Name) -> Answer<CapturedCall> {
-    let found = services.store.receipt(&id).await?.filter(|it| by.manages(it.team.as_deref()));
-    let receipt = found.ok_or_else(|| Problem::not_found("receipt", &id))?;
+    let receipt = find(&services, &by, &id).await?;
+    if !by.manages(receipt.team.as_deref()) {
+        return Err(Problem::forbidden("only the agent's own team may read what was said"));
+    }
     let captured = read_capture(&services.calls, &receipt).await?.ok_or_else(|| Problem {
-        message: format!(
-            "this call was not captured, or its time is up; capture the next ones with `attache agent update {} --capture 1h`",
-            receipt.agent
-        ),
+        message: "this call was not captured, or its time is up; capture an agent's next calls with `attache agent update NAME --capture 1h`".into(),
         ..Problem::not_found("capture", &id)
     })?;
     let reading = change(&by.name, "capture.read", &receipt.agent, Some(id), Vec::new());

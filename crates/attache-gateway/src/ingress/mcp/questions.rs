@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use attache_protocol::{Json, JsonObject, Timestamp};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
@@ -43,9 +43,15 @@ pub(super) async fn answer(
     mut given: Given,
 ) -> Result<McpResult, RpcError> {
     if !has_handshake(mcp.revision) {
-        let (sealed, asked) = (given.request_state.take(), (given.name.clone(), given.uri.clone()));
-        let place =
-            || format!("mcp-state {}", to_json(&(&mcp.identity().caller.name, method, &asked)));
+        let sealed = given.request_state.take();
+        let asked = (given.name.clone(), given.uri.clone(), given.arguments.clone());
+        let place = || {
+            // A client may write the same arguments in another order.
+            let mut arguments = asked.2.as_ref().and_then(|it| it.to::<Value>().ok()).unwrap_or(json!({}));
+            arguments.sort_all_objects();
+            let caller = &mcp.identity().caller.name;
+            format!("mcp-state {}", to_json(&(caller, method, &asked.0, &asked.1, arguments)))
+        };
         let answers = given.input_responses.take();
         let answered = sealed.map(|sealed| open_state(mcp, &place(), &sealed)).transpose()?;
         let mut result =
@@ -163,7 +169,7 @@ async fn ask_client(mcp: &McpRequest, result: &McpResult) -> (Fields, bool) {
         let Some(answer) = answer else {
             let _ = mcp.to_client.try_send(notification(
                 "notifications/cancelled",
-                &serde_json::json!({"requestId": id}),
+                &json!({"requestId": id}),
             ));
             return (answers, false);
         };

@@ -71,6 +71,7 @@ struct Asked {
     given: Given,
     revision: &'static str,
     abilities: Abilities,
+    is_in_batch: bool,
 }
 
 /// Takes in a notification or a response, or else reads a request.
@@ -95,7 +96,7 @@ fn receive(
         }
         (_, Some(id), Some(method)) => {
             let (revision, abilities) = revision::of_request(&caller.headers, &method, &given)?;
-            Ok(Some(Asked { id, method, given, revision, abilities }))
+            Ok(Some(Asked { id, method, given, revision, abilities, is_in_batch: false }))
         }
         (_, None, Some(method)) => {
             let about = revision::session(&caller.headers)
@@ -114,7 +115,7 @@ fn receive(
 }
 
 fn start(endpoint: &Arc<Endpoint>, caller: McpCaller, asked: Asked) -> Running {
-    let Asked { id, method, given, revision, abilities } = asked;
+    let Asked { id, method, given, revision, abilities, is_in_batch } = asked;
     let (canceled, (to_client, before)) = (CancellationToken::new(), mpsc::channel(QUEUE));
     let row = revision::session(&caller.headers).map(|session| {
         endpoint.open.put(
@@ -126,7 +127,7 @@ fn start(endpoint: &Arc<Endpoint>, caller: McpCaller, asked: Asked) -> Running {
     let mcp = McpRequest::new(
         endpoint,
         caller,
-        (revision, abilities),
+        (revision, abilities, is_in_batch),
         &given.meta,
         (to_client, canceled.clone()),
     );
@@ -200,7 +201,7 @@ pub(super) async fn to_batch(
                 let mut running = start(
                     endpoint,
                     caller.clone(),
-                    Asked { abilities: Abilities::default(), ..asked },
+                    Asked { is_in_batch: true, ..asked },
                 );
                 (&mut running.work).await
             }

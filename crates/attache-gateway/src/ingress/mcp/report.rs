@@ -40,10 +40,14 @@ pub(super) fn outcome(outcome: Result<McpResult, Error>, call: &Call) -> McpResu
 
 /// A server's result, in a form that the caller's revision has.
 pub(super) fn for_revision(mcp: &McpRequest, mut result: McpResult) -> McpResult {
-    for block in
-        result.content_mut().filter(|block| !mcp.takes_links() && block["type"] == "resource_link")
-    {
-        *block = text_block(block["uri"].as_str().unwrap_or_default());
+    for block in result.content_mut() {
+        if block["type"] == "resource_link" && !mcp.takes_links() {
+            let lines = ["uri", "title", "description"].into_iter().filter_map(|key| block[key].as_str());
+            *block = text_block(Vec::from_iter(lines).join("\n"));
+        } else if block["type"] == "audio" && mcp.revision < "2025-03-26" {
+            let resource = json!({"uri": "attache:audio", "mimeType": block["mimeType"], "blob": block["data"]});
+            *block = json!({"type": "resource", "resource": resource});
+        }
     }
     // Only the latest revision allows structured output that is not an object.
     if let Some(data) =

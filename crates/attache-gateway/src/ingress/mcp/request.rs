@@ -81,7 +81,7 @@ impl McpRequest {
     pub(super) fn new(
         endpoint: &Arc<Endpoint>,
         mut caller: McpCaller,
-        (revision, abilities): (&'static str, Abilities),
+        (revision, abilities, is_in_batch): (&'static str, Abilities, bool),
         meta: &Fields,
         (to_client, canceled): (mpsc::Sender<String>, CancellationToken),
     ) -> Self {
@@ -99,11 +99,8 @@ impl McpRequest {
         let token =
             meta.get("progressToken").and_then(|it| it.to::<Option<serde_json::Value>>().ok()?);
         let session = revision::session(&caller.headers).map(Into::into);
-        let client = Arc::new(McpClient::new(
-            abilities,
-            session,
-            token.map(|token| (to_client.clone(), token)),
-        ));
+        let client = McpClient::new(abilities, session, token.map(|token| (to_client.clone(), token)));
+        let client = Arc::new(if is_in_batch { client.without_questions() } else { client });
         let (endpoint, services) = (Arc::clone(endpoint), Arc::clone(&endpoint.services));
         Self { endpoint, services, revision, client, to_client, caller, canceled }
     }

@@ -101,7 +101,9 @@ fn fields(contract: &Contract, out: Output) {
         out.field("Repairs", counts.join(", "));
     }
     out.field("Tier", word(&contract.tier));
-    out.field("Because", contract.tier_reasons.join("; "));
+    if !contract.tier_reasons.is_empty() {
+        out.field("Because", contract.tier_reasons.join("; "));
+    }
     contract.next_step.iter().for_each(|step| out.field("Next", step));
     if let Some(pending) = &contract.pending_change {
         out.field(
@@ -111,8 +113,21 @@ fn fields(contract: &Contract, out: Output) {
     }
 }
 
+/// The contract of another team's agent has neither its address nor its credential.
+fn is_whole(contract: &Contract) -> bool {
+    !contract.card_url.is_empty()
+}
+
+fn credential(contract: &Contract, out: Output) {
+    if is_whole(contract) {
+        out.field("Credential", contract.auth.configured.as_deref().unwrap_or("none"));
+    }
+}
+
 fn agent_fields(contract: &Contract, out: Output) {
-    out.field("Card", format_args!("{} ({})", contract.card_url, word(&contract.generation)));
+    if is_whole(contract) {
+        out.field("Card", format_args!("{} ({})", contract.card_url, word(&contract.generation)));
+    }
     out.field("Card hash", word(&contract.card_hash));
     out.field("Signature", contract.signature.status);
     if !contract.signature.uncovered.is_empty() {
@@ -127,7 +142,7 @@ fn agent_fields(contract: &Contract, out: Output) {
     if let Some(mended) = contract.selected.as_ref().filter(|i| !contract.interfaces.contains(i)) {
         out.field("Selected", format_args!("{} at {}", mended.dialect(), mended.url));
     }
-    out.field("Credential", contract.auth.configured.as_deref().unwrap_or("none"));
+    credential(contract, out);
     let offer = &contract.capabilities;
     out.field(
         "Capabilities",
@@ -170,7 +185,7 @@ fn server_fields(contract: &Contract, out: Output) {
         }
     }
     out.field("Card hash", word(&contract.card_hash));
-    out.field("Credential", contract.auth.configured.as_deref().unwrap_or("none"));
+    credential(contract, out);
 }
 
 pub(super) fn table(contracts: &[Contract], when_empty: &str, out: Output) {

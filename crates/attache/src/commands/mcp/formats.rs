@@ -25,6 +25,9 @@ pub(super) struct Server {
     pub(super) folder: Option<String>,
     pub(super) tools: Vec<String>,
     pub(super) excludes_tools: bool,
+    /// What else the file turns off, and attache cannot.
+    pub(super) withheld: Option<&'static str>,
+    pub(super) env_file: Option<String>,
     pub(super) is_disabled: bool,
     /// A stranger wrote it, and not the operator.
     pub(super) is_published: bool,
@@ -38,8 +41,21 @@ fn parse(text: &str) -> Result<Value, String> {
             .map_err(|error| format!("it is not valid JSON, at line {}", error.line_display()));
     }
     let line = |error: serde_yaml_ng::Error| error.location().map_or(1, |place| place.line());
-    serde_yaml_ng::from_str(text)
-        .map_err(|error| format!("it is neither JSON nor valid YAML, at line {}", line(error)))
+    let read = || {
+        let mut yaml: serde_yaml_ng::Value = serde_yaml_ng::from_str(text)?;
+        yaml.apply_merge()?;
+        serde_json::to_value(yaml).map_err(serde::de::Error::custom)
+    };
+    read().map_err(|error| format!("it is neither JSON nor valid YAML, at line {}", line(error)))
+}
+
+/// Hermes reads YAML 1.1, which has more words for true and false.
+fn flag(value: &Value) -> Option<bool> {
+    match &*text(value)?.to_lowercase() {
+        "true" | "yes" | "on" | "1" => Some(true),
+        "false" | "no" | "off" | "0" => Some(false),
+        _ => None,
+    }
 }
 
 /// A registry's API wraps the document.
@@ -92,6 +108,9 @@ fn items(value: &Value) -> &[Value] {
 
 fn of_harness(name: &str, entry: &Value) -> Server {
     let pairs = |key: &str| entry[key].as_object().into_iter().flatten();
+    let included = entry["tools"].as_array().map_or(items(&entry["tools"]["include"]), Vec::as_slice);
+    let excluded = [&entry["tools"]["exclude"], &entry["disabledTools"], &entry["excludeTools"]];
+    let excluded = Vec::from_iter(excluded.into_iter().flat_map(items).filter_map(text));
     Server {
         name: name.into(),
         url: text(&entry["url"]).or_else(|| text(&entry["serverUrl"])),
@@ -103,9 +122,11 @@ fn of_harness(name: &str, entry: &Value) -> Server {
             .collect(),
         variables: pairs("env").map(|(name, _)| name.clone()).collect(),
         folder: text(&entry["cwd"]),
-        tools: items(&entry["tools"]["include"]).iter().filter_map(text).collect(),
-        excludes_tools: !items(&entry["tools"]["exclude"]).is_empty(),
-        is_disabled: entry["disabled"] == true || entry["enabled"] == false,
+        tools: included.iter().filter_map(text).filter(|name| !excluded.contains(name)).collect(),
+        excludes_tools: !excluded.is_empty(),
+        withheld: ["resources", "prompts"].into_iter().find(|key| flag(&entry["tools"][key]) == Some(false)),
+        env_file: text(&entry["envFile"]),
+        is_disabled: flag(&entry["disabled"]) == Some(true) || flag(&entry["enabled"]) == Some(false),
         is_published: false,
     }
 }
@@ -165,4 +186,21 @@ fn launcher(package: &Value) -> Option<Vec<String>> {
             .collect(),
         _ => return None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_way_of_writing_a_limit_is_overlooked() {
+        let yaml = "base: &base {tools: {include: [read]}}
+mcp_servers:
+  merged: {<<: *base, url: u}
+  off: {url: u, enabled: no}
+  listed: {url: u, tools: [read, drop], disabledTools: [drop]}
+  bare: {url: u, tools: {prompts: false}}";
+        let servers = super::read(yaml, "config.yaml").ok().unwrap();
+        let find = |name: &str| servers.iter().find(|it| it.name == name).unwrap();
+        assert!(find("merged").tools == ["read"] && find("listed").tools == ["read"]);
+        assert!(find("off").is_disabled && find("bare").withheld == Some("prompts"));
+    }
 }

@@ -70,6 +70,9 @@ fn spec_of(server: Server) -> Result<AgentBody, (Fate, String)> {
         Some(_) if server.excludes_tools && server.tools.is_empty() => {
             return Err((Fate::Failed, "it excludes some tools; use `attache mcp add URL`, and name the others with --tool".into()));
         }
+        Some(_) if let Some(list) = server.withheld => {
+            return Err((Fate::Failed, format!("it turns off the server's {list}, which attache would offer; use `attache mcp add URL`, and hide them with --extended-skill")));
+        }
         Some(url) => url,
     };
     let by_hand = |what: String| {
@@ -170,6 +173,13 @@ fn settings_block(server: &Server) -> String {
     }
     if server.excludes_tools {
         block += "# The file excludes some tools. Name the others in `tools`.\n";
+    }
+    block.extend(server.withheld.map(|list| format!("# The file turns off its {list}. Hide them with `extended-skills`.\n")));
+    if server.env_file.is_some() {
+        block += "# The file also reads variables from an `envFile`. Add those to `env`.\n";
+    }
+    if server.command.iter().chain(&server.folder).any(|word| word.contains('{')) {
+        block += "# attache fills in nothing in braces. Write the values there.\n";
     }
     block
 }

@@ -23,13 +23,14 @@ pub(super) async fn run(receipt: &Receipt, admin: &Admin, out: Output) -> Result
         if content.truncated {
             out.field("Truncated", "text over the size limit is cut off");
         }
+        out.line("");
         request("Caller to gateway", &content.inbound, out);
         if let Some(upstream) = &content.upstream {
             request("Gateway to agent", upstream, out);
             responses("Agent to gateway", upstream, out);
         }
         responses("Gateway to caller", &content.inbound, out);
-        content.command.iter().for_each(|command| section("To repeat it", command, out));
+        content.command.iter().for_each(|command| out.block("To repeat it", command));
     });
     Ok(())
 }
@@ -39,7 +40,7 @@ fn request(direction: &str, side: &CapturedSide, out: Output) {
         .request
         .as_deref()
         .unwrap_or("(not kept: it was refused before the rules had let it through)");
-    section(&format!("{direction}, {}", side.dialect), text, out);
+    out.block(&format!("{direction}, {}", side.dialect), text);
 }
 
 fn responses(direction: &str, side: &CapturedSide, out: Output) {
@@ -48,11 +49,5 @@ fn responses(direction: &str, side: &CapturedSide, out: Output) {
         text if text.is_empty() => "(nothing)".into(),
         text => text,
     };
-    section(&format!("{direction}, {}", side.dialect), &text, out);
-}
-
-fn section(title: &str, text: &str, out: Output) {
-    out.line("");
-    out.line(format_args!("{title}:"));
-    out.text(text);
+    out.block(&format!("{direction}, {}", side.dialect), &text);
 }
