@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-use attache_protocol::{Dialect, Operation, Timestamp};
+use attache_protocol::{Dialect, Operation, TaskState, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -88,6 +88,12 @@ impl Receipt {
         [&self.team, &self.caller_team].iter().any(|it| it.as_deref() == Some(team))
     }
 
+    /// Whether the call ended in an error, or with a task that had failed or was rejected.
+    pub fn has_failed(&self) -> bool {
+        let failed = [TaskState::Failed, TaskState::Rejected];
+        self.error.is_some() || failed.iter().any(|it| self.state.as_deref() == Some(it.as_str()))
+    }
+
     /// Whether the call sent a message.
     pub fn is_send(&self) -> bool {
         let sends = [Operation::SendMessage, Operation::SendStreamingMessage];
@@ -153,6 +159,14 @@ pub struct Failure {
     pub inbound: Option<String>,
 }
 
+/// A side of the gateway: towards the caller, or towards the agent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum CallSide {
+    Inbound,
+    Upstream,
+}
+
 /// Which receipts to list, newest first. Unset fields match everything.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -166,6 +180,16 @@ pub struct ReceiptFilter {
     pub team: Option<String>,
     /// An error's name, or `any`.
     pub error: Option<String>,
+    /// Whether the call ended in an error, or with a task that had failed or was rejected.
+    pub failed: Option<bool>,
+    /// A version that was spoken, such as `0.3`.
+    pub version: Option<String>,
+    /// Where `version` was spoken. Either side, if unset.
+    pub side: Option<CallSide>,
+    /// The state in which the call left its task, such as `failed` or `TASK_STATE_FAILED`.
+    pub state: Option<String>,
+    /// The name of a rule that matched, or `any`.
+    pub rule: Option<String>,
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
     /// The `next` of the page before.

@@ -9,16 +9,9 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
 
-macro_rules! files {
-    ($($name:literal)*) => { [$(($name, include_str!(concat!("../../console/", $name)))),*] };
-}
-
 const PAGE: &str = include_str!("../../console/index.html");
-const FILES: &[(&str, &str)] = &files![
-    "icon.svg" "style.css" "app.js" "api.js" "dom.js" "parts.js" "chart.js" "overview.js"
-    "registry.js" "add.js" "agent.js" "conformance.js" "try.js" "receipts.js" "receipt.js"
-    "export.js" "keys.js"
-];
+/// Each script, style sheet and image by its path in the console's folder. `build.rs` lists them.
+const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/console.rs"));
 
 pub(super) fn file(path: &str) -> Option<Response<Body>> {
     let (name, text) = match path.strip_prefix("/console/") {

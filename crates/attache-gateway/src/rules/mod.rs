@@ -32,6 +32,7 @@ pub(crate) use content::Content;
 pub(crate) use evaluate::{Matches, evaluate};
 pub(crate) use input::{Asker, Party, Subject, TOOL_CALL};
 pub(crate) use rule::{MAX_RULES, Rule, RuleSet};
+pub(crate) use trial::try_set;
 pub use trial::{Sample, Trial, check_rules, try_rules};
 
 use crate::problem::Problem;

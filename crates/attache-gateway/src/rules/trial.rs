@@ -1,4 +1,4 @@
-//! Tries a file of rules on a sample call, with the code that a gateway uses.
+//! Tries rules on a sample call, with the code that a gateway uses.
 
 use std::sync::Arc;
 
@@ -6,6 +6,7 @@ use attache_protocol::{Error, Event, Json, Message, Part, SendMessageRequest};
 use attache_store::RuleMatch;
 use attache_transport::Egress;
 use rmcp::model::JsonObject;
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -34,7 +35,8 @@ pub struct Sample {
 }
 
 /// What the rules would do.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "RuleTrial")]
 pub struct Trial {
     /// `deny`, `approve` or `allow`.
     pub outcome: &'static str,
@@ -45,6 +47,7 @@ pub struct Trial {
     pub failures: Vec<String>,
     /// These three are the content after redaction.
     pub text: String,
+    #[schemars(with = "Vec<Value>")]
     pub data: Vec<Json>,
     pub arguments: JsonObject,
 }
@@ -61,8 +64,12 @@ fn compile(file: &RulesFile) -> Result<RuleSet, Error> {
 
 /// Guards are really asked.
 pub async fn try_rules(file: &RulesFile, sample: Sample) -> Result<Trial, Error> {
+    Ok(try_set(Arc::new(compile(file)?), sample).await)
+}
+
+pub(crate) async fn try_set(set: Arc<RuleSet>, sample: Sample) -> Trial {
     let Sample { mut arguments, depth, caller_team: team, .. } = sample;
-    let (set, claims) = (Arc::new(compile(file)?), sample.claims.map(Value::from).map(Arc::new));
+    let claims = sample.claims.map(Value::from).map(Arc::new);
     let asker = match sample.on_behalf_of {
         Some(name) => Asker {
             claims: None,
@@ -118,7 +125,7 @@ pub async fn try_rules(file: &RulesFile, sample: Sample) -> Result<Trial, Error>
             None
         }
     };
-    Ok(Trial {
+    Trial {
         outcome,
         rules: matches.listed(),
         message,
@@ -126,5 +133,5 @@ pub async fn try_rules(file: &RulesFile, sample: Sample) -> Result<Trial, Error>
         text: shown.text(),
         data: shown.parts.into_iter().filter_map(data).collect(),
         arguments,
-    })
+    }
 }

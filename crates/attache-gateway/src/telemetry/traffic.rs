@@ -95,11 +95,8 @@ impl Recent {
     fn add(&mut self, agent: &str, receipt: &Receipt) {
         let is_old = |leg: &Option<Leg>| leg.as_ref().is_some_and(|leg| leg.version == "0.3");
         let (inbound, upstream) = (is_old(&receipt.inbound), is_old(&receipt.upstream));
-        let one = |old: bool| Counts {
-            calls: 1,
-            errors: receipt.error.is_some().into(),
-            old: old.into(),
-        };
+        let one =
+            |old: bool| Counts { calls: 1, errors: receipt.has_failed().into(), old: old.into() };
         let class = match receipt.delivery {
             _ if receipt.error.is_some() && receipt.upstream.is_none() => UNTIMED,
             Delivery::Unary => (4.0 * (receipt.duration_ms / SHORTEST_MS).log2()).round() as u8,
@@ -149,6 +146,7 @@ pub(crate) struct Traffic {
 struct Interval {
     start: Timestamp,
     calls: i64,
+    /// Calls that ended in an error, or with a task that had failed or was rejected.
     errors: i64,
     /// Calls with 0.3 on either side.
     v03: i64,
@@ -234,6 +232,17 @@ pub(super) async fn read(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_failed_or_rejected_task_counts_as_a_failure() {
+        let uncounted = Uncounted::default();
+        for state in ["COMPLETED", "CANCELED", "FAILED", "REJECTED"] {
+            let state = Some(format!("TASK_STATE_{state}"));
+            uncounted.add("a", &Receipt { state, ..Receipt::default() });
+        }
+        let (counts, _) = uncounted.0.into_inner().all.agents["a"];
+        assert_eq!(counts, Counts { calls: 4, errors: 2, old: 0 });
+    }
 
     #[test]
     fn percentiles_are_within_a_tenth_and_leave_streams_and_refusals_out() {

@@ -3,11 +3,15 @@
 //! The index narrows a search to some blocks, and each line of those is then checked against the
 //! filter. Open receipts come from their own table, and are merged into the order.
 
+use attache_protocol::TaskState;
+
 use super::{ANY_ERROR, Block, Head, Label, first_block};
 use crate::error::{Result, StoreError};
 use crate::index::{self, Space};
 use crate::sql::{Db, params};
-use crate::{Page, Receipt, ReceiptFilter};
+use crate::{CallSide, Page, Receipt, ReceiptFilter};
+
+const ANY_RULE: &str = "any";
 
 /// A receipt's position in a list, which is also the cursor. An open receipt sorts directly after
 /// the closed one that was newest when it opened.
@@ -41,6 +45,8 @@ struct Search<'a> {
     filter: &'a ReceiptFilter,
     /// Text that a matching line must hold, which is quicker to look for than to parse the line.
     needles: Vec<String>,
+    /// The filter's state, as receipts spell it.
+    state: Option<String>,
     from: Place,
     wanted: usize,
 }
@@ -65,9 +71,23 @@ impl Search<'_> {
             && error.as_ref().is_none_or(|name| {
                 failure.is_some_and(|failure| name == ANY_ERROR || *name == failure.name)
             })
+            && self.filter.failed.is_none_or(|failed| failed == receipt.has_failed())
+            && self.has_version(&receipt)
+            && (self.state.is_none() || self.state == receipt.state)
+            && self.filter.rule.as_ref().is_none_or(|name| {
+                receipt.rules.iter().any(|rule| name == ANY_RULE || *name == rule.name)
+            })
             && since.is_none_or(|since| receipt.time >= since)
             && until.is_none_or(|until| receipt.time < until);
         Ok(matches.then_some(receipt))
+    }
+
+    fn has_version(&self, receipt: &Receipt) -> bool {
+        let Some(version) = &self.filter.version else { return true };
+        [(CallSide::Inbound, &receipt.inbound), (CallSide::Upstream, &receipt.upstream)]
+            .into_iter()
+            .filter(|(side, _)| self.filter.side.is_none_or(|wanted| wanted == *side))
+            .any(|(_, leg)| leg.as_ref().is_some_and(|leg| leg.version == *version))
     }
 
     /// The label that is likely to lead to the fewest blocks.
@@ -164,12 +184,13 @@ pub(crate) fn list(db: &mut Db, filter: &ReceiptFilter) -> Result<Page<Receipt>>
         None => Place { seq: i64::MAX, open_id: String::new(), block: i64::MAX },
     };
     let limit = filter.limit.unwrap_or(50).clamp(1, 1000);
-    let texts = [&filter.agent, &filter.caller, &filter.task, &filter.root, &filter.team]
-        .into_iter()
-        .flatten();
+    let state = filter.state.as_deref().map(|name| TaskState::from_name(name).to_string());
+    let ReceiptFilter { agent, caller, task, root, team, version, .. } = filter;
+    let texts = [agent, caller, task, root, team, version, &state].into_iter().flatten();
     let mut needles = texts.map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
     needles.extend(filter.error.as_ref().map(|_| r#""error":{"#.to_owned()));
-    let search = Search { filter, needles, from, wanted: limit + 1 };
+    needles.extend(filter.rule.as_ref().map(|_| r#""rules":["#.to_owned()));
+    let search = Search { filter, needles, state, from, wanted: limit + 1 };
 
     let mut found = search.closed(db)?;
     let lowest = found.get(limit).map_or(0, |(place, _)| place.seq);

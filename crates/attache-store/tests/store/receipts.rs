@@ -4,6 +4,7 @@ use crate::support::*;
 
 on_both!(
     filters_agree_with_a_plain_list,
+    filters_by_version_state_rule_and_failure,
     an_open_receipt_stands_until_replaced,
     a_dropped_append_keeps_its_place,
     refuses_bad_cursors,
@@ -44,8 +45,7 @@ async fn filters_agree_with_a_plain_list(place: Place) {
             since: random.bool().then(|| at(random.i64(0..500))),
             until: random.bool().then(|| at(random.i64(400..950))),
             limit: Some(random.usize(5..200)),
-            cursor: None,
-            team: None,
+            ..ReceiptFilter::default()
         };
         let matches = |r: &&Receipt| {
             let error = r.error.as_ref().map(|error| error.name.as_str());
@@ -61,6 +61,40 @@ async fn filters_agree_with_a_plain_list(place: Place) {
         assert!(receipts(&store, filter.clone()).await == expected, "{filter:?}");
     }
     assert_eq!(store.receipt("r").await.unwrap(), None);
+}
+
+async fn filters_by_version_state_rule_and_failure(place: Place) {
+    let store = place.open().await;
+    let leg = |version: &'static str| Some(Leg { binding: "GRPC".into(), version: version.into() });
+    let state = |name: &str| Some(format!("TASK_STATE_{name}"));
+    let rules = |name: &str| vec![RuleMatch { name: name.into(), action: "flag".into() }];
+    let error = Some(Failure { name: "Slow".into(), upstream: None, inbound: None });
+    let all = [
+        Receipt { inbound: leg("0.3"), upstream: leg("1.0"), state: state("FAILED"), ..receipt(1) },
+        Receipt { inbound: leg("1.0"), upstream: leg("0.3"), rules: rules("cards"), ..receipt(2) },
+        Receipt { inbound: leg("1.0"), error, rules: rules("refunds"), ..receipt(3) },
+        Receipt { state: state("INPUT_REQUIRED"), task_id: Some("0.3".into()), ..receipt(4) },
+        Receipt { state: state("REJECTED"), ..receipt(5) },
+    ];
+    append_all(&store, all.map(only)).await;
+    for (filter, expected) in [
+        (r#"{"version": "0.3"}"#, "r2 r1"),
+        (r#"{"version": "0.3", "side": "inbound"}"#, "r1"),
+        (r#"{"version": "0.3", "side": "upstream"}"#, "r2"),
+        (r#"{"state": "input-required"}"#, "r4"),
+        (r#"{"state": "TASK_STATE_FAILED"}"#, "r1"),
+        (r#"{"rule": "any"}"#, "r3 r2"),
+        (r#"{"rule": "cards"}"#, "r2"),
+        (r#"{"failed": true}"#, "r5 r3 r1"),
+        (r#"{"failed": false, "version": "1.0"}"#, "r2"),
+    ] {
+        let found = receipts(&store, serde_json::from_str(filter).unwrap()).await;
+        assert_eq!(
+            Vec::from_iter(found.into_iter().map(|it| it.id)).join(" "),
+            expected,
+            "{filter}"
+        );
+    }
 }
 
 async fn an_open_receipt_stands_until_replaced(place: Place) {

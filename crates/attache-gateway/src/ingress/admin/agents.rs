@@ -14,7 +14,9 @@ use crate::registry::{
     self, Contract, Entry, PendingChange, SearchQuery, contract, contract_for, manifest,
     pending_change,
 };
-use crate::settings::{AgentBody, Disclosure, NAME_PATTERN, with_nearest_key, with_weight};
+use crate::settings::{
+    AgentBody, Disclosure, NAME_PATTERN, shown_setting, with_nearest_key, with_weight,
+};
 use crate::tasks::open_tasks;
 
 pub(super) fn routes(api: Api) -> Api {
@@ -22,6 +24,11 @@ pub(super) fn routes(api: Api) -> Api {
         .route("POST /agents", "Add an agent or an MCP server", add)
         .route("GET /agents/{name}", "Show a contract", show)
         .route("PATCH /agents/{name}", "Change settings; null returns one to its default", update)
+        .route(
+            "GET /agents/{name}/settings",
+            "Show the settings that are set, without secrets",
+            settings,
+        )
         .route("DELETE /agents/{name}", "Remove an agent; its receipts stay", remove)
         .route(
             "PUT /agents/{name}/replicas",
@@ -165,6 +172,15 @@ async fn update(
 ) -> Answer<Contract> {
     let entry = services.agents.update(&by, &name, |_| Ok(patch)).await?;
     Ok(Json(contract(&entry, &services.site)))
+}
+
+/// They have the names that a change takes, and the values that the record of changes shows.
+async fn settings(services: Shared, Name(name): Name) -> Answer<Map<String, Value>> {
+    let entry = services.registry.require(&name)?;
+    let body = services.registry.stored_settings(&name, &entry.record)?.body()?;
+    let (all, unset) = (json!(body), json!(AgentBody::default()));
+    let given = all.as_object().into_iter().flatten().filter(|(name, it)| unset[*name] != **it);
+    Ok(Json(given.map(|(name, value)| (name.clone(), shown_setting(name, value))).collect()))
 }
 
 async fn remove(services: Shared, by: By, Name(name): Name) -> Result<Done, Problem> {

@@ -11,6 +11,7 @@ mod operations;
 mod paging;
 mod receipts;
 mod roles;
+mod rule_trial;
 mod rules;
 mod scope;
 mod sessions;
@@ -61,6 +62,7 @@ pub(super) fn router(services: &Arc<Services>) -> Router {
         tasks::routes,
         access::routes,
         rules::routes,
+        rule_trial::routes,
         receipts::routes,
         sessions::routes,
         teams::routes,

@@ -26,6 +26,10 @@ pub(super) fn routes(api: Api) -> Api {
 #[derive(Serialize, JsonSchema)]
 struct RuleList {
     rules: Vec<RuleBody>,
+    /// They come from the settings file, which replaces them at its next reading.
+    declared: bool,
+    /// The names of those that only this gateway has and no store, such as the demo's.
+    temporary: Vec<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -34,16 +38,18 @@ struct NewRules {
     rules: Vec<Object<RuleBody>>,
 }
 
-async fn list_rules(services: Shared) -> Json<RuleList> {
-    Json(RuleList {
-        rules: services.rules.current().all().iter().map(|rule| rule.body.clone()).collect(),
-    })
+async fn list_rules(services: Shared) -> Answer<RuleList> {
+    let stored = services.rules.stored().await?;
+    let rules = Vec::from_iter(services.rules.current().all().iter().map(|rule| rule.body.clone()));
+    let is_stored = |name: &String| stored.rules.iter().any(|rule| rule["name"] == *name);
+    let temporary = rules.iter().map(|it| it.name.clone()).filter(|it| !is_stored(it)).collect();
+    Ok(Json(RuleList { rules, declared: stored.declared, temporary }))
 }
 
 async fn set_rules(services: Shared, by: By, Input(new): Input<NewRules>) -> Answer<RuleList> {
     manage::set_rules(&services.rules, &by.name, new.rules.into_iter().map(|it| it.0).collect())
         .await?;
-    Ok(list_rules(services).await)
+    list_rules(services).await
 }
 
 async fn list(services: Shared, by: By, Query(paging): Query<Paging>) -> Answer<Page<Approval>> {

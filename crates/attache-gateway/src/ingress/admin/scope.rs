@@ -35,7 +35,7 @@ pub(super) async fn check(
                     == Some(team);
             match (rest, method) {
                 _ if is_own => Ok(()),
-                ([] | ["manifest"], "GET") | (["messages"], "POST") => Ok(()),
+                ([] | ["manifest"], "GET") | (["messages", ..], "POST") => Ok(()),
                 _ => Err(Problem::forbidden(format!(
                     "the team {team} may call {name}, but only its own team or an operator without one manages it"
                 ))),

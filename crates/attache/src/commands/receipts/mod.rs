@@ -7,12 +7,24 @@ use std::path::PathBuf;
 
 use attache_gateway::Span;
 use attache_protocol::{ErrorKind, Timestamp};
-use attache_store::{Leg, Receipt, ReceiptFilter};
+use attache_store::{CallSide, Leg, Receipt, ReceiptFilter};
 
 use crate::admin::Connection;
 use crate::failure::Failure;
+use crate::input::choice;
 use crate::output::{Output, state_word, word};
 use crate::runtime;
+
+const STATES: [&str; 8] = [
+    "submitted",
+    "working",
+    "input-required",
+    "auth-required",
+    "completed",
+    "failed",
+    "canceled",
+    "rejected",
+];
 
 /// Read the record of each call
 #[derive(clap::Args)]
@@ -25,6 +37,7 @@ pub(crate) struct Args {
 }
 
 #[derive(clap::Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "there is one in a process")]
 enum Command {
     /// List receipts, newest first
     #[command(
@@ -49,6 +62,21 @@ enum Command {
         /// Only calls that failed, or that failed with this error
         #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "any", value_parser = error_names(), hide_possible_values = true)]
         error: Option<String>,
+        /// Only calls that ended in an error, or with a task that had failed or was rejected
+        #[arg(long)]
+        failed: bool,
+        /// Only calls in which this version was spoken, such as 0.3
+        #[arg(long, value_name = "VERSION")]
+        version: Option<String>,
+        /// Where that version was spoken: inbound or upstream [default: either]
+        #[arg(long, requires = "version", value_name = "SIDE", value_parser = choice::<CallSide>)]
+        side: Option<CallSide>,
+        /// Only calls that left their task in this state
+        #[arg(long, value_name = "STATE", value_parser = STATES)]
+        state: Option<String>,
+        /// Only calls that matched a rule, or that matched this one
+        #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "any")]
+        rule: Option<String>,
         /// Only from this time (UTC unless it says otherwise), or this long ago, such as 15m
         #[arg(long, value_name = "TIME", value_parser = moment)]
         since: Option<Timestamp>,
@@ -123,7 +151,22 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
     let admin = || args.connection.open();
     runtime::block_on(async {
         match args.command {
-            Command::List { agent, caller, team, task, root, error, since, until, limit } => {
+            Command::List {
+                agent,
+                caller,
+                team,
+                task,
+                root,
+                error,
+                failed,
+                version,
+                side,
+                state,
+                rule,
+                since,
+                until,
+                limit,
+            } => {
                 let filter = ReceiptFilter {
                     agent,
                     caller,
@@ -131,6 +174,11 @@ pub(crate) fn run(args: Args, out: Output) -> Result<(), Failure> {
                     task,
                     root,
                     error,
+                    failed: failed.then_some(true),
+                    version,
+                    side,
+                    state,
+                    rule,
                     since,
                     until,
                     ..ReceiptFilter::default()

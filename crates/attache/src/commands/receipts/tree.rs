@@ -105,10 +105,6 @@ fn interval(receipt: &Receipt) -> (f64, f64) {
     (start, start + receipt.duration_ms)
 }
 
-fn has_failed(receipt: &Receipt) -> bool {
-    receipt.error.is_some() || ["failed", "rejected"].contains(&outcome(receipt).as_str())
-}
-
 /// Children may run side by side, or outlast their parent.
 fn own_ms<'a>(parent: &Receipt, children: impl Iterator<Item = &'a Receipt>) -> f64 {
     let ((mut reached, end), mut own) = (interval(parent), parent.duration_ms);
@@ -128,7 +124,7 @@ fn add_lines<'a>(node: &'a Node, lasts: &mut Vec<bool>, lines: &mut Vec<Line<'a>
             receipt,
             cycle: node.cycle,
             own_ms: own_ms(receipt, children()),
-            has_failed_child: children().any(has_failed),
+            has_failed_child: children().any(Receipt::has_failed),
         });
     }
     for (index, child) in node.children.iter().enumerate() {
@@ -186,7 +182,7 @@ fn draw(tree: &Node, out: Output) {
         format_args!("{agent}, {own_ms:.1} of {:.1} ms ({id})", whole.1 - whole.0),
     );
     // A call whose child failed has most likely failed of that.
-    let causes = lines.iter().filter(|line| has_failed(line.receipt) && !line.has_failed_child);
+    let causes = lines.iter().filter(|line| line.receipt.has_failed() && !line.has_failed_child);
     for Line { receipt, .. } in causes.take(10) {
         out.field(
             "Failed",
