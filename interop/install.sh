@@ -14,6 +14,16 @@ if [ "$pins $PWD" != "$(cat .env/pins 2>/dev/null)" ]; then
 fi
 cp peers/*.mjs .env/js/
 
+pins=$(cksum <lint/package.json)
+if [ "$pins" != "$(cat .env/lint/pins 2>/dev/null)" ]; then
+  echo "Installing ESLint, tsc and axe into interop/.env/lint" >&2
+  rm -rf .env/lint
+  mkdir .env/lint
+  cp lint/package.json .env/lint/
+  (cd .env/lint && npm install --no-package-lock --no-audit --no-fund --ignore-scripts --loglevel=error)
+  echo "$pins" >.env/lint/pins
+fi
+
 # The frameworks' pins conflict, so each gets an environment. Every list is complete: nothing is resolved.
 for name in uv adk hermes langgraph maf strands; do
   list=frameworks/requirements/$name.txt

@@ -1,107 +1,86 @@
-// Sign-in, the frame, and which page an address shows.
+// Starts the console, and shows the page that the address names. One page is open at a time.
 
-import { addAgent } from "./add.js";
-import { agent } from "./agent.js";
-import { api, finishSigningIn, leaveToSignIn, session, signIn, signOut } from "./api.js";
-import { fill, h } from "./dom.js";
-import { keys } from "./keys.js";
-import { overview } from "./overview.js";
-import { action, code, empty, failure, field, heading, input, values } from "./parts.js";
-import { receipt } from "./receipt.js";
-import { receipts } from "./receipts.js";
-import { registry } from "./registry.js";
-import { tryIt } from "./try.js";
+import { addressOf, currentAddress } from "./core/address.js";
+import { fill, h } from "./core/dom.js";
+import { focusHeading } from "./core/focus.js";
+import { Page } from "./core/page.js";
+import { mayRead, session, watchSession } from "./core/session.js";
+import { Frame } from "./frame.js";
+import { finishSigningIn, signInPage } from "./pages/sign-in.js";
+import { findRoute } from "./routes.js";
+import { applyTheme } from "./theme.js";
+import { announcements } from "./ui/announcements.js";
+import { button, heading } from "./ui/layout.js";
+import { empty, failure } from "./ui/notices.js";
 
-const TABS = { "": "Overview", agents: "Registry", try: "Try it", receipts: "Receipts", keys: "Keys" };
-const PAGES = {
-  "": overview,
-  agents: registry,
-  "agents/": agent,
-  add: addAgent,
-  try: tryIt,
-  receipts,
-  "receipts/": receipt,
-  keys,
-};
-const THEME = "attache.theme";
+const root = h("div");
+/** @type {Page | null} */
+let openPage = null;
+/** @type {Frame | null} */
+let frame = null;
 
-const brand = () => h("a.brand", { href: "#/" }, h("img", { src: "console/icon.svg", alt: "" }), "attache");
-
-function signInPage(problem) {
-  const outlet = h("div", problem && failure(problem));
-  const onsubmit = action(outlet, (form) => signIn(values(form).token).then(show));
-  const token = input("token", "", { type: "password", required: true });
-  const advice = ["The token is in ", code("admin.token"), " in the gateway's data folder. On a terminal, ", code("attache serve"), " also prints a link that signs you in."];
-  const company = h("div");
-  const offer = () => fill(company, h("button.primary", { type: "button", onclick: action(outlet, leaveToSignIn) }, "Sign in with your company account"));
-  api("GET", ["sign-in"], { token: "none" }).then(({ available }) => available && offer(), () => {});
-  const form = h("form.panel", { onsubmit }, brand(), h("h1", "Sign in"), company, field("Operator token", token), outlet, h("button.primary", "Sign in"), h("p.muted", advice));
-  fill(document.body, h("main.sign-in", form));
-  token.focus();
-}
-
-function setTheme(theme = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light") {
-  document.documentElement.dataset.theme = theme;
-}
-
-function switchTheme() {
-  localStorage.setItem(THEME, document.documentElement.dataset.theme === "dark" ? "light" : "dark");
-  setTheme(localStorage.getItem(THEME));
-}
-
-function frame(current, main) {
-  const tab = ([path, label]) => h("a", { href: `#/${path}`, "aria-current": path === current && "page" }, label);
-  const { name, role, team } = session();
-  const account = h("div.account",
-    h("span.muted", name === role ? name : `${name} (${role}${team ? ` of ${team}` : ""})`),
-    h("button.quiet", { onclick: switchTheme, "aria-label": "Switch between light and dark" }, "◐"),
-    h("button.quiet", { onclick: signOut }, "Sign out"),
-  );
-  return [h("header", brand(), h("nav", Object.entries(TABS).map(tab)), account), main];
-}
-
-let leaving = new AbortController();
-
-async function show() {
-  leaving.abort();
-  const { signal } = (leaving = new AbortController());
-  const [, oneTimeCode] = location.hash.match(/^#code=(.*)/) ?? [];
-  if (oneTimeCode) {
-    history.replaceState(null, "", "#/");
-    await signIn(oneTimeCode).catch(() => {});
-    if (!session()) return signInPage(new Error("That link has been used, or is over an hour old. Sign in with the token."));
+/** @param {unknown} [signInProblem] */
+async function show(signInProblem) {
+  // An approver has no overview.
+  if (session() && !mayRead() && !currentAddress().steps.length) {
+    history.replaceState(null, "", addressOf(["approvals"]));
   }
-  const answer = new URLSearchParams(location.search);
-  if (answer.has("state")) {
-    const problem = await finishSigningIn(answer).catch((error) => error);
-    if (problem && !session()) return signInPage(problem);
-  }
-  if (!session()) return signInPage();
+  const address = currentAddress();
+  const found = findRoute(address.steps);
+  openPage?.close();
+  const page = (openPage = new Page(address, found?.item ?? ""));
 
-  const [, section, item, search] = location.hash.match(/^#?\/?([^/?]*)\/?([^?]*)\??(.*)$/);
-  const key = item ? `${section}/` : section;
-  const page = Object.hasOwn(PAGES, key) ? PAGES[key] : () => [heading("Not found"), empty("There is no such page.", "Choose one above.")];
-  const main = h("main", h("p.muted.loading", "Loading…"));
-  fill(document.body, frame(section === "add" ? "agents" : section, main));
-  let content;
+  const operator = session();
+  if (frame?.token !== operator?.token) {
+    frame?.close();
+    frame = operator && new Frame(operator);
+    fill(root, frame?.element);
+  }
+  if (!frame) {
+    document.title = "Sign in · attache";
+    fill(root, signInPage(page, signInProblem, () => show())).querySelector("input")?.focus();
+    return;
+  }
+
+  const main = frame.beginPage(found?.route.under ?? address.steps[0] ?? "");
+  const content = await contentOf(found?.route, page);
+  if (page.signal.aborted) return;
+  fill(main, content).ariaBusy = "false";
+  document.title = `${main.querySelector("h1")?.firstChild?.textContent} · attache`;
+  focusHeading();
+}
+
+/** @param {import("./routes.js").Route | undefined} route @param {Page} page */
+async function contentOf(route, page) {
+  if (!route) return [heading("Not found"), empty("There is no such page.", "Choose one from the menu.")];
+  if (!route.isAllowed()) {
+    return [heading("Not for your role"), empty("Your role cannot use this page.", "The menu has all that it can.")];
+  }
   try {
-    const query = Object.fromEntries(new URLSearchParams(search));
-    content = await page({ item: decodeURIComponent(item), query, signal, reload: show });
+    return await route.show(page);
   } catch (error) {
-    content = [heading("This page cannot be shown", h("button", { onclick: show }, "Try again")), failure(error)];
+    return [heading("This page cannot be shown", button("button", "Try again", () => show())), failure(error)];
   }
-  if (signal.aborted) return;
-  const title = fill(main, content).querySelector("h1");
-  document.title = `${title.firstChild.textContent} · attache`;
-  title.focus({ preventScroll: true });
 }
 
-addEventListener("keydown", (event) => {
+/** The address may be that of a sign-in link, or the way back from the identity provider. */
+async function arrive() {
+  const problem = await finishSigningIn().catch((error) => error);
+  await show(problem);
+}
+
+/** @param {KeyboardEvent} event */
+function goToSearch(event) {
   const search = document.querySelector("[role=search] input");
-  if (event.key !== "/" || !search || event.target.matches("input, textarea, select")) return;
+  const isTyping = event.target instanceof Element && event.target.closest("input, textarea, select, dialog");
+  if (event.key !== "/" || isTyping || !(search instanceof HTMLElement)) return;
   event.preventDefault();
   search.focus();
-});
-addEventListener("hashchange", show);
-setTheme(localStorage.getItem(THEME) ?? undefined);
-show();
+}
+
+applyTheme();
+document.body.append(root, announcements);
+addEventListener("keydown", goToSearch);
+addEventListener("hashchange", arrive);
+watchSession((hasExpired) => show(hasExpired && "Your session has ended. Sign in to go on where you were."));
+arrive();

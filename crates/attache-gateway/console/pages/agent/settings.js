@@ -1,0 +1,136 @@
+// The tab that shows and changes an agent's settings, and that captures, disables and removes it.
+
+import { actionButton } from "../../core/actions.js";
+import { api, get } from "../../core/api.js";
+import { h } from "../../core/dom.js";
+import { mayChange } from "../../core/session.js";
+import { openForm } from "../../ui/dialogs.js";
+import { choiceField } from "../../ui/fields.js";
+import { button, facts, panelWithActions } from "../../ui/layout.js";
+import { time } from "../../ui/marks.js";
+import { notice } from "../../ui/notices.js";
+import { teamNames } from "../access/team-field.js";
+import { GROUPS } from "./setting-groups.js";
+import { isCapturing } from "./status.js";
+
+/** @typedef {{contract: Api.Contract, settings: Values, teams: string[]}} Loaded */
+
+/** What the gateway shows in place of a secret, such as the query of an address. */
+const HIDDEN = "[secret]";
+
+/** @param {Page} page */
+export async function settingsTab(page) {
+  /** @param {AbortSignal} signal @returns {Promise<Loaded>} */
+  const load = async (signal) => {
+    const [contract, settings, teams] = await Promise.all([
+      get(["agents", page.item], signal),
+      get(["agents", page.item, "settings"], signal),
+      teamNames(signal),
+    ]);
+    return { contract, settings, teams };
+  };
+  const view = await page.view(load, (loaded) => {
+    const { contract, settings } = loaded;
+    const canEdit = mayChange(contract) && !settings.command;
+    const origin = settings.command
+      ? "It is a program on the gateway's machine, so only the settings file can change it."
+      : "It comes from the gateway's flags or settings file, which can undo a change that is made here.";
+    return [
+      contract.declared && notice("info", origin),
+      h("div.pair", GROUPS.map((group) => groupPanel(page, group, loaded, canEdit))),
+      canEdit && capturePanel(page, contract),
+      mayChange(contract) && stopPanel(page, contract),
+    ];
+  });
+  return view.element;
+}
+
+/** @param {unknown} value */
+function shown(value) {
+  if (typeof value === "boolean") return value && "yes";
+  if (typeof value !== "object" || value === null) return String(value ?? "");
+  return (Array.isArray(value) ? value : Object.keys(value)).join(", ");
+}
+
+/** @param {Page} page @param {import("./setting-groups.js").Group} group @param {Loaded} loaded @param {boolean} canEdit */
+function groupPanel(page, { title, labels, ifUnset, fields }, { contract, settings, teams }, canEdit) {
+  const edit = () => openForm(page, {
+    title: `${contract.name}: ${title}`,
+    fields: fields(settings, { isAgent: contract.kind === "a2a", teams }),
+    submit: "Save",
+    work: (values, changed) => save(contract.name, values, changed),
+  });
+  const given = Object.entries(labels).filter(([name]) => name in settings);
+  return panelWithActions(title, canEdit && button("button.small", "Edit", edit, title),
+    given.length
+      ? facts(Object.fromEntries(given.map(([name, label]) => [label, shown(settings[name])])))
+      : h("p.muted", ifUnset),
+  );
+}
+
+/** @param {string} name @param {Values} values @param {Values} changed */
+async function save(name, values, changed) {
+  if (!Object.keys(changed).length) return "Nothing was changed.";
+  if (Object.values(changed).some((value) => String(value).includes(HIDDEN))) {
+    throw new Error(`${HIDDEN} stands for a query that is not shown. Type the whole address.`);
+  }
+  // The gateway ends all sharing with a change of team, unless it is given again.
+  const sharing = changed.team && values.sharedWith && { sharedWith: values.sharedWith };
+  await api("PATCH", ["agents", name], { body: { ...sharing, ...changed } });
+  return `The settings of ${name} are saved.`;
+}
+
+/** @param {Page} page @param {Api.Contract} contract */
+function capturePanel(page, contract) {
+  /** @param {string | null} capture */
+  const set = async (capture) => {
+    await api("PATCH", ["agents", contract.name], { body: { capture } });
+    return capture ? `Calls to ${contract.name} are captured.` : "Capturing has stopped.";
+  };
+  const start = () => openForm(page, {
+    title: `Capture the calls to ${contract.name}`,
+    intro: "What callers and the agent say to each other is stored, and admins can read it on each receipt.",
+    fields: [choiceField("length", "For", [["15m", "15 minutes"], ["1h", "an hour"], ["24h", "a day"]], "1h")],
+    submit: "Start",
+    work: ({ length }) => set(length),
+  });
+  return isCapturing(contract)
+    ? panelWithActions("Capture", actionButton("button", "Stop capturing", () => set(null)),
+      h("p", "The receipts of its calls show their content. This ends at ", time(contract.captureUntil), "."))
+    : panelWithActions("Capture", button("button", "Capture its calls", start),
+      h("p.muted", "Receipts hold no content. To find a fault, capture both sides of its calls for a while."));
+}
+
+/** @param {Page} page @param {Api.Contract} contract */
+function stopPanel(page, { name, disabled }) {
+  /** @param {"enable" | "disable"} step */
+  const turn = async (step) => {
+    await api("POST", ["agents", name, step]);
+    return `${name} is ${step}d.`;
+  };
+  const disable = () => openForm(page, {
+    title: `Disable ${name}?`,
+    intro: "Its open streams end, and every call but a cancellation is refused until it is enabled.",
+    submit: "Disable",
+    isDangerous: true,
+    work: () => turn("disable"),
+  });
+  const remove = () => openForm(page, {
+    title: `Remove ${name}?`,
+    intro: "Its settings, credentials and approval are deleted, which cannot be undone. Its receipts stay.",
+    submit: "Remove",
+    isDangerous: true,
+    work: async () => {
+      await api("DELETE", ["agents", name]);
+      page.go(["agents"]);
+      return `${name} is removed.`;
+    },
+  });
+  const buttons = [
+    disabled ? actionButton("button", "Enable", () => turn("enable")) : button("button.bad", "Disable", disable),
+    button("button.bad", "Remove", remove),
+  ];
+  return panelWithActions("Stop its calls", buttons,
+    h("p.muted", "A disabled agent keeps its settings, its approval and its tasks. A removed one does not."),
+  );
+}
