@@ -16,7 +16,7 @@ cp peers/*.mjs .env/js/
 
 pins=$(cksum <lint/package.json)
 if [ "$pins" != "$(cat .env/lint/pins 2>/dev/null)" ]; then
-  echo "Installing ESLint, tsc and axe into interop/.env/lint" >&2
+  echo "Installing ESLint, Prettier, tsc and axe into interop/.env/lint" >&2
   rm -rf .env/lint
   mkdir .env/lint
   cp lint/package.json .env/lint/

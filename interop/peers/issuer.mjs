@@ -15,9 +15,15 @@ const GATEWAY = 'https://gateway.test';
 const AGENT = 'https://agent.test';
 const EXCHANGE = 'urn:ietf:params:oauth:grant-type:token-exchange';
 const JWT_BEARER = 'urn:ietf:params:oauth:grant-type:jwt-bearer';
+/** @type {Record<string, number>} */
 const counts = {};
+/** @param {string} name */
 const count = (name) => (counts[name] = (counts[name] ?? 0) + 1);
 
+/** @typedef {import('oidc-provider').ClientMetadata} Client */
+/** @typedef {Record<string, any>} Params */
+
+/** @param {string} id @returns {Client} */
 const program = (id) => ({
   client_id: id,
   client_secret: `${id} s3cret:+&%`,
@@ -25,6 +31,7 @@ const program = (id) => ({
   response_types: [],
   redirect_uris: [],
 });
+/** @param {string} id @returns {Client} */
 const person = (id) => ({
   client_id: id,
   application_type: 'native',
@@ -35,8 +42,17 @@ const person = (id) => ({
 
 const trader = { ...program('trader'), grant_types: [EXCHANGE, JWT_BEARER] };
 
-/** oidc-provider checks the client and the request, and leaves the decision of a trade to us. */
+/**
+ * oidc-provider checks the client and the request, and leaves the decision of a trade to us.
+ * @param {any} provider Its published types leave out what a grant type needs.
+ * @param {import('jose').CryptoKey} publicKey
+ */
 function addTrades(provider, publicKey) {
+  /**
+   * @param {(params: Params) => string} subjectOf
+   * @param {new (description: string) => Error} Refusal
+   * @returns {(context: any, next: () => Promise<void>) => Promise<void>}
+   */
   const trade = (subjectOf, Refusal) => async (context, next) => {
     const { client, params } = context.oidc;
     const { payload } = await jwtVerify(subjectOf(params), publicKey, { audience: GATEWAY }).catch(() => {
@@ -51,13 +67,17 @@ function addTrades(provider, publicKey) {
     context.body = { access_token: await token.save(), token_type: 'Bearer', expires_in: token.expiration };
     await next();
   };
+  /** @param {Params} it */
   const exchanged = (it) => it.subject_token_type === 'urn:ietf:params:oauth:token-type:access_token' && it.subject_token;
+  /** @param {Params} it */
   const asserted = (it) => it.requested_token_use === 'on_behalf_of' && it.assertion;
   provider.registerGrantType(EXCHANGE, trade(exchanged, errors.InvalidRequest), ['subject_token', 'subject_token_type', 'audience', 'scope']);
   provider.registerGrantType(JWT_BEARER, trade(asserted, errors.InvalidGrant), ['assertion', 'requested_token_use', 'scope']);
 }
 
+/** @type {import('jose').JWK} */
 let key;
+/** @type {import('node:http').RequestListener} */
 let serve;
 
 /** Starts again with a new signing key, and without the former one. */
@@ -89,17 +109,18 @@ async function rotate() {
     },
   });
   addTrades(provider, publicKey);
-  provider.on('grant.success', (context) => count(context.oidc.params.grant_type));
+  provider.on('grant.success', (context) => count(String(context.oidc.params?.grant_type)));
   provider.on('grant.error', () => count('refused'));
   serve = provider.callback();
   return {};
 }
 
+/** @type {Record<string, (request: import('node:http').IncomingMessage) => unknown>} */
 const steering = {
   '/test/counts': () => counts,
   '/test/rotate': rotate,
   '/test/sign': async (request) => {
-    const { claims, header } = await json(request);
+    const { claims, header } = /** @type {Params} */ (await json(request));
     return new SignJWT(claims).setProtectedHeader({ alg: 'RS256', kid: key.kid, ...header }).sign(key);
   },
 };
@@ -107,7 +128,7 @@ const steering = {
 await rotate();
 createServer(async (request, response) => {
   if (request.url === '/jwks') count('jwks');
-  const steer = steering[request.url];
+  const steer = steering[request.url ?? ''];
   if (steer) response.end(JSON.stringify(await steer(request)));
   else serve(request, response);
 }).listen(Number(args.port), '127.0.0.1');

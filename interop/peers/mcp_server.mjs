@@ -18,7 +18,9 @@ async function openSession() {
     outputSchema: { result: z.number() },
   };
   server.registerTool('add', definition, async ({ a, b }, { _meta, sendNotification }) => {
-    const params = { progressToken: _meta.progressToken, progress: 1, total: 2, message: 'carrying' };
+    // The gateway always asks for progress.
+    const { progressToken } = /** @type {{ progressToken: string | number }} */ (_meta);
+    const params = { progressToken, progress: 1, total: 2, message: 'carrying' };
     await sendNotification({ method: 'notifications/progress', params });
     await sleep(200);
     return { content: [{ type: 'text', text: `${a + b}` }], structuredContent: { result: a + b } };
@@ -29,7 +31,7 @@ async function openSession() {
   }));
   const transport = new StreamableHTTPServerTransport({
     sessionIdGenerator: randomUUID,
-    onsessioninitialized: (id) => sessions.set(id, transport),
+    onsessioninitialized: (id) => void sessions.set(id, transport),
   });
   await server.connect(transport);
   return transport;

@@ -13,7 +13,11 @@ if (action === 'sign') {
   const sign = generateAgentCardSignature(await importPKCS8(key, 'ES256'), header);
   console.log(JSON.stringify(await sign(card)));
 } else {
-  const find = (kid) => importJWK(JSON.parse(key).keys.find((jwk) => jwk.kid === kid), 'ES256');
+  /** @type {{ keys: import('jose').JWK[] }} */
+  const { keys } = JSON.parse(key);
+  /** @param {string} kid */
+  const find = async (kid) =>
+    /** @type {import('jose').CryptoKey} */ (await importJWK(keys.find((jwk) => jwk.kid === kid) ?? {}, 'ES256'));
   await verifyAgentCardSignature(find)(card);
   console.log('verified');
 }

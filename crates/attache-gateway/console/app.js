@@ -38,7 +38,12 @@ async function show(signInProblem) {
   }
   if (!frame) {
     document.title = "Sign in · attache";
-    fill(root, signInPage(page, signInProblem, () => show())).querySelector("input")?.focus();
+    fill(
+      root,
+      signInPage(page, signInProblem, () => show()),
+    )
+      .querySelector("input")
+      ?.focus();
     return;
   }
 
@@ -54,12 +59,21 @@ async function show(signInProblem) {
 async function contentOf(route, page) {
   if (!route) return [heading("Not found"), empty("There is no such page.", "Choose one from the menu.")];
   if (!route.isAllowed()) {
-    return [heading("Not for your role"), empty("Your role cannot use this page.", "The menu has all that it can.")];
+    return [
+      heading("Not for your role"),
+      empty("Your role cannot use this page.", "The menu has all that it can."),
+    ];
   }
   try {
     return await route.show(page);
   } catch (error) {
-    return [heading("This page cannot be shown", button("button", "Try again", () => show())), failure(error)];
+    return [
+      heading(
+        "This page cannot be shown",
+        button("button", "Try again", () => show()),
+      ),
+      failure(error),
+    ];
   }
 }
 

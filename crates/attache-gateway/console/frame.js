@@ -18,7 +18,11 @@ export class Frame {
   #closing = new AbortController();
   #main = h("main");
   #menu;
-  #opener = h("button.opener", { type: "button", onclick: () => this.#setMenuOpen(!this.#isMenuOpen) }, "Menu");
+  #opener = h(
+    "button.opener",
+    { type: "button", onclick: () => this.#setMenuOpen(!this.#isMenuOpen) },
+    "Menu",
+  );
 
   /** @param {Api.Session} operator */
   constructor({ token, name, role, team }) {
@@ -28,11 +32,16 @@ export class Frame {
     this.#menu.addEventListener("click", () => this.#setMenuOpen(false));
     const who = name === role && !team ? name : `${name} (${role}${team ? ` of ${team}` : ""})`;
     const theme = { type: "button", onclick: switchTheme, "aria-label": "Switch between light and dark" };
-    const account = h("div.account",
+    const account = h(
+      "div.account",
       h("span.who", who),
-      actions(button("button.small", "Sign out", () => signOut(token)), h("button.small", theme, "◐")),
+      actions(
+        button("button.small", "Sign out", () => signOut(token)),
+        h("button.small", theme, "◐"),
+      ),
     );
-    const header = h("header",
+    const header = h(
+      "header",
       button("button.skip", "Skip the menu", focusHeading),
       h("a.brand", { href: "#/" }, h("img", { src: "console/icon.svg", alt: "" }), "attache"),
       this.#opener,

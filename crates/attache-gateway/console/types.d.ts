@@ -231,7 +231,9 @@ declare namespace Api {
   }
 
   /** `data` and `metadata` are JSON text, so that their numbers stay as they were written. */
-  type Part = Partial<Record<"text" | "data" | "raw" | "url" | "filename" | "mediaType" | "metadata", string>>;
+  type Part = Partial<
+    Record<"text" | "data" | "raw" | "url" | "filename" | "mediaType" | "metadata", string>
+  >;
   type Message = { parts?: Part[]; metadata?: string; taskId?: string; contextId?: string };
   type Artifact = { artifactId: string; name?: string; parts?: Part[] };
   type Status = { state?: string; message?: Message };

@@ -17,7 +17,8 @@ export function saveFile(name, pieces) {
 export const bytesOf = (base64) => Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
 
 /** @param {string} base64 */
-export const sizeOf = (base64) => Math.floor((base64.length * 3) / 4) - base64.slice(-2).split("=").length + 1;
+export const sizeOf = (base64) =>
+  Math.floor((base64.length * 3) / 4) - base64.slice(-2).split("=").length + 1;
 
 /** @param {File} file */
 export async function base64Of(file) {

@@ -24,7 +24,7 @@ export function parseKeeping(text, keys) {
       continue;
     }
     const start = at;
-    for (let depth = Number(opens(tokens[at])); depth > 0 && ++at < tokens.length; ) {
+    for (let depth = Number(opens(tokens[at])); depth > 0 && ++at < tokens.length;) {
       depth += Number(opens(tokens[at])) - Number(closes(tokens[at]));
     }
     pieces.push(JSON.stringify(tokens.slice(start, at + 1).join("")));

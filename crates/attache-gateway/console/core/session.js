@@ -25,7 +25,10 @@ export function forgetSession({ hasExpired }) {
   listener(hasExpired);
 }
 
-/** Calls `onChange` when the session ends here, or changes in another tab. @param {typeof listener} onChange */
+/**
+ * Calls `onChange` when the session ends here, or changes in another tab.
+ * @param {typeof listener} onChange
+ */
 export function watchSession(onChange) {
   listener = onChange;
   addEventListener("storage", ({ key }) => (key === STORED_AS || key === null) && onChange(false));

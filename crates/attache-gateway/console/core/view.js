@@ -86,7 +86,7 @@ export class View {
 
   /** Refreshes while the tab is in view. @param {number} everyMs @param {() => boolean} [isWanted] */
   async keepFresh(everyMs, isWanted = () => true) {
-    for (let tookMs = 0; !this.#signal.aborted; ) {
+    for (let tookMs = 0; !this.#signal.aborted;) {
       await sleep(Math.max(everyMs, Math.min(tookMs * REST_FACTOR, GIVE_UP_MS)));
       const began = performance.now();
       // A connection can stay open and silent for good, so after a while the next load replaces this one.

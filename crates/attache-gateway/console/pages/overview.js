@@ -44,9 +44,12 @@ export async function overviewPage(page) {
 
 /** @param {Period} period */
 function noCalls({ label }) {
-  return empty(`No calls in the last ${label.toLowerCase()}.`,
+  return empty(
+    `No calls in the last ${label.toLowerCase()}.`,
     isAdmin() ? [link("Add an agent", ["add"]), " and ", link("try it", ["try"]), ", or call"] : "Call",
-    " one with ", code("attache send"), ".",
+    " one with ",
+    code("attache send"),
+    ".",
   );
 }
 
@@ -60,9 +63,12 @@ function figures({ total, series, callers, agents }, period) {
   };
   const onOld = v03 ? `${counted(v03, "call")}, on either side` : "No call needed it";
   return [
-    h("div.stats",
+    h(
+      "div.stats",
       figure("Calls", number(calls), `in the last ${period.label.toLowerCase()}`),
-      figure("Failures", share(errors, calls), `${counted(errors, "call")}, with failed tasks`, { failed: true }),
+      figure("Failures", share(errors, calls), `${counted(errors, "call")}, with failed tasks`, {
+        failed: true,
+      }),
       figure("Median latency", duration(p50Ms), `95% within ${duration(p95Ms)}`),
       figure("Still on 0.3", share(v03, calls), onOld, { version: "0.3" }),
     ),
@@ -117,7 +123,8 @@ function parties(kind, all, since) {
     "Calls#": (it) => receipts(it, number(it.calls)),
     "Failures#": (it) => (it.errors ? receipts(it, number(it.errors), { failed: true }) : muted("0")),
     "On 0.3": (it) =>
-      h("span.share",
+      h(
+        "span.share",
         h("meter", { max: it.calls, value: it.v03, "aria-label": "Share on 0.3" }),
         it.v03 ? receipts(it, share(it.v03, it.calls), { version: "0.3", side }) : muted("0%"),
       ),

@@ -31,19 +31,26 @@ export function signInPage(page, problem, onSignedIn) {
   const leave = () => perform(form, "Sign in", leaveForProvider, outlet);
   // Without an answer the token still works, and its own failure says what is wrong.
   api("GET", ["sign-in"], { token: NO_TOKEN, signal: page.signal }).then(
-    ({ available }) => available && fill(company, button("button", "Sign in with your company account", leave)),
+    ({ available }) =>
+      available && fill(company, button("button", "Sign in with your company account", leave)),
     () => {},
   );
-  const form = h("form.panel", { onsubmit },
+  const form = h(
+    "form.panel",
+    { onsubmit },
     h("div.brand", h("img", { src: "console/icon.svg", alt: "" }), "attache"),
     h("h1", "Sign in"),
     company,
     token.element,
     outlet,
     h("button.primary", "Sign in"),
-    h("p.muted",
-      "The first token is in ", code("admin.token"), " in the gateway's data folder. On a terminal, ",
-      code("attache serve"), " also prints a link that signs you in.",
+    h(
+      "p.muted",
+      "The first token is in ",
+      code("admin.token"),
+      " in the gateway's data folder. On a terminal, ",
+      code("attache serve"),
+      " also prints a link that signs you in.",
     ),
   );
   return h("main.sign-in", form);

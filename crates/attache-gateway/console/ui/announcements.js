@@ -15,7 +15,9 @@ export function announce(tone, text) {
     element.remove();
     refocus();
   };
-  const element = h(`div.notice.${tone}`, { role: tone === "bad" && "alert" },
+  const element = h(
+    `div.notice.${tone}`,
+    { role: tone === "bad" && "alert" },
     h("div", text),
     h("button.quiet.small", { type: "button", onclick: dismiss, "aria-label": "Dismiss" }, "×"),
   );

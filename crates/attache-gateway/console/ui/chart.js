@@ -29,7 +29,10 @@ export function chartPanel({ title, points, layers, isStacked, format, when, add
   const tones = layers.map((layer) => layer.tone);
 
   const links = points.flatMap((point, x) => {
-    const figures = layers.map(({ label, value }) => `${label}: ${value(point) == null ? "–" : format(value(point) ?? 0)}`);
+    const figures = layers.map(({ label }, index) => {
+      const value = series[index][x];
+      return `${label}: ${value == null ? "–" : format(value)}`;
+    });
     const [href, tip] = [addressOf(point, x), `${when(point)}, ${figures.join(", ")}`];
     if (!href) return [];
     const attributes = { href, tabindex: -1, "aria-label": tip, "data-identity": `${title} ${href}` };
@@ -38,15 +41,24 @@ export function chartPanel({ title, points, layers, isStacked, format, when, add
   links.at(-1)?.setAttribute("tabindex", "0");
 
   const box = { viewBox: `0 0 ${points.length} ${HEIGHT}`, preserveAspectRatio: "none" };
-  const drawing = h("svg", { ...box, role: "group", "aria-label": `${title} over time`, onkeydown: moveFocus },
+  const drawing = h(
+    "svg",
+    { ...box, role: "group", "aria-label": `${title} over time`, onkeydown: moveFocus },
     [0, HEIGHT / 2, HEIGHT].map((y) => h("line.grid", { x2: points.length, y1: y, y2: y })),
     isStacked ? bars(scaled, tones) : scaled.map((heights, index) => line(heights, tones[index])),
     links,
   );
-  const legend = h("div.legend", layers.map((layer) => h(`span.${layer.tone}`, layer.label)));
+  const legend = h(
+    "div.legend",
+    layers.map((layer) => h(`span.${layer.tone}`, layer.label)),
+  );
   const times = [0, points.length >> 1, points.length - 1].map((index) => h("span", when(points[index])));
   const scale = [top, top / 2, 0].map((value) => h("span", format(value)));
-  return panelWithActions(title, legend, h("div.chart", h("div.scale", scale), drawing, h("div.times", times)));
+  return panelWithActions(
+    title,
+    legend,
+    h("div.chart", h("div.scale", scale), drawing, h("div.times", times)),
+  );
 }
 
 /** The next of 1, 2, 4, 6, 8 times a power of ten, so that half of it is round too. @param {number} most */
@@ -80,7 +92,10 @@ function line(heights, tone) {
   });
 }
 
-/** A chart is one stop of the Tab key, and the arrow keys go from point to point. @param {KeyboardEvent} event */
+/**
+ * A chart is one stop of the Tab key, and the arrow keys go from point to point.
+ * @param {KeyboardEvent} event
+ */
 function moveFocus(event) {
   const here = /** @type {SVGElement} */ (event.target);
   const next = { ArrowLeft: here.previousElementSibling, ArrowRight: here.nextElementSibling }[event.key];

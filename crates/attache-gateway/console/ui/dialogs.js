@@ -22,7 +22,9 @@ export function openDialog(until, title, content) {
     dialog.remove();
     refocus();
   };
-  const dialog = h("dialog", { "aria-labelledby": id, onclose: close },
+  const dialog = h(
+    "dialog",
+    { "aria-labelledby": id, onclose: close },
     h("div.stack", h("h2", { id }, title), content({ close, signal: closing.signal })),
   );
   until?.addEventListener("abort", close, { signal: closing.signal });
@@ -51,7 +53,9 @@ export function openForm(page, { title, intro, fields = [], work, ...buttons }) 
   openDialog(page.signal, title, ({ close }) => {
     const save = async () => {
       const values = valuesOf(fields);
-      const changed = Object.entries(values).filter(([name, it]) => stringify(it) !== stringify(before[name]));
+      const changed = Object.entries(values).filter(
+        ([name, it]) => stringify(it) !== stringify(before[name]),
+      );
       const outcome = await work(values, Object.fromEntries(changed));
       close();
       return outcome;
@@ -62,12 +66,17 @@ export function openForm(page, { title, intro, fields = [], work, ...buttons }) 
       perform(form, title, save, outlet);
     };
     // Cancel comes first, so that it has the focus in a confirmation.
-    const form = h("form.stack", { onsubmit },
+    const form = h(
+      "form.stack",
+      { onsubmit },
       intro && h("p", intro),
       h("div.fields", elementsOf(fields)),
       outlet,
-      actions(button("button", dismiss, close), otherButton,
-        h(isDangerous ? "button.primary.bad" : "button.primary", submit)),
+      actions(
+        button("button", dismiss, close),
+        otherButton,
+        h(isDangerous ? "button.primary.bad" : "button.primary", submit),
+      ),
     );
     return form;
   });

@@ -24,7 +24,8 @@ function labelled(tag, label, { hint, isWide, ...attributes }, content) {
   const [id, hintId] = [newId(), hint && newId()];
   const plain = { id, "aria-describedby": hintId, autocomplete: "off", spellcheck: "false" };
   const control = h(tag, { ...plain, ...attributes }, content);
-  const element = h(isWide ? "div.field.wide" : "div.field",
+  const element = h(
+    isWide ? "div.field.wide" : "div.field",
     h("label", { for: id }, label),
     control,
     hint && h("small", { id: hintId }, hint),
@@ -97,10 +98,20 @@ export function checkField(name, label, isChecked) {
   return { element: h("label.check", control, label), control, read: () => ({ [name]: control.checked }) };
 }
 
-/** Any of `choices`. @param {string} name @param {string} label @param {string[]} choices @param {string[]} chosen */
+/**
+ * Any of `choices`.
+ * @param {string} name
+ * @param {string} label
+ * @param {string[]} choices
+ * @param {string[]} chosen
+ */
 export function checksField(name, label, choices, chosen) {
   const boxes = [...new Set([...choices, ...chosen])].map((it) => checkField(it, it, chosen.includes(it)));
-  const read = () => ({ [name]: Object.entries(valuesOf(boxes)).filter(([, is]) => is).map(([it]) => it) });
+  const read = () => ({
+    [name]: Object.entries(valuesOf(boxes))
+      .filter(([, is]) => is)
+      .map(([it]) => it),
+  });
   return { element: h("fieldset.checks", h("legend", label), elementsOf(boxes)), read };
 }
 
@@ -117,7 +128,12 @@ export function variantField(label, variants, chosen) {
     const { fields = [], values = {} } = variant;
     return [{ name, fields, values, element: h("fieldset.variant", elementsOf(fields)) }];
   });
-  const choice = choiceField("", label, all.map(({ name }) => name), chosen);
+  const choice = choiceField(
+    "",
+    label,
+    all.map(({ name }) => name),
+    chosen,
+  );
   const current = () => all[choice.control.selectedIndex];
   const show = () => {
     // The form does not ask for a required field that is disabled.
@@ -126,18 +142,33 @@ export function variantField(label, variants, chosen) {
   choice.control.addEventListener("input", show);
   show();
   return {
-    element: h("div.contents", choice.element, all.map((one) => one.fields.length > 0 && one.element)),
+    element: h(
+      "div.contents",
+      choice.element,
+      all.map((one) => one.fields.length > 0 && one.element),
+    ),
     read: () => ({ ...current().values, ...valuesOf(current().fields) }),
   };
 }
 
-/** Fields that are folded away at first. @param {string} label @param {Fields} fields @param {boolean} [isOpen] */
+/**
+ * Fields that are folded away at first.
+ * @param {string} label
+ * @param {Fields} fields
+ * @param {boolean} [isOpen]
+ */
 export function foldedFields(label, fields, isOpen) {
-  const element = h("details.wide", { open: isOpen }, h("summary", label), h("div.fields", elementsOf(fields)));
+  const element = h(
+    "details.wide",
+    { open: isOpen },
+    h("summary", label),
+    h("div.fields", elementsOf(fields)),
+  );
   // The browser cannot point at a mistake that is out of sight.
   element.addEventListener("invalid", () => (element.open = true), { capture: true });
   return { element, read: () => valuesOf(fields) };
 }
 
 /** @param {Values} values */
-export const withoutNulls = (values) => Object.fromEntries(Object.entries(values).filter(([, it]) => it != null));
+export const withoutNulls = (values) =>
+  Object.fromEntries(Object.entries(values).filter(([, it]) => it != null));

@@ -24,7 +24,10 @@ export function panelWithActions(title, buttons, ...content) {
 /** A fact that has no value is left out. @param {Record<string, Child>} pairs */
 export function facts(pairs) {
   const given = Object.entries(pairs).filter(([, value]) => value || value === 0);
-  return h("dl", given.map(([name, value]) => [h("dt", name), h("dd", value)]));
+  return h(
+    "dl",
+    given.map(([name, value]) => [h("dt", name), h("dd", value)]),
+  );
 }
 
 /** On a phone each row becomes a block. @template T @param {Columns<T>} columns @param {T[]} items */
@@ -34,8 +37,14 @@ export function table(columns, items) {
   );
   /** @param {T} item */
   const row = (item) =>
-    h("tr", shown.map(({ label, kind, cell }) => h(`td${kind}`, { "data-label": label }, h("div", cell(item)))));
-  const head = h("tr", shown.map(({ label, kind }) => h(`th${kind}`, { scope: "col" }, label)));
+    h(
+      "tr",
+      shown.map(({ label, kind, cell }) => h(`td${kind}`, { "data-label": label }, h("div", cell(item)))),
+    );
+  const head = h(
+    "tr",
+    shown.map(({ label, kind }) => h(`th${kind}`, { scope: "col" }, label)),
+  );
   return h("table", h("thead", head), h("tbody", items.map(row)));
 }
 
@@ -57,7 +66,9 @@ export function button(selector, label, onclick, subject) {
  * @param {{text: string, href: string, isCurrent: boolean}[]} links
  */
 export function switcher(look, label, links) {
-  return h(`nav.${look}`, { "aria-label": label },
+  return h(
+    `nav.${look}`,
+    { "aria-label": label },
     links.map(({ text, href, isCurrent }) => h("a", { href, "aria-current": isCurrent && "page" }, text)),
   );
 }

@@ -30,7 +30,8 @@ export const block = (text) => h("pre", { tabindex: 0 }, text);
 export const jsonBlock = (text) => block(indented(text));
 
 /** @param {Child[]} items @param {string} [between] */
-export const joined = (items, between = " ") => items.filter(Boolean).map((it, at) => [at > 0 && between, it]);
+export const joined = (items, between = " ") =>
+  items.filter(Boolean).map((it, at) => [at > 0 && between, it]);
 
 /** @param {Child} text @param {string[]} steps @param {Query} [query] */
 export const link = (text, steps, query) => h("a", { href: addressOf(steps, query) }, text);
@@ -55,14 +56,16 @@ export function dialect(spoken) {
 export function time(text) {
   if (!text) return muted("never");
   const moment = new Date(text);
-  const shown = moment.toDateString() === new Date().toDateString()
-    ? moment.toLocaleString(undefined, { timeStyle: "medium" })
-    : moment.toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+  const shown =
+    moment.toDateString() === new Date().toDateString()
+      ? moment.toLocaleString(undefined, { timeStyle: "medium" })
+      : moment.toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
   return h("time", { datetime: text, title: text }, shown);
 }
 
 /** @param {string | null} text */
-export const expiry = (text) => joined([time(text), text && new Date(text) <= new Date() && badge("expired")]);
+export const expiry = (text) =>
+  joined([time(text), text && new Date(text) <= new Date() && badge("expired")]);
 
 /** Who made a call, and for whom. @param {{caller: string | null, onBehalfOf?: string | null}} call */
 export function callerOf({ caller, onBehalfOf }) {

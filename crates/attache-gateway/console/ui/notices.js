@@ -2,7 +2,10 @@
 
 import { h } from "../core/dom.js";
 
-/** The gateway's own messages begin in lower case, and put commands between backticks. @param {string} text */
+/**
+ * The gateway's own messages begin in lower case, and put commands between backticks.
+ * @param {string} text
+ */
 export function prose(text) {
   const sentence = text.replace(/^[a-z](?=[a-z]*[ ,])/, (first) => first.toUpperCase());
   return sentence.split("`").map((piece, index) => (index % 2 ? h("code", piece) : piece));

@@ -23,11 +23,14 @@ function contentOf({ text, data, url, raw, filename, mediaType }) {
   if (text != null) return h("div.text", text);
   if (data != null) return jsonBlock(data);
   const name = filename || "file";
-  return h("div.file", joined([
-    h("strong", name),
-    mediaType && badge(mediaType, "plain"),
-    url != null && outsideLink(url),
-    raw != null && muted(counted(sizeOf(raw), "byte")),
-    raw != null && button("button.small", "Save", () => saveFile(name, [bytesOf(raw)]), name),
-  ]));
+  return h(
+    "div.file",
+    joined([
+      h("strong", name),
+      mediaType && badge(mediaType, "plain"),
+      url != null && outsideLink(url),
+      raw != null && muted(counted(sizeOf(raw), "byte")),
+      raw != null && button("button.small", "Save", () => saveFile(name, [bytesOf(raw)]), name),
+    ]),
+  );
 }

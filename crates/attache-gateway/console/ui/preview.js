@@ -20,7 +20,11 @@ import { actions } from "./layout.js";
 export function previewForm(signal, { fields, submit, otherButton, load, draw }) {
   /** @type {Values | null} */
   let asked = null;
-  const view = new View(signal, async (loading) => asked && load(asked, loading), (it) => it && draw(it));
+  const view = new View(
+    signal,
+    async (loading) => asked && load(asked, loading),
+    (it) => it && draw(it),
+  );
   const oninput = () => {
     asked = null;
     view.restart();
@@ -31,7 +35,9 @@ export function previewForm(signal, { fields, submit, otherButton, load, draw })
     asked = valuesOf(fields);
     view.restart();
   };
-  const form = h("form.stack", { oninput, onsubmit },
+  const form = h(
+    "form.stack",
+    { oninput, onsubmit },
     h("div.fields", elementsOf(fields)),
     actions(otherButton, h("button.primary", submit)),
   );

@@ -25,15 +25,21 @@ export async function approvalsPage(page) {
     ifEmpty: () => empty("No request waits.", "One that a rule holds for approval appears here at once."),
   });
   view.keepFresh(3000);
-  return [heading("Approvals"), lead("Requests that a rule holds until a person decides, oldest first."), elements];
+  return [
+    heading("Approvals"),
+    lead("Requests that a rule holds until a person decides, oldest first."),
+    elements,
+  ];
 }
 
 /** @param {Api.Approval} approval */
 function card(approval) {
   const { id, agent, caller, tool, created, expires } = approval;
   const review = { href: addressOf(["approvals", id]), "data-identity": id };
-  return panelWithActions([callerOf(approval), " → ", agent, tool && [" ", code(tool)]],
-    mayDecide() && h("a.button.primary", { ...review, "aria-label": `Review ${caller} to ${agent}` }, "Review"),
+  return panelWithActions(
+    [callerOf(approval), " → ", agent, tool && [" ", code(tool)]],
+    mayDecide() &&
+      h("a.button.primary", { ...review, "aria-label": `Review ${caller} to ${agent}` }, "Review"),
     reasons(approval),
     h("p", muted("Asked ", time(created), ". Expires ", time(expires), ".")),
   );
@@ -61,13 +67,14 @@ function request(page, approval) {
     page.go(["approvals"]);
     return step === "approve" ? `Approved. The request is on its way to ${agent}.` : "The request is denied.";
   };
-  const deny = () => openForm(page, {
-    title: "Deny this request?",
-    fields: [areaField("reason", "Reason", null, { hint: "The caller is told this.", maxlength: 2000 })],
-    submit: "Deny",
-    isDangerous: true,
-    work: (body) => decide("deny", body),
-  });
+  const deny = () =>
+    openForm(page, {
+      title: "Deny this request?",
+      fields: [areaField("reason", "Reason", null, { hint: "The caller is told this.", maxlength: 2000 })],
+      submit: "Deny",
+      isDangerous: true,
+      work: (body) => decide("deny", body),
+    });
   const decision = actions(
     button("button.bad", "Deny", deny),
     actionButton("button.primary", "Approve", () => decide("approve")),
@@ -76,17 +83,21 @@ function request(page, approval) {
   return [
     heading(`A request to ${agent}`),
     notice("warn", reasons(approval)),
-    panel(tool ? "The tool's arguments" : "The message",
+    panel(
+      tool ? "The tool's arguments" : "The message",
       message ? [message.parts?.map(partElement), metadataElement(message.metadata)] : jsonBlock(text),
       message && h("details", h("summary", "The exact request"), jsonBlock(text)),
     ),
-    panel("Who asks", facts({
-      Caller: callerOf(approval),
-      Operation: [operation, tool && [" ", code(tool)]],
-      Asked: time(created),
-      Expires: time(expires),
-      Receipt: mayRead() ? link(code(receiptId), ["receipts", receiptId]) : code(receiptId),
-    })),
+    panel(
+      "Who asks",
+      facts({
+        Caller: callerOf(approval),
+        Operation: [operation, tool && [" ", code(tool)]],
+        Asked: time(created),
+        Expires: time(expires),
+        Receipt: mayRead() ? link(code(receiptId), ["receipts", receiptId]) : code(receiptId),
+      }),
+    ),
     decision,
   ];
 }

@@ -21,9 +21,14 @@ export async function changesPage(page) {
   const { elements } = await pagedList(page, {
     source: () => ({ steps: ["changes"] }),
     draw: asTable(COLUMNS),
-    ifEmpty: () => empty("Nothing has been changed yet.", "Each change of an agent, a key or a rule is listed here."),
+    ifEmpty: () =>
+      empty("Nothing has been changed yet.", "Each change of an agent, a key or a rule is listed here."),
   });
-  return [heading("Changes"), lead("Who changed what, here, on the command line or by the settings file."), elements];
+  return [
+    heading("Changes"),
+    lead("Who changed what, here, on the command line or by the settings file."),
+    elements,
+  ];
 }
 
 /** @param {Api.Change} change */
@@ -32,7 +37,8 @@ function details({ detail, fields = [] }) {
   /** @param {unknown} value */
   const shown = (value) =>
     value == null ? muted("not set") : code(typeof value === "string" ? value : JSON.stringify(value));
-  const names = fields.length > 3 ? counted(fields.length, "field") : fields.map(({ name }) => name).join(", ");
+  const names =
+    fields.length > 3 ? counted(fields.length, "field") : fields.map(({ name }) => name).join(", ");
   const pairs = fields.map(({ name, from, to }) => [name, [shown(from), " → ", shown(to)]]);
   return h("details", h("summary", names), facts(Object.fromEntries(pairs)));
 }

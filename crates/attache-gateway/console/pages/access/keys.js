@@ -30,12 +30,14 @@ export async function keysPage(page) {
     Expires: (key) => expiry(key.expires),
     "Last used": ({ name, lastUsed }) =>
       lastUsed ? link(time(lastUsed), ["receipts"], { caller: name }) : muted("never"),
-    "Actions#": isAdmin() && ((key) =>
-      actions(
-        button("button.small", "Edit", () => edit(page, key, choices), key.name),
-        button("button.small", "Rotate", () => rotate(page, key), key.name),
-        button("button.small.bad", "Revoke", () => revoke(page, key), key.name),
-      )),
+    "Actions#":
+      isAdmin() &&
+      ((key) =>
+        actions(
+          button("button.small", "Edit", () => edit(page, key, choices), key.name),
+          button("button.small", "Rotate", () => rotate(page, key), key.name),
+          button("button.small.bad", "Revoke", () => revoke(page, key), key.name),
+        )),
   };
   const [{ elements }, teams, agents] = await Promise.all([
     pagedList(page, {
@@ -110,7 +112,12 @@ function edit(page, key, choices) {
 /** @param {Page} page @param {Api.Key} key */
 function rotate(page, { name }) {
   /** @type {[string, string][]} */
-  const graces = [["1h", "in an hour"], ["24h", "in a day"], ["7d", "in a week"], ["", "at once"]];
+  const graces = [
+    ["1h", "in an hour"],
+    ["24h", "in a day"],
+    ["7d", "in a week"],
+    ["", "at once"],
+  ];
   openForm(page, {
     title: `Rotate the key of ${name}`,
     intro: "The caller gets a new secret, and keeps its rights and its tasks.",

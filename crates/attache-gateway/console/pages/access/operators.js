@@ -29,7 +29,8 @@ export async function operatorsPage(page) {
     Team: ({ team }) => team ?? muted("the whole gateway"),
     Created: ({ created }) => time(created),
     Expires: ({ expires }) => expiry(expires),
-    "Actions#": isAdmin() && (({ name }) => button("button.small.bad", "Revoke", () => revoke(page, name), name)),
+    "Actions#":
+      isAdmin() && (({ name }) => button("button.small.bad", "Revoke", () => revoke(page, name), name)),
   };
   const [{ elements }, teams] = await Promise.all([
     pagedList(page, {
@@ -40,7 +41,10 @@ export async function operatorsPage(page) {
     teamNames(page.signal),
   ]);
   return [
-    heading("Operators", isAdmin() && button("button.primary", "Create an operator", () => create(page, teams))),
+    heading(
+      "Operators",
+      isAdmin() && button("button.primary", "Create an operator", () => create(page, teams)),
+    ),
     lead("Those who have a token beside the one in ", code("admin.token"), ". A company account needs none."),
     elements,
   ];
@@ -66,7 +70,8 @@ function create(page, teams) {
 
 /** @param {Page} page @param {string} name */
 function revoke(page, name) {
-  const whose = name === session()?.name ? "This is your own token, so you are signed out" : "Its sessions end";
+  const whose =
+    name === session()?.name ? "This is your own token, so you are signed out" : "Its sessions end";
   openForm(page, {
     title: `Revoke the token of ${name}?`,
     intro: `${whose} at once. This cannot be undone.`,

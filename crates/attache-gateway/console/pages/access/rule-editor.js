@@ -3,7 +3,13 @@
 import { api } from "../../core/api.js";
 import { openForm } from "../../ui/dialogs.js";
 import {
-  areaField, checksField, choiceField, foldedFields, textField, valuesOf, withoutNulls,
+  areaField,
+  checksField,
+  choiceField,
+  foldedFields,
+  textField,
+  valuesOf,
+  withoutNulls,
 } from "../../ui/fields.js";
 import { button } from "../../ui/layout.js";
 import { tryRules } from "./rule-trial.js";
@@ -37,7 +43,9 @@ export function editRule(page, rule) {
     title: rule ? `Edit the rule ${rule.name}` : "Add a rule",
     fields,
     submit: "Save",
-    otherButton: button("button", "Try it first", () => tryRules(page, { ...draft(), name: draft().name ?? "draft" })),
+    otherButton: button("button", "Try it first", () =>
+      tryRules(page, { ...draft(), name: draft().name ?? "draft" }),
+    ),
     work: async () => {
       const saved = draft();
       await changeRules((stored) => {
@@ -58,17 +66,32 @@ function ruleFields(rule) {
   };
   return [
     textField("name", "Name", rule.name, { required: true }),
-    choiceField("on", "Applies to", [["request", "requests"], ["response", "responses"]], rule.on),
+    choiceField(
+      "on",
+      "Applies to",
+      [
+        ["request", "requests"],
+        ["response", "responses"],
+      ],
+      rule.on,
+    ),
     choiceField("action", "Action", ACTIONS, rule.action),
     areaField("when", "Condition", rule.when, condition),
     checksField("detect", "Look for", DETECTORS, rule.detect ?? []),
     textField("pattern", "Or this regular expression", rule.pattern, { class: "code", isWide: true }),
-    textField("message", "Message", rule.message, { hint: "The caller and the approver are told this.", isWide: true }),
-    foldedFields("Guard and expiry", [
-      textField("guard", "URL of a guard", rule.guard),
-      textField("timeout", "The guard's time-out", rule.timeout, { placeholder: "2s" }),
-      textField("expires", "A held request expires after", rule.expires, { placeholder: "24h" }),
-    ], Boolean(rule.guard ?? rule.expires)),
+    textField("message", "Message", rule.message, {
+      hint: "The caller and the approver are told this.",
+      isWide: true,
+    }),
+    foldedFields(
+      "Guard and expiry",
+      [
+        textField("guard", "URL of a guard", rule.guard),
+        textField("timeout", "The guard's time-out", rule.timeout, { placeholder: "2s" }),
+        textField("expires", "A held request expires after", rule.expires, { placeholder: "24h" }),
+      ],
+      Boolean(rule.guard ?? rule.expires),
+    ),
   ];
 }
 

@@ -23,7 +23,15 @@ export function tryRules(page, rule) {
       fields: [
         textField("agent", "Agent", null, { required: true }),
         textField("caller", "Caller", null, { placeholder: "anonymous" }),
-        choiceField("on", "As", [["request", "a request"], ["response", "a response"]], rule?.on),
+        choiceField(
+          "on",
+          "As",
+          [
+            ["request", "a request"],
+            ["response", "a response"],
+          ],
+          rule?.on,
+        ),
         areaField("text", "Text", null, { rows: 2 }),
         jsonField("data", "Data", { rows: 2, placeholder: '{"amount": 5000}' }),
         foldedFields("Tools, teams and claims", [
@@ -54,7 +62,9 @@ function verdict({ outcome, rules, message, failures, text, data, arguments: giv
     notice(tone, h("strong", sentence), " ", message),
     failures.map((why) => notice("warn", prose(why))),
     facts({
-      Matched: rules.length ? rules.map(({ name, action }) => h("div", joined([name, badge(action)]))) : "no rule",
+      Matched: rules.length
+        ? rules.map(({ name, action }) => h("div", joined([name, badge(action)])))
+        : "no rule",
       "Text left": isRedacted && text && block(text),
       "Data left": isRedacted && data !== "[]" && jsonBlock(data),
       "Arguments left": isRedacted && given !== "{}" && jsonBlock(given),

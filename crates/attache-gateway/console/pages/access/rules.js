@@ -29,7 +29,8 @@ export async function rulesPage(page) {
     return { ...inForce, matches };
   };
   const view = await page.view(load, ({ rules, declared, temporary, matches }) => [
-    declared && notice("info", "These rules come from the settings file, which can undo a change that is made here."),
+    declared &&
+      notice("info", "These rules come from the settings file, which can undo a change that is made here."),
     matches
       ? rules.map((rule) => rulePanel(page, rule, matches, temporary.includes(rule.name)))
       : empty("No rules yet.", "A rule can deny a call, hold it for approval, redact it or flag it."),
@@ -53,25 +54,36 @@ function rulePanel(page, rule, matches, isTemporary) {
     button("button.small", "Edit", () => editRule(page, rule), name),
     !isTemporary && button("button.small.bad", "Remove", () => removeRule(page, name), name),
   ];
-  const title = joined([name, badge(action), muted(`on ${on}s`, isTemporary && ", until this gateway stops")]);
-  return panelWithActions(title, buttons, facts({
-    When: when && code(when),
-    Finds: (detect || pattern) && joined([...(detect ?? []), pattern && code(pattern)], ", "),
-    Asks: guard && code(guard),
-    Says: message,
-    "Waits for": expires,
-    "Last 24 hours": recentMatches(name, matches),
-  }));
+  const title = joined([
+    name,
+    badge(action),
+    muted(`on ${on}s`, isTemporary && ", until this gateway stops"),
+  ]);
+  return panelWithActions(
+    title,
+    buttons,
+    facts({
+      When: when && code(when),
+      Finds: (detect || pattern) && joined([...(detect ?? []), pattern && code(pattern)], ", "),
+      Asks: guard && code(guard),
+      Says: message,
+      "Waits for": expires,
+      "Last 24 hours": recentMatches(name, matches),
+    }),
+  );
 }
 
 /** @param {string} name @param {Matches} matches */
 function recentMatches(name, { items, hasMore }) {
   const own = items.filter((receipt) => receipt.rules?.some((rule) => rule.name === name));
-  const count = `${counted(own.length, "call")} matched${hasMore ? `, of the latest ${MAX_MATCHES} that matched any rule` : ""}`;
+  const extent = hasMore ? `, of the latest ${MAX_MATCHES} that matched any rule` : "";
+  const count = `${counted(own.length, "call")} matched${extent}`;
   return [
     h("div", link(count, ["receipts"], { rule: name })),
-    own.slice(0, SHOWN_OF_EACH).map((it) =>
-      h("div", link(time(it.time), ["receipts", it.id]), " ", callerOf(it), ` → ${it.agent} `, outcome(it)),
-    ),
+    own
+      .slice(0, SHOWN_OF_EACH)
+      .map((it) =>
+        h("div", link(time(it.time), ["receipts", it.id]), " ", callerOf(it), ` → ${it.agent} `, outcome(it)),
+      ),
   ];
 }

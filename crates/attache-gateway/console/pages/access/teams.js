@@ -18,7 +18,8 @@ export async function teamsPage(page) {
   const names = async (signal, list) =>
     (await getFirst(Infinity, [list], signal)).items.map(({ name, team }) => ({ name, team }));
   /** @param {AbortSignal} signal */
-  const load = (signal) => Promise.all(["teams", "agents", "keys", "operators"].map((list) => names(signal, list)));
+  const load = (signal) =>
+    Promise.all(["teams", "agents", "keys", "operators"].map((list) => names(signal, list)));
 
   const view = await page.view(load, ([teams, agents, keys, operators]) => {
     /** @type {Columns<{name: string}>} */
@@ -28,7 +29,8 @@ export async function teamsPage(page) {
       Keys: ({ name }) => members(keys, name, String),
       Operators: ({ name }) => members(operators, name, String),
       Calls: ({ name }) => link("Its receipts", ["receipts"], { team: name }),
-      "Actions#": isAdmin() && (({ name }) => button("button.small.bad", "Remove", () => remove(page, name), name)),
+      "Actions#":
+        isAdmin() && (({ name }) => button("button.small.bad", "Remove", () => remove(page, name), name)),
     };
     return teams.length
       ? asTable(columns)(teams)
@@ -36,7 +38,7 @@ export async function teamsPage(page) {
   });
   return [
     heading("Teams", isAdmin() && button("button.primary", "Create a team", () => create(page))),
-    lead("A team's agents are open to its own keys, to keys without a team, and to teams that they are shared with."),
+    lead("A team's agents are open to its keys, to keys without a team, and to teams they are shared with."),
     view.element,
   ];
 }
@@ -44,8 +46,13 @@ export async function teamsPage(page) {
 /** @param {{name: string, team?: string}[]} all @param {string} team @param {(name: string) => Child} show */
 function members(all, team, show) {
   const own = all.filter((it) => it.team === team);
-  const named = joined(own.slice(0, MAX_NAMED).map(({ name }) => show(name)), ", ");
-  return own.length ? [named, own.length > MAX_NAMED && muted(` and ${own.length - MAX_NAMED} more`)] : muted("none");
+  const named = joined(
+    own.slice(0, MAX_NAMED).map(({ name }) => show(name)),
+    ", ",
+  );
+  return own.length
+    ? [named, own.length > MAX_NAMED && muted(` and ${own.length - MAX_NAMED} more`)]
+    : muted("none");
 }
 
 /** @param {Page} page */

@@ -10,14 +10,18 @@ import { badge, block, code, muted, time } from "../../ui/marks.js";
 import { notice, prose } from "../../ui/notices.js";
 
 /** @param {Api.Report} report */
-const tally = ({ summary }) => `${summary.passed} passed, ${summary.failed} failed, ${summary.skipped} skipped`;
+const tally = ({ summary }) =>
+  `${summary.passed} passed, ${summary.failed} failed, ${summary.skipped} skipped`;
 
 /** @param {Page} page @param {Api.Contract} contract @param {Api.Report | null} report */
 export function conformancePanel(page, contract, report) {
-  return panelWithActions(["Conformance ", report && muted(tally(report), ", ", time(report.time))],
+  return panelWithActions(
+    ["Conformance ", report && muted(tally(report), ", ", time(report.time))],
     mayChange(contract) && button("button", "Run the checks", () => run(page, contract.name)),
     report ? [matrix(report), failures(report)] : h("p.muted", "This card has not been checked."),
-    report && !report.prompted && h("p.muted", "The checks that need a task were skipped, for want of a message."),
+    report &&
+      !report.prompted &&
+      h("p.muted", "The checks that need a task were skipped, for want of a message."),
   );
 }
 
@@ -41,7 +45,9 @@ function columnName(report, index) {
 
 /** @param {Api.Check[]} checks */
 function cell(checks) {
-  const [passed, failed] = ["pass", "fail"].map((result) => checks.filter((check) => check.result === result));
+  const [passed, failed] = ["pass", "fail"].map((result) =>
+    checks.filter((check) => check.result === result),
+  );
   const count = `${passed.length}/${passed.length + failed.length}`;
   if (failed.some((check) => check.level === "MUST")) return badge(`✗ ${count}`, "bad");
   if (failed.length) return badge(`! ${count}`, "warn");
@@ -63,14 +69,20 @@ function matrix(report) {
 
 /** @param {Api.Report} report */
 function failures(report) {
-  return report.checks.filter((check) => check.result === "fail").map((check) =>
-    h("details",
-      h("summary",
-        badge(check.level, check.level === "MUST" ? "bad" : "warn"), " ", code(check.id),
-        ` on ${columnName(report, check.interface)}: ${check.detail}`,
+  return report.checks
+    .filter((check) => check.result === "fail")
+    .map((check) =>
+      h(
+        "details",
+        h(
+          "summary",
+          badge(check.level, check.level === "MUST" ? "bad" : "warn"),
+          " ",
+          code(check.id),
+          ` on ${columnName(report, check.interface)}: ${check.detail}`,
+        ),
+        check.fix && notice("info", h("strong", `Fix (§${check.section}). `), prose(check.fix)),
+        [check.request, check.answer].map((text) => text && block(text)),
       ),
-      check.fix && notice("info", h("strong", `Fix (§${check.section}). `), prose(check.fix)),
-      [check.request, check.answer].map((text) => text && block(text)),
-    ),
-  );
+    );
 }

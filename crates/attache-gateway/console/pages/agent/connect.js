@@ -20,12 +20,23 @@ export async function connectTab(page) {
   const view = await page.view(load, ({ name, kind, url }) => {
     const mcp = kind === "mcp" ? url : `${url.slice(0, url.lastIndexOf("/agents/"))}/mcp`;
     const all = { ...(kind === "a2a" && frameworks(name, url)), ...harnesses(mcp) };
-    const through = kind === "mcp"
-      ? ["Its tools are there as ", code(`${name}__TOOL`), "."]
-      : ["An MCP client reaches it with the tool ", code("delegate"), "."];
+    const through =
+      kind === "mcp"
+        ? ["Its tools are there as ", code(`${name}__TOOL`), "."]
+        : ["An MCP client reaches it with the tool ", code("delegate"), "."];
     return [
-      h("p", "In place of ", code("KEY"), ", put a ", link("key", ["keys"]), " of the caller's own. ", through),
-      Object.entries(all).map(([title, lines]) => panel(title, copyable(lines.join("\n"), `the lines for ${title}`))),
+      h(
+        "p",
+        "In place of ",
+        code("KEY"),
+        ", put a ",
+        link("key", ["keys"]),
+        " of the caller's own. ",
+        through,
+      ),
+      Object.entries(all).map(([title, lines]) =>
+        panel(title, copyable(lines.join("\n"), `the lines for ${title}`)),
+      ),
     ];
   });
   return view.element;
@@ -39,22 +50,34 @@ function frameworks(name, url) {
   const python = (imports, lines) => ["import httpx", ...imports, "", HTTP_CLIENT, ...lines];
   return {
     "The command line": [`attache send -a ${url} --bearer KEY hello`],
-    "Google ADK": python(["from google.adk.agents.remote_a2a_agent import RemoteA2aAgent"], [
-      `card = "${url}/http/.well-known/agent-card.json"`,
-      `agent = RemoteA2aAgent("${identifier}", card, httpx_client=http)`,
-    ]),
-    "LangGraph, or the A2A SDK for Python": python(["from a2a.client import ClientConfig, ClientFactory"], [
-      "factory = ClientFactory(ClientConfig(httpx_client=http))",
-      `agent = await factory.create_from_url("${url}")`,
-    ]),
-    "Microsoft Agent Framework": python(["from agent_framework.a2a import A2AAgent"], [
-      `agent = A2AAgent(name="${name}", url="${url}", http_client=http)`,
-      'answer = await agent.run("hello", session=agent.create_session())',
-    ]),
-    Strands: python(["from a2a.client import ClientConfig", "from strands.agent.a2a_agent import A2AAgent"], [
-      `agent = A2AAgent("${url}", client_config=ClientConfig(httpx_client=http))`,
-      'answer = await agent.invoke_async("hello")',
-    ]),
+    "Google ADK": python(
+      ["from google.adk.agents.remote_a2a_agent import RemoteA2aAgent"],
+      [
+        `card = "${url}/http/.well-known/agent-card.json"`,
+        `agent = RemoteA2aAgent("${identifier}", card, httpx_client=http)`,
+      ],
+    ),
+    "LangGraph, or the A2A SDK for Python": python(
+      ["from a2a.client import ClientConfig, ClientFactory"],
+      [
+        "factory = ClientFactory(ClientConfig(httpx_client=http))",
+        `agent = await factory.create_from_url("${url}")`,
+      ],
+    ),
+    "Microsoft Agent Framework": python(
+      ["from agent_framework.a2a import A2AAgent"],
+      [
+        `agent = A2AAgent(name="${name}", url="${url}", http_client=http)`,
+        'answer = await agent.run("hello", session=agent.create_session())',
+      ],
+    ),
+    Strands: python(
+      ["from a2a.client import ClientConfig", "from strands.agent.a2a_agent import A2AAgent"],
+      [
+        `agent = A2AAgent("${url}", client_config=ClientConfig(httpx_client=http))`,
+        'answer = await agent.invoke_async("hello")',
+      ],
+    ),
   };
 }
 
@@ -65,7 +88,11 @@ function harnesses(url) {
   const args = ["mcp", "stdio", "--server", url.replace(/\/mcp$/, "")];
   return {
     "Any MCP client": settings({ type: "http", url, headers: { Authorization: "Bearer KEY" } }),
-    "An MCP client that only starts programs": settings({ command: "attache", args, env: { ATTACHE_KEY: "KEY" } }),
+    "An MCP client that only starts programs": settings({
+      command: "attache",
+      args,
+      env: { ATTACHE_KEY: "KEY" },
+    }),
     Hermes: [
       "mcp_servers:",
       "  attache:",

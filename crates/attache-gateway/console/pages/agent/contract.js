@@ -40,7 +40,10 @@ export async function contractTab(page) {
 
 /**
  * It names the card that is on the screen, so the gateway refuses if that has been replaced meanwhile.
- * @param {`button${string}`} selector @param {string} label @param {string} name @param {string | null} cardHash
+ * @param {`button${string}`} selector
+ * @param {string} label
+ * @param {string} name
+ * @param {string | null} cardHash
  */
 function approveButton(selector, label, name, cardHash) {
   return actionButton(selector, label, async () => {
@@ -57,11 +60,17 @@ function pendingChange(contract) {
   const side = (kind, value) =>
     value != null &&
     h(`pre.${kind}`, { tabindex: 0 }, typeof value === "string" ? value : JSON.stringify(value, null, 2));
-  const element = panelWithActions("A change waits for approval",
+  const element = panelWithActions(
+    "A change waits for approval",
     mayChange(contract) && approveButton("button.primary", "Approve the change", contract.name, cardHash),
     h("p", prose(reason), ". The approved contract stays in use until then. Seen ", time(fetchedAt), "."),
     changes.map(({ area, pointer, before, after }) =>
-      h("div.difference", h("div", badge(area), " ", code(pointer)), side("removed", before), side("added", after)),
+      h(
+        "div.difference",
+        h("div", badge(area), " ", code(pointer)),
+        side("removed", before),
+        side("added", after),
+      ),
     ),
   );
   element.classList.add("attention");
@@ -77,11 +86,17 @@ function tier(contract) {
     const isReached = it === "verified" ? it === present : TIERS.indexOf(it) <= TIERS.indexOf(present);
     return h(isReached ? "li.reached" : "li", { "aria-current": it === present && "step" }, it);
   });
-  const canApprove = ["probed", "verified"].includes(present) && !contract.pendingChange && mayChange(contract);
+  const canApprove =
+    ["probed", "verified"].includes(present) && !contract.pendingChange && mayChange(contract);
   const label = kind === "mcp" ? "Approve these tools" : "Approve this card";
-  return panel("Tier",
+  return panel(
+    "Tier",
     h("ol.ladder", steps),
-    tierReasons.length > 0 && h("ul", tierReasons.map((reason) => h("li", prose(reason)))),
+    tierReasons.length > 0 &&
+      h(
+        "ul",
+        tierReasons.map((reason) => h("li", prose(reason))),
+      ),
     nextStep && notice("info", h("strong", "Next step. "), prose(nextStep)),
     canApprove && actions(approveButton("button", label, name, cardHash)),
   );
@@ -92,30 +107,40 @@ function terms(contract) {
   const { auth, capabilities, extensions, sharedWith } = contract;
   /** @param {string} label @param {string} by */
   const provided = (label, by) => h("div", `${label} `, badge(by));
-  return panel("Terms", facts({
-    "Call it at": code(contract.gatewayUrl),
-    Source: outsideLink(contract.cardUrl),
-    Read: [time(contract.fetchedAt), contract.generation && muted(`, a ${contract.generation} card`)],
-    Hash: contract.cardHash && code(contract.cardHash),
-    Team: contract.team && [contract.team, sharedWith.length > 0 && muted(`, shared with ${sharedWith.join(", ")}`)],
-    "Asks for": auth.schemes.join(", ") || "no credential",
-    "Is given": isOwn(contract) && (auth.configured ?? "no credential"),
-    Speaks: contract.protocolVersion && `MCP ${contract.protocolVersion}, over ${contract.transport}`,
-    "Time-out": contract.timeout,
-    Extensions: extensions.length > 0 &&
-      extensions.map(({ uri, required }) => h("div", joined([outsideLink(uri), required && badge("required")]))),
-    Capabilities: contract.kind === "a2a" && [
-      provided("Streaming", capabilities.streaming),
-      provided("Push", capabilities.push),
-      provided("Task lists", capabilities.listTasks),
-    ],
-  }));
+  return panel(
+    "Terms",
+    facts({
+      "Call it at": code(contract.gatewayUrl),
+      Source: outsideLink(contract.cardUrl),
+      Read: [time(contract.fetchedAt), contract.generation && muted(`, a ${contract.generation} card`)],
+      Hash: contract.cardHash && code(contract.cardHash),
+      Team: contract.team && [
+        contract.team,
+        sharedWith.length > 0 && muted(`, shared with ${sharedWith.join(", ")}`),
+      ],
+      "Asks for": auth.schemes.join(", ") || "no credential",
+      "Is given": isOwn(contract) && (auth.configured ?? "no credential"),
+      Speaks: contract.protocolVersion && `MCP ${contract.protocolVersion}, over ${contract.transport}`,
+      "Time-out": contract.timeout,
+      Extensions:
+        extensions.length > 0 &&
+        extensions.map(({ uri, required }) =>
+          h("div", joined([outsideLink(uri), required && badge("required")])),
+        ),
+      Capabilities: contract.kind === "a2a" && [
+        provided("Streaming", capabilities.streaming),
+        provided("Push", capabilities.push),
+        provided("Task lists", capabilities.listTasks),
+      ],
+    }),
+  );
 }
 
 /** @param {Api.Contract} contract */
 function signature({ signature: { status, form, kid, uncovered } }) {
   const covered = uncovered.length ? ["Every field but ", joined(uncovered.map(code))] : "Every field";
-  return panel(["Signature ", badge(status)],
+  return panel(
+    ["Signature ", badge(status)],
     h("p", SIGNATURES[status]),
     facts({ Key: kid, Form: form, Covers: form && covered }),
   );
@@ -133,5 +158,7 @@ function repairs({ repairs: counts = {}, evidence }) {
     "Latest#": ([name]) => time(evidenceOf(name)?.time),
   };
   const all = Object.entries(counts);
-  return all.length > 0 && panel(["Repairs ", muted("that the gateway made to its answers")], table(columns, all));
+  return (
+    all.length > 0 && panel(["Repairs ", muted("that the gateway made to its answers")], table(columns, all))
+  );
 }

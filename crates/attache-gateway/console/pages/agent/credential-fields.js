@@ -1,7 +1,15 @@
 // The fields for an agent's secrets. The gateway never shows one again, so each is kept, replaced or removed.
 
 import {
-  areaField, choiceField, foldedFields, listField, secretField, textField, variantField,
+  areaField,
+  choiceField,
+  foldedFields,
+  listField,
+  secretField,
+  textField,
+  valuesOf,
+  variantField,
+  withoutNulls,
 } from "../../ui/fields.js";
 
 const REQUIRED = { required: true };
@@ -76,9 +84,10 @@ export function tlsFields(settings = {}) {
 
 /** The gateway takes no secret to another origin unless it is given again. @returns {Field} */
 export function credentialsAgain() {
-  const [credentials, others] = [[credentialField({ canKeep: true }), extendedCredentialField()], [headersField(), ...tlsFields()]];
-  const { element } = foldedFields("A new origin needs the agent's credentials again", [...credentials, ...others]);
-  // Here an empty text leaves the setting alone.
-  const given = () => others.flatMap((field) => Object.entries(field.read())).filter(([, value]) => value);
-  return { element, read: () => Object.assign(Object.fromEntries(given()), ...credentials.map((it) => it.read())) };
+  const credentials = [credentialField({ canKeep: true }), extendedCredentialField()];
+  const texts = [headersField(), ...tlsFields()];
+  const label = "A new origin needs the agent's credentials again";
+  // Here an empty text leaves its setting alone.
+  const read = () => ({ ...valuesOf(credentials), ...withoutNulls(valuesOf(texts)) });
+  return { element: foldedFields(label, [...credentials, ...texts]).element, read };
 }

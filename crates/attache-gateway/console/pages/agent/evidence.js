@@ -33,11 +33,13 @@ export async function evidenceTab(page) {
   };
   const view = await page.view(load, ({ contract, versions, report }) => [
     contract.kind === "a2a" && conformancePanel(page, contract, report),
-    panel("Evidence",
+    panel(
+      "Evidence",
       contract.evidence.length ? table(COLUMNS, contract.evidence) : h("p.muted", "There is none yet."),
     ),
     versions.items.length > 0 &&
-      panel(["Versions of its card ", versions.hasMore && muted(`the latest ${MAX_VERSIONS}`)],
+      panel(
+        ["Versions of its card ", versions.hasMore && muted(`the latest ${MAX_VERSIONS}`)],
         versions.items.map((version) => cardVersion(version, contract)),
       ),
   ]);
@@ -52,6 +54,10 @@ function nullIfAbsent(error) {
 
 /** @param {Api.CardVersion} version @param {Api.Contract} contract */
 function cardVersion({ hash, fetchedAt, text }, { cardHash }) {
-  const summary = joined([time(fetchedAt), code(hash.slice(0, 23)), hash === cardHash && badge("in use", "info")]);
+  const summary = joined([
+    time(fetchedAt),
+    code(hash.slice(0, 23)),
+    hash === cardHash && badge("in use", "info"),
+  ]);
   return h("details", h("summary", summary), jsonBlock(text));
 }

@@ -39,15 +39,19 @@ export function offerPanels(contract) {
 function skillsPanel({ kind, skills, extendedSkills, tools }) {
   /** @type {Columns<Api.Skill>} */
   const columns = {
-    Name: ({ id, name }) => joined([h("strong", name ?? id), extendedSkills.includes(id) && badge("extended")]),
+    Name: ({ id, name }) =>
+      joined([h("strong", name ?? id), extendedSkills.includes(id) && badge("extended")]),
     Description: (skill) => skill.description,
     Tags: kind === "a2a" && (({ tags = [] }) => joined(tags.map((tag) => badge(tag, "plain")))),
     // A model reads a tool's schemas too, so whoever approves it has to see them.
-    Definition: kind === "mcp" && (({ id }) =>
-      h("details",
-        h("summary", { "aria-label": `Show the definition of ${id}` }, "Show"),
-        jsonBlock(JSON.stringify(tools?.find((tool) => tool.name === id) ?? null)),
-      )),
+    Definition:
+      kind === "mcp" &&
+      (({ id }) =>
+        h(
+          "details",
+          h("summary", { "aria-label": `Show the definition of ${id}` }, "Show"),
+          jsonBlock(JSON.stringify(tools?.find((tool) => tool.name === id) ?? null)),
+        )),
   };
   const title = [kind === "mcp" ? "Tools " : "Skills ", muted("in its own words")];
   return panel(title, skills.length ? table(columns, skills) : h("p.muted", "It names none."));

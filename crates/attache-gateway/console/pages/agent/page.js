@@ -26,7 +26,10 @@ const TABS = [
  */
 export const agentPage = (step, tab) => async (page) => {
   const [top, content] = await Promise.all([
-    page.view((signal) => get(["agents", page.item], signal), (contract) => topOf(contract, step)),
+    page.view(
+      (signal) => get(["agents", page.item], signal),
+      (contract) => topOf(contract, step),
+    ),
     tab(page),
   ]);
   top.keepFresh(10_000);
@@ -46,10 +49,13 @@ function topOf(contract, current) {
     isCurrent: step === current,
   }));
   return [
-    heading(joined([name, tierBadge(contract), ...conditionBadges(contract)]),
+    heading(
+      joined([name, tierBadge(contract), ...conditionBadges(contract)]),
       h("a.button", { href: addressOf(["receipts"], { agent: name }) }, "Its receipts"),
       mayChange(contract) && actionButton("button", "Refresh", refresh),
-      isAdmin() && kind === "a2a" && !disabled &&
+      isAdmin() &&
+        kind === "a2a" &&
+        !disabled &&
         h("a.button.primary", { href: addressOf(["try"], { agent: name }) }, "Send it a message"),
     ),
     title && lead(h("strong", title), " ", description),

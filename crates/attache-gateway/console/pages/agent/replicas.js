@@ -28,13 +28,16 @@ export function replicasPanel(page, contract) {
     Health: ({ up, weight }) => joined([badge(up ? "up" : "down"), weight === 0 && badge("draining")]),
     "Weight#": ({ weight }) => weight,
     "Open tasks#": ({ openTasks }) => (openTasks == null ? "–" : link(openTasks, ["agents", name, "tasks"])),
-    "Actions#": mayChange(contract) && ((replica) =>
-      actions(
-        button("button.small", "Set the weight", () => weigh(page, name, replica), `of ${replica.url}`),
-        button("button.small.bad", "Remove", () => remove(page, name, replica), replica.url),
-      )),
+    "Actions#":
+      mayChange(contract) &&
+      ((replica) =>
+        actions(
+          button("button.small", "Set the weight", () => weigh(page, name, replica), `of ${replica.url}`),
+          button("button.small.bad", "Remove", () => remove(page, name, replica), replica.url),
+        )),
   };
-  return panelWithActions("Replicas",
+  return panelWithActions(
+    "Replicas",
     mayChange(contract) && button("button", "Add a replica", () => add(page, name)),
     replicas.length ? table(columns, replicas) : h("p.muted", "All calls go to its one address."),
   );
@@ -75,7 +78,7 @@ function remove(page, name, { url, openTasks }) {
   openForm(page, {
     title: `Remove the replica ${url}?`,
     intro: openTasks
-      ? `It has ${counted(openTasks, "open task")}, which callers would lose. The weight 0 lets them end first.`
+      ? `It has ${counted(openTasks, "open task")}, which would be lost. Drain it first, with weight 0.`
       : "It gets no more calls, also about the tasks that it has made.",
     submit: "Remove",
     isDangerous: true,

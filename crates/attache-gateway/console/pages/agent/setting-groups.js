@@ -5,7 +5,12 @@ import { hasNoTeam } from "../../core/session.js";
 import { areaField, checkField, choiceField, listField, textField } from "../../ui/fields.js";
 import { teamField } from "../access/team-field.js";
 import {
-  credentialField, credentialsAgain, extendedCredentialField, headersField, hiddenText, tlsFields,
+  credentialField,
+  credentialsAgain,
+  extendedCredentialField,
+  headersField,
+  hiddenText,
+  tlsFields,
 } from "./credential-fields.js";
 
 /**
@@ -32,9 +37,11 @@ export const GROUPS = [
     fields: (now, { isAgent }) => [
       textField("url", "URL", now.url, { required: true, isWide: true }),
       isAgent && textField("endpoint", "Endpoint", now.endpoint, { hint: "Called in place of the card's." }),
-      isAgent && hasNoTeam() &&
+      isAgent &&
+        hasNoTeam() &&
         textField("host", "Also served at", now.host, { hint: "A host name, for clients of gRPC 0.3." }),
-      isAgent && textField("jwks", "Pinned keys", now.jwks, { hint: "The URL of the keys that sign its card." }),
+      isAgent &&
+        textField("jwks", "Pinned keys", now.jwks, { hint: "The URL of the keys that sign its card." }),
       isAgent && checkField("replicasFromDns", "Each address of its host is a replica", now.replicasFromDns),
       credentialsAgain(),
     ],
@@ -104,7 +111,9 @@ export const GROUPS = [
       teamField(teams, now.team),
       (teams.length > 0 || now.team) &&
         listField("sharedWith", "Shared with", now.sharedWith, { hint: "Other teams, or * for all." }),
-      listField("extendedSkills", "Extended skills", now.extendedSkills, { hint: "Only extended callers see them." }),
+      listField("extendedSkills", "Extended skills", now.extendedSkills, {
+        hint: "Only extended callers see them.",
+      }),
       checkField("publicCard", "Show its card to callers without a key", now.publicCard),
     ],
   },
@@ -115,8 +124,12 @@ function agentCallFields(now) {
   const schema = areaField("dataSchema", "JSON Schema of its data parts", null, { class: "code" });
   return [
     choiceField("a2aVersion", "Only version", [["", "any"], ...VERSIONS], now.a2aVersion),
-    listField("transports", "Preferred bindings", now.transports, { hint: `In order, of ${BINDINGS.join(", ")}.` }),
-    textField("sessionHeader", "Session header", now.sessionHeader, { hint: "For a platform that routes by one." }),
+    listField("transports", "Preferred bindings", now.transports, {
+      hint: `In order, of ${BINDINGS.join(", ")}.`,
+    }),
+    textField("sessionHeader", "Session header", now.sessionHeader, {
+      hint: "For a platform that routes by one.",
+    }),
     hiddenText("Schema of its data", schema, Boolean(now.dataSchema)),
     checkField("noFill", "Offer only what it offers: no polling, resuming or push", now.noFill),
     checkField("enforce", "Refuse an answer that breaks the protocol's rules", now.enforce),

@@ -37,7 +37,10 @@ export async function settingsTab(page) {
       : "It comes from the gateway's flags or settings file, which can undo a change that is made here.";
     return [
       contract.declared && notice("info", origin),
-      h("div.pair", GROUPS.map((group) => groupPanel(page, group, loaded, canEdit))),
+      h(
+        "div.pair",
+        GROUPS.map((group) => groupPanel(page, group, loaded, canEdit)),
+      ),
       canEdit && capturePanel(page, contract),
       mayChange(contract) && stopPanel(page, contract),
     ];
@@ -52,16 +55,24 @@ function shown(value) {
   return (Array.isArray(value) ? value : Object.keys(value)).join(", ");
 }
 
-/** @param {Page} page @param {import("./setting-groups.js").Group} group @param {Loaded} loaded @param {boolean} canEdit */
+/**
+ * @param {Page} page
+ * @param {import("./setting-groups.js").Group} group
+ * @param {Loaded} loaded
+ * @param {boolean} canEdit
+ */
 function groupPanel(page, { title, labels, ifUnset, fields }, { contract, settings, teams }, canEdit) {
-  const edit = () => openForm(page, {
-    title: `${contract.name}: ${title}`,
-    fields: fields(settings, { isAgent: contract.kind === "a2a", teams }),
-    submit: "Save",
-    work: (values, changed) => save(contract.name, values, changed),
-  });
+  const edit = () =>
+    openForm(page, {
+      title: `${contract.name}: ${title}`,
+      fields: fields(settings, { isAgent: contract.kind === "a2a", teams }),
+      submit: "Save",
+      work: (values, changed) => save(contract.name, values, changed),
+    });
   const given = Object.entries(labels).filter(([name]) => name in settings);
-  return panelWithActions(title, canEdit && button("button.small", "Edit", edit, title),
+  return panelWithActions(
+    title,
+    canEdit && button("button.small", "Edit", edit, title),
     given.length
       ? facts(Object.fromEntries(given.map(([name, label]) => [label, shown(settings[name])])))
       : h("p.muted", ifUnset),
@@ -87,18 +98,45 @@ function capturePanel(page, contract) {
     await api("PATCH", ["agents", contract.name], { body: { capture } });
     return capture ? `Calls to ${contract.name} are captured.` : "Capturing has stopped.";
   };
-  const start = () => openForm(page, {
-    title: `Capture the calls to ${contract.name}`,
-    intro: "What callers and the agent say to each other is stored, and admins can read it on each receipt.",
-    fields: [choiceField("length", "For", [["15m", "15 minutes"], ["1h", "an hour"], ["24h", "a day"]], "1h")],
-    submit: "Start",
-    work: ({ length }) => set(length),
-  });
+  const start = () =>
+    openForm(page, {
+      title: `Capture the calls to ${contract.name}`,
+      intro:
+        "What callers and the agent say to each other is stored, and admins can read it on each receipt.",
+      fields: [
+        choiceField(
+          "length",
+          "For",
+          [
+            ["15m", "15 minutes"],
+            ["1h", "an hour"],
+            ["24h", "a day"],
+          ],
+          "1h",
+        ),
+      ],
+      submit: "Start",
+      work: ({ length }) => set(length),
+    });
   return isCapturing(contract)
-    ? panelWithActions("Capture", actionButton("button", "Stop capturing", () => set(null)),
-      h("p", "The receipts of its calls show their content. This ends at ", time(contract.captureUntil), "."))
-    : panelWithActions("Capture", button("button", "Capture its calls", start),
-      h("p.muted", "Receipts hold no content. To find a fault, capture both sides of its calls for a while."));
+    ? panelWithActions(
+        "Capture",
+        actionButton("button", "Stop capturing", () => set(null)),
+        h(
+          "p",
+          "The receipts of its calls show their content. This ends at ",
+          time(contract.captureUntil),
+          ".",
+        ),
+      )
+    : panelWithActions(
+        "Capture",
+        button("button", "Capture its calls", start),
+        h(
+          "p.muted",
+          "Receipts hold no content. To find a fault, capture both sides of its calls for a while.",
+        ),
+      );
 }
 
 /** @param {Page} page @param {Api.Contract} contract */
@@ -108,29 +146,35 @@ function stopPanel(page, { name, disabled }) {
     await api("POST", ["agents", name, step]);
     return `${name} is ${step}d.`;
   };
-  const disable = () => openForm(page, {
-    title: `Disable ${name}?`,
-    intro: "Its open streams end, and every call but a cancellation is refused until it is enabled.",
-    submit: "Disable",
-    isDangerous: true,
-    work: () => turn("disable"),
-  });
-  const remove = () => openForm(page, {
-    title: `Remove ${name}?`,
-    intro: "Its settings, credentials and approval are deleted, which cannot be undone. Its receipts stay.",
-    submit: "Remove",
-    isDangerous: true,
-    work: async () => {
-      await api("DELETE", ["agents", name]);
-      page.go(["agents"]);
-      return `${name} is removed.`;
-    },
-  });
+  const disable = () =>
+    openForm(page, {
+      title: `Disable ${name}?`,
+      intro: "Its open streams end, and every call but a cancellation is refused until it is enabled.",
+      submit: "Disable",
+      isDangerous: true,
+      work: () => turn("disable"),
+    });
+  const remove = () =>
+    openForm(page, {
+      title: `Remove ${name}?`,
+      intro: "Its settings, credentials and approval are deleted, which cannot be undone. Its receipts stay.",
+      submit: "Remove",
+      isDangerous: true,
+      work: async () => {
+        await api("DELETE", ["agents", name]);
+        page.go(["agents"]);
+        return `${name} is removed.`;
+      },
+    });
   const buttons = [
-    disabled ? actionButton("button", "Enable", () => turn("enable")) : button("button.bad", "Disable", disable),
+    disabled
+      ? actionButton("button", "Enable", () => turn("enable"))
+      : button("button.bad", "Disable", disable),
     button("button.bad", "Remove", remove),
   ];
-  return panelWithActions("Stop its calls", buttons,
+  return panelWithActions(
+    "Stop its calls",
+    buttons,
     h("p.muted", "A disabled agent keeps its settings, its approval and its tasks. A removed one does not."),
   );
 }

@@ -23,16 +23,23 @@ export async function tasksTab(page) {
       State: (task) => badge(stateWord(task.state)),
       Replica: tasks.some((task) => task.replica) && ((task) => task.replica && code(task.replica)),
       Changed: (task) => time(task.updated),
-      "Actions#": isAdmin() && ((task) =>
-        !ENDED_STATES.includes(stateWord(task.state)) &&
-        button("button.small.bad", "Cancel", () => cancel(page, task), task.id)),
+      "Actions#":
+        isAdmin() &&
+        ((task) =>
+          !ENDED_STATES.includes(stateWord(task.state)) &&
+          button("button.small.bad", "Cancel", () => cancel(page, task), task.id)),
     };
     return asTable(columns)(tasks);
   };
   const { view, elements } = await pagedList(page, {
     filters: [
       textField("caller", "Caller", page.query.caller),
-      choiceField("status", "State", [["", "any open one"], ...OPEN_STATES, ...ENDED_STATES], page.query.status),
+      choiceField(
+        "status",
+        "State",
+        [["", "any open one"], ...OPEN_STATES, ...ENDED_STATES],
+        page.query.status,
+      ),
     ],
     source: (query) => ({ steps: ["agents", agent, "tasks"], query }),
     draw,
@@ -50,7 +57,9 @@ function cancel(page, { id, caller }) {
   openForm(page, {
     title: "Cancel this task?",
     intro: [code(id), ` belongs to ${caller}. The open tasks beneath it in its chain are cancelled too.`],
-    fields: [foldedFields("If the agent gets its callers' own tokens", [secretField("bearer", "Token for it")])],
+    fields: [
+      foldedFields("If the agent gets its callers' own tokens", [secretField("bearer", "Token for it")]),
+    ],
     submit: "Cancel the task",
     dismiss: "Leave it",
     isDangerous: true,

@@ -17,7 +17,13 @@ import { exportFormats } from "./formats.js";
 export function openExport(page, query) {
   const formats = exportFormats();
   const hint = ["Only the signed export can be checked, with ", code("attache receipts verify"), "."];
-  const choice = choiceField("format", "Format", formats.map(({ label }) => label), null, { isWide: true });
+  const choice = choiceField(
+    "format",
+    "Format",
+    formats.map(({ label }) => label),
+    null,
+    { isWide: true },
+  );
   const outlet = h("div.stack");
   /** @type {AbortController | null} */
   let running = null;
@@ -27,7 +33,12 @@ export function openExport(page, query) {
       if (running) return running.abort();
       running = new AbortController();
       toggle.textContent = "Stop";
-      await run(formats[choice.control.selectedIndex], query, AbortSignal.any([signal, running.signal]), outlet);
+      await run(
+        formats[choice.control.selectedIndex],
+        query,
+        AbortSignal.any([signal, running.signal]),
+        outlet,
+      );
       running = null;
       toggle.textContent = "Export";
     };
@@ -58,9 +69,14 @@ async function run({ file, start, line, isSigned }, query, signal, outlet) {
     fill(outlet, notice("good", `Saved ${counted(count, noun)} as ${file}.`));
   } catch (error) {
     const soFar = counted(count, noun);
-    fill(outlet,
+    fill(
+      outlet,
       signal.aborted ? notice("warn", `Stopped after ${soFar}. Nothing was saved.`) : failure(error),
-      count > 0 && h("div", button("button", `Save these ${soFar}`, () => saveFile(`partial-${file}`, pieces))),
+      count > 0 &&
+        h(
+          "div",
+          button("button", `Save these ${soFar}`, () => saveFile(`partial-${file}`, pieces)),
+        ),
     );
   }
 }

@@ -14,18 +14,30 @@ export function receiptFilters({ agent, caller, failed, version, side, state, ru
   return [
     textField("agent", "Agent", agent),
     textField("caller", "Caller", caller),
-    anyOfField("failed", "Outcome", [["true", "failed"], ["false", "did not fail"]], failed),
+    anyOfField(
+      "failed",
+      "Outcome",
+      [
+        ["true", "failed"],
+        ["false", "did not fail"],
+      ],
+      failed,
+    ),
     versionField(version, side),
     anyOfField("state", "State", [...OPEN_STATES, ...ENDED_STATES], state),
     textField("rule", "Rule", rule, { placeholder: "a name, or any" }),
-    foldedFields("More filters", [
-      momentField("since", "From", since),
-      momentField("until", "Until", until),
-      errorField(error),
-      textField("task", "Task", task),
-      textField("root", "Chain", root, { placeholder: "its first receipt" }),
-      hasNoTeam() && textField("team", "Team", team),
-    ], Object.values(others).some(Boolean)),
+    foldedFields(
+      "More filters",
+      [
+        momentField("since", "From", since),
+        momentField("until", "Until", until),
+        errorField(error),
+        textField("task", "Task", task),
+        textField("root", "Chain", root, { placeholder: "its first receipt" }),
+        hasNoTeam() && textField("team", "Team", team),
+      ],
+      Object.values(others).some(Boolean),
+    ),
   ];
 }
 
@@ -43,12 +55,12 @@ export function receiptQuery({ since, until, ...rest }) {
 
 /** @param {string | undefined} version @param {string | undefined} side */
 function versionField(version, side) {
-  const { element, control } = anyOfField("version", "Version", [
-    "1.0",
-    "0.3",
-    ["0.3 inbound", "0.3 by the caller"],
-    ["0.3 upstream", "0.3 by the agent"],
-  ], version && [version, side].join(" ").trim());
+  const { element, control } = anyOfField(
+    "version",
+    "Version",
+    ["1.0", "0.3", ["0.3 inbound", "0.3 by the caller"], ["0.3 upstream", "0.3 by the agent"]],
+    version && [version, side].join(" ").trim(),
+  );
   const read = () => {
     const [spoken, where] = control.value.split(" ");
     return { version: spoken || null, side: where };
@@ -60,7 +72,13 @@ function versionField(version, side) {
 function errorField(error) {
   const list = newId();
   const field = textField("error", "Error", error, { list, placeholder: "a name, or any" });
-  field.element.append(h("datalist", { id: list }, ERRORS.map((value) => h("option", { value }))));
+  field.element.append(
+    h(
+      "datalist",
+      { id: list },
+      ERRORS.map((value) => h("option", { value })),
+    ),
+  );
   return field;
 }
 

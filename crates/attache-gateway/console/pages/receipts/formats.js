@@ -38,7 +38,10 @@ const COLUMNS = {
   approver: (it) => it.approver,
 };
 
-/** A spreadsheet runs a cell that starts like a formula, and callers choose some of these. @param {unknown} value */
+/**
+ * A spreadsheet runs a cell that starts like a formula, and callers choose some of these.
+ * @param {unknown} value
+ */
 function cell(value) {
   const text = String(value ?? "").replace(/^\s*[=+\-@＝＋－＠]|^[\t\r\n]/, "'$&");
   return `"${text.replaceAll('"', '""')}"`;

@@ -18,12 +18,13 @@ const COLUMNS = {
   Agent: (it) => it.agent,
   Operation: (it) => joined([it.operation ?? muted("none"), it.tool && code(it.tool)]),
   Dialects: dialects,
-  Outcome: (it) => joined([
-    outcome(it),
-    it.losses.length > 0 && badge("losses", "warn"),
-    it.repairs && badge("repaired", "warn"),
-    ...(it.rules ?? []).map((rule) => badge(rule.name, "plain")),
-  ]),
+  Outcome: (it) =>
+    joined([
+      outcome(it),
+      it.losses.length > 0 && badge("losses", "warn"),
+      it.repairs && badge("repaired", "warn"),
+      ...(it.rules ?? []).map((rule) => badge(rule.name, "plain")),
+    ]),
   "Took#": (it) => duration(it.durationMs),
 };
 
@@ -36,8 +37,18 @@ export async function receiptsPage(page) {
     draw: asTable(COLUMNS),
     ifEmpty: (isFiltered) =>
       isFiltered
-        ? empty("No receipt matches.", "Names must be given whole. ", h("a", { href: "#/receipts" }, "Show all"), ".")
-        : empty("No calls yet.", "Every call leaves a receipt here. Make one with ", code("attache send"), "."),
+        ? empty(
+            "No receipt matches.",
+            "Names must be given whole. ",
+            h("a", { href: "#/receipts" }, "Show all"),
+            ".",
+          )
+        : empty(
+            "No calls yet.",
+            "Every call leaves a receipt here. Make one with ",
+            code("attache send"),
+            ".",
+          ),
     // New rows would push those that someone is reading down the page.
     onMore: () => (live.control.checked = false),
   });

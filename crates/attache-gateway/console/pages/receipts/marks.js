@@ -16,7 +16,8 @@ export function outcome({ error, open, state }) {
 }
 
 /** @param {Api.Receipt} receipt */
-export const dialects = ({ inbound, upstream }) => h("span", dialect(inbound), muted(" → "), dialect(upstream));
+export const dialects = ({ inbound, upstream }) =>
+  h("span", dialect(inbound), muted(" → "), dialect(upstream));
 
 /** @param {Api.Receipt} a @param {Api.Receipt} b */
 export const byTime = (a, b) => Date.parse(a.time) - Date.parse(b.time) || a.id.localeCompare(b.id);

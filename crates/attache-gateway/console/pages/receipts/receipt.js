@@ -6,7 +6,16 @@ import { duration, number } from "../../core/format.js";
 import { mayChange } from "../../core/session.js";
 import { facts, heading, panel, table } from "../../ui/layout.js";
 import {
-  agentLink, badge, callerOf, code, dialect, joined, jsonBlock, link, muted, time,
+  agentLink,
+  badge,
+  callerOf,
+  code,
+  dialect,
+  joined,
+  jsonBlock,
+  link,
+  muted,
+  time,
 } from "../../ui/marks.js";
 import { notice, prose } from "../../ui/notices.js";
 import { chainPanel } from "./chain.js";
@@ -20,16 +29,23 @@ const MAX_OF_CHAIN = 1000;
 const MAX_OF_TASK = 200;
 
 /** @type {Columns<Api.Receipt["artifacts"][0]>} */
-const ARTIFACTS = { Id: (it) => code(it.id), "Bytes#": (it) => number(it.bytes), "SHA-256": (it) => code(it.sha256) };
+const ARTIFACTS = {
+  Id: (it) => code(it.id),
+  "Bytes#": (it) => number(it.bytes),
+  "SHA-256": (it) => code(it.sha256),
+};
 
 /** @param {Page} page */
 export async function receiptPage(page) {
   let [hasOpenCall, mayReadContent] = [false, false];
-  const view = await page.view((signal) => load(page.item, signal), (loaded) => {
-    hasOpenCall = [loaded.receipt, ...loaded.chain.items].some((it) => it.open);
-    mayReadContent = mayChange(loaded.receipt);
-    return draw(loaded);
-  });
+  const view = await page.view(
+    (signal) => load(page.item, signal),
+    (loaded) => {
+      hasOpenCall = [loaded.receipt, ...loaded.chain.items].some((it) => it.open);
+      mayReadContent = mayChange(loaded.receipt);
+      return draw(loaded);
+    },
+  );
   view.keepFresh(2000, () => hasOpenCall);
   return [view.element, mayReadContent && contentPanel(page)];
 }
@@ -70,11 +86,19 @@ function path(receipt) {
   const { agent, cardHash, inbound, upstream, error } = receipt;
   /** @param {string} role @param {Child} name @param {Child[]} lines */
   const hop = (role, name, ...lines) =>
-    h("div.hop", muted(role), h("strong", name), lines.map((line) => line && h("div", line)));
-  return h("div.panel.path",
+    h(
+      "div.hop",
+      muted(role),
+      h("strong", name),
+      lines.map((line) => line && h("div", line)),
+    );
+  return h(
+    "div.panel.path",
     hop("Caller", callerOf(receipt), dialect(inbound), error?.inbound && ["was told ", code(error.inbound)]),
     hop("Gateway", receipt.delivery, duration(receipt.durationMs), error && badge(error.name, "bad")),
-    hop("Agent", cardHash ? agentLink(agent) : agent,
+    hop(
+      "Agent",
+      cardHash ? agentLink(agent) : agent,
       upstream ? dialect(upstream) : muted("not called"),
       error?.upstream && ["said ", code(error.upstream)],
     ),
@@ -85,33 +109,43 @@ function path(receipt) {
 function details(receipt) {
   /** @param {string | null | undefined} text */
   const id = (text) => text && code(text);
-  return panel("Call", facts({
-    Receipt: code(receipt.id),
-    Time: [time(receipt.time), " ", muted(receipt.time)],
-    Tool: id(receipt.tool),
-    Task: id(receipt.taskId),
-    "The agent's task": id(receipt.upstreamTaskId),
-    Context: id(receipt.contextId),
-    Replica: id(receipt.replica),
-    "Caller's team": receipt.callerTeam,
-    "Agent's team": receipt.team,
-    Trace: id(receipt.traceId),
-    Card: id(receipt.cardHash),
-    Extensions: receipt.extensions.join(", "),
-    Repaired: receipt.repairs && joined(receipt.repairs.map(code)),
-    "Lost in translation": receipt.losses.length ? joined(receipt.losses.map(code)) : "nothing",
-  }));
+  return panel(
+    "Call",
+    facts({
+      Receipt: code(receipt.id),
+      Time: [time(receipt.time), " ", muted(receipt.time)],
+      Tool: id(receipt.tool),
+      Task: id(receipt.taskId),
+      "The agent's task": id(receipt.upstreamTaskId),
+      Context: id(receipt.contextId),
+      Replica: id(receipt.replica),
+      "Caller's team": receipt.callerTeam,
+      "Agent's team": receipt.team,
+      Trace: id(receipt.traceId),
+      Card: id(receipt.cardHash),
+      Extensions: receipt.extensions.join(", "),
+      Repaired: receipt.repairs && joined(receipt.repairs.map(code)),
+      "Lost in translation": receipt.losses.length ? joined(receipt.losses.map(code)) : "nothing",
+    }),
+  );
 }
 
 /** @param {Receipts} receipts @param {string} current */
 function timeline({ items, hasMore }, current) {
-  const steps = items.toSorted(byTime).map((it) =>
-    h("li", { "aria-current": it.id === current && "step" },
-      h("div", link(it.operation ?? "A call", ["receipts", it.id]), " ", outcome(it)),
-      h("div", "by ", h("strong", callerOf(it)), it.approver && `, decided by ${it.approver}`),
-      h("div", muted(time(it.time), `, ${duration(it.durationMs)}, ${it.delivery}`), " ", dialects(it)),
-      it.losses.length > 0 && h("div", "Lost: ", joined(it.losses.map(code))),
-    ),
+  const steps = items
+    .toSorted(byTime)
+    .map((it) =>
+      h(
+        "li",
+        { "aria-current": it.id === current && "step" },
+        h("div", link(it.operation ?? "A call", ["receipts", it.id]), " ", outcome(it)),
+        h("div", "by ", h("strong", callerOf(it)), it.approver && `, decided by ${it.approver}`),
+        h("div", muted(time(it.time), `, ${duration(it.durationMs)}, ${it.delivery}`), " ", dialects(it)),
+        it.losses.length > 0 && h("div", "Lost: ", joined(it.losses.map(code))),
+      ),
+    );
+  return panel(
+    ["Task timeline ", hasMore && muted(`its last ${MAX_OF_TASK} calls`)],
+    h("ol.timeline", steps),
   );
-  return panel(["Task timeline ", hasMore && muted(`its last ${MAX_OF_TASK} calls`)], h("ol.timeline", steps));
 }

@@ -52,9 +52,10 @@ export async function addPage(page) {
     { text: "A2A agent", href: addressOf(["add"]), isCurrent: kind === "a2a" },
     { text: "MCP server", href: addressOf(["add"], { kind: "mcp" }), isCurrent: kind === "mcp" },
   ]);
-  const elsewhere = kind === "mcp"
-    ? "A server that is a program on the gateway's machine can only be declared in the settings file."
-    : "For a card in a file, or a login that needs a person, use `attache agent add`.";
+  const elsewhere =
+    kind === "mcp"
+      ? "A server that is a program on the gateway's machine can only be declared in the settings file."
+      : "For a card in a file, or a login that needs a person, use `attache agent add`.";
   return [heading(`Add an ${words.noun}`, kinds), form, answer, h("p.muted", prose(elsewhere))];
 }
 
@@ -73,8 +74,12 @@ async function tryAdding(body, signal) {
 
 /** @param {Page} page @param {Trial} trial @param {string} label */
 function verdict(page, { body, findings, contract, problem }, label) {
-  const linted = findings &&
-    panel("Findings", findings.length ? table(FINDINGS, findings) : h("p", "Nothing is wrong with this card."));
+  const linted =
+    findings &&
+    panel(
+      "Findings",
+      findings.length ? table(FINDINGS, findings) : h("p", "Nothing is wrong with this card."),
+    );
   if (!contract) return [notice("bad", prose(problem ?? "")), linted];
   const add = async () => {
     const { name } = await api("POST", ["agents"], { body });
@@ -82,7 +87,9 @@ function verdict(page, { body, findings, contract, problem }, label) {
     return `${name} is in the registry.`;
   };
   return [
-    panelWithActions([contract.name, " ", tierBadge(contract)], actionButton("button.primary", label, add),
+    panelWithActions(
+      [contract.name, " ", tierBadge(contract)],
+      actionButton("button.primary", label, add),
       h("p.lead", h("strong", contract.title), " ", contract.description),
       contract.warnings.map((warning) => notice("warn", prose(warning))),
     ),

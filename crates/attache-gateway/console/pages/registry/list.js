@@ -30,24 +30,39 @@ export async function registryPage(page) {
   const { elements } = await pagedList(page, {
     filters: [
       textField("query", "Search", query, search),
-      anyOfField("kind", "Kind", [["a2a", "A2A agent"], ["mcp", "MCP server"]], kind),
+      anyOfField(
+        "kind",
+        "Kind",
+        [
+          ["a2a", "A2A agent"],
+          ["mcp", "MCP server"],
+        ],
+        kind,
+      ),
       anyOfField("tier", "Tier at least", TIERS, tier),
-      foldedFields("More filters", [
-        anyOfField("binding", "Binding", BINDINGS, binding),
-        anyOfField("version", "Version", VERSIONS, version),
-        anyOfField("signature", "Signature", SIGNATURES, signature),
-        anyOfField("auth", "Asks for", SCHEMES, auth),
-      ], Boolean(binding || version || signature || auth)),
+      foldedFields(
+        "More filters",
+        [
+          anyOfField("binding", "Binding", BINDINGS, binding),
+          anyOfField("version", "Version", VERSIONS, version),
+          anyOfField("signature", "Signature", SIGNATURES, signature),
+          anyOfField("auth", "Asks for", SCHEMES, auth),
+        ],
+        Boolean(binding || version || signature || auth),
+      ),
     ],
     source: (filter) => ({ steps: [Object.keys(filter).length ? "search" : "agents"], query: filter }),
     draw: asTable(COLUMNS),
     ifEmpty: (isFiltered) =>
       isFiltered
         ? empty("No agent matches.", "Try fewer words or filters. A search leaves out disabled agents.")
-        : empty("No agents yet.",
-          isAdmin() ? link("Add one by its URL", ["add"]) : "An admin can add one",
-          ", or start with ", code("attache serve --demo"), ".",
-        ),
+        : empty(
+            "No agents yet.",
+            isAdmin() ? link("Add one by its URL", ["add"]) : "An admin can add one",
+            ", or start with ",
+            code("attache serve --demo"),
+            ".",
+          ),
   });
   const adders = isAdmin() && [
     h("a.button", { href: "#/add?kind=mcp" }, "Add an MCP server"),

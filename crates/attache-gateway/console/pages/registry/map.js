@@ -54,9 +54,17 @@ export async function mapPage(page) {
       links.length
         ? panelWithActions(["Who calls whom ", extent], more, drawing(links, agents.items), linkTable(links))
         : empty("No agent has been called yet.", "The map is drawn from the receipts of calls."),
-      idle.length > 0 && panel(["Not called ", agents.hasMore && muted(`among the first ${MAX_AGENTS} agents`)],
-        h("div", joined(idle.map(({ name }) => agentLink(name)), ", ")),
-      ),
+      idle.length > 0 &&
+        panel(
+          ["Not called ", agents.hasMore && muted(`among the first ${MAX_AGENTS} agents`)],
+          h(
+            "div",
+            joined(
+              idle.map(({ name }) => agentLink(name)),
+              ", ",
+            ),
+          ),
+        ),
     ];
   });
   return [
@@ -110,45 +118,66 @@ function drawing(links, agents) {
 
   const arrows = paths.map(({ edge, path, isReversed }) => {
     const tone = edge.failures ? "bad" : "plain";
-    return h(`path.${tone}`, {
-      d: edge.from === edge.to ? loopAt(path[0]) : curveThrough(path, isReversed),
-      "stroke-width": 1.5 + 3 * Math.sqrt(edge.calls / links[0].calls),
-      [isReversed ? "marker-start" : "marker-end"]: `url(#arrow-${tone})`,
-    }, h("title", `${counted(edge.calls, "call")}, ${number(edge.failures)} failed`));
-  });
-  const nodes = [...places].sort(([, a], [, b]) => a.column - b.column || a.row - b.row).map(([node, place]) => {
-    const [name, { x, y }] = [nameOf(node), cornerOf(place)];
-    const style = { left: `${x}px`, top: `${y}px`, width: `${NODE.width}px`, height: `${NODE.height}px` };
-    if (!isAgent(node)) {
-      const href = addressOf(["receipts"], { caller: name });
-      return h("a.node.caller", { href, style, title: name }, h("strong", name), muted("caller"));
-    }
-    const contract = agents.find((it) => it.name === name);
-    const condition = contract && conditionBadges(contract).find(Boolean);
-    return h("a.node", { href: addressOf(["agents", name]), style, title: name },
-      h("strong", name),
-      condition || muted(contract?.kind === "mcp" ? "MCP server" : "agent"),
+    return h(
+      `path.${tone}`,
+      {
+        d: edge.from === edge.to ? loopAt(path[0]) : curveThrough(path, isReversed),
+        "stroke-width": 1.5 + 3 * Math.sqrt(edge.calls / links[0].calls),
+        [isReversed ? "marker-start" : "marker-end"]: `url(#arrow-${tone})`,
+      },
+      h("title", `${counted(edge.calls, "call")}, ${number(edge.failures)} failed`),
     );
   });
-  const sheet = h("div.sheet", { style: { width: `${width}px`, height: `${height}px` } },
+  const nodes = [...places]
+    .sort(([, a], [, b]) => a.column - b.column || a.row - b.row)
+    .map(([node, place]) => {
+      const [name, { x, y }] = [nameOf(node), cornerOf(place)];
+      const style = { left: `${x}px`, top: `${y}px`, width: `${NODE.width}px`, height: `${NODE.height}px` };
+      if (!isAgent(node)) {
+        const href = addressOf(["receipts"], { caller: name });
+        return h("a.node.caller", { href, style, title: name }, h("strong", name), muted("caller"));
+      }
+      const contract = agents.find((it) => it.name === name);
+      const condition = contract && conditionBadges(contract).find(Boolean);
+      return h(
+        "a.node",
+        { href: addressOf(["agents", name]), style, title: name },
+        h("strong", name),
+        condition || muted(contract?.kind === "mcp" ? "MCP server" : "agent"),
+      );
+    });
+  const sheet = h(
+    "div.sheet",
+    { style: { width: `${width}px`, height: `${height}px` } },
     h("svg", { width, height, "aria-hidden": "true" }, h("defs", ["plain", "bad"].map(arrowHead)), arrows),
     nodes,
   );
   const omitted = links.length > MAX_DRAWN && ` Only the ${MAX_DRAWN} busiest are drawn.`;
-  return [h("div.map", sheet), h("p.muted", "A thicker arrow has more calls, and a red one has failures.", omitted)];
+  return [
+    h("div.map", sheet),
+    h("p.muted", "A thicker arrow has more calls, and a red one has failures.", omitted),
+  ];
 }
 
 /** @param {string} tone */
 function arrowHead(tone) {
   const size = { viewBox: "0 0 12 12", markerWidth: 12, markerHeight: 12, markerUnits: "userSpaceOnUse" };
-  return h("marker", { id: `arrow-${tone}`, ...size, refX: 2, refY: 6, orient: "auto-start-reverse" },
+  return h(
+    "marker",
+    { id: `arrow-${tone}`, ...size, refX: 2, refY: 6, orient: "auto-start-reverse" },
     h(`path.${tone}`, { d: "M0 0L12 6L0 12z" }),
   );
 }
 
-/** An arrow back runs lower, so that it does not hide the arrow there. @param {Place[]} path @param {boolean} isReversed */
+/**
+ * An arrow back runs lower, so that it does not hide the arrow there.
+ * @param {Place[]} path
+ * @param {boolean} isReversed
+ */
 function curveThrough(path, isReversed) {
-  const corners = path.map(cornerOf).map(({ x, y }) => ({ x, y: y + NODE.height * (isReversed ? 0.8 : 0.5) }));
+  const corners = path
+    .map(cornerOf)
+    .map(({ x, y }) => ({ x, y: y + NODE.height * (isReversed ? 0.8 : 0.5) }));
   const [headAtStart, headAtEnd] = isReversed ? [11, 0] : [0, 11];
   const pieces = corners.slice(1).map(({ x, y }, index) => {
     const [before, isLast] = [corners[index], index === corners.length - 2];

@@ -67,7 +67,10 @@ export class Answer {
    */
   #showStatus(state, message) {
     fill(this.#state, badge(state));
-    fill(this.#statusMessage, message && h(`div.notice.stack.${TONES[state] ?? "info"}`, messageElements(message)));
+    fill(
+      this.#statusMessage,
+      message && h(`div.notice.stack.${TONES[state] ?? "info"}`, messageElements(message)),
+    );
   }
 
   /** @param {Api.Artifact} artifact */
@@ -81,7 +84,10 @@ export class Answer {
     return shown;
   }
 
-  /** A task that is read again has a part for each chunk, which were joined as they came. @param {Api.Artifact} artifact */
+  /**
+   * A task that is read again has a part for each chunk, which were joined as they came.
+   * @param {Api.Artifact} artifact
+   */
   #showWhole(artifact) {
     const [shown, parts] = [this.#shown(artifact), artifact.parts ?? []];
     const known = shown.parts.length;
@@ -93,7 +99,10 @@ export class Answer {
     fill(shown.element, parts.map(partElement));
   }
 
-  /** A chunk's first text goes on from the text before it. Its other parts stand apart. @param {Api.Artifact} chunk */
+  /**
+   * A chunk's first text goes on from the text before it. Its other parts stand apart.
+   * @param {Api.Artifact} chunk
+   */
   #extend(chunk) {
     const shown = this.#shown(chunk);
     for (const [index, part] of (chunk.parts ?? []).entries()) {
@@ -106,4 +115,7 @@ export class Answer {
 }
 
 /** @param {Api.Message} message */
-const messageElements = ({ parts = [], metadata }) => [h("div.parts", parts.map(partElement)), metadataElement(metadata)];
+const messageElements = ({ parts = [], metadata }) => [
+  h("div.parts", parts.map(partElement)),
+  metadataElement(metadata),
+];

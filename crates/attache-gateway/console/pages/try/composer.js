@@ -37,10 +37,17 @@ export class Composer {
   #problem = h("div");
   #submit = h("button.primary", "Send");
 
-  element = h("form.stack", { onsubmit: (/** @type {SubmitEvent} */ event) => this.#send(event) },
-    h("div.compose",
+  element = h(
+    "form.stack",
+    { onsubmit: (/** @type {SubmitEvent} */ event) => this.#send(event) },
+    h(
+      "div.compose",
       this.#text,
-      actions(button("button", "Attach files", () => this.#picker.click()), this.#picker, this.#submit),
+      actions(
+        button("button", "Attach files", () => this.#picker.click()),
+        this.#picker,
+        this.#submit,
+      ),
     ),
     this.#attached,
     this.#problem,
@@ -56,7 +63,10 @@ export class Composer {
     this.#text.focus();
   }
 
-  /** The button is not disabled outright, which would take the focus from it. @param {{isBusy: boolean, isReply: boolean}} state */
+  /**
+   * The button is not disabled outright, which would take the focus from it.
+   * @param {{isBusy: boolean, isReply: boolean}} state
+   */
   setState({ isBusy, isReply }) {
     this.#isBusy = isBusy;
     this.#submit.ariaDisabled = String(isBusy);
@@ -80,7 +90,10 @@ export class Composer {
       }
       for (const file of chosen) {
         const mediaType = file.type || "application/octet-stream";
-        this.#files.push({ part: { raw: await base64Of(file), filename: file.name, mediaType }, size: file.size });
+        this.#files.push({
+          part: { raw: await base64Of(file), filename: file.name, mediaType },
+          size: file.size,
+        });
       }
     };
     fill(this.#problem);
@@ -93,15 +106,21 @@ export class Composer {
   /** @param {{part: Api.Part, size: number}[]} files */
   #showFiles(files) {
     this.#files = files;
-    fill(this.#attached, files.map((file) => {
-      const remove = () => {
-        this.#showFiles(files.filter((other) => other !== file));
-        this.focus();
-      };
-      const { part: { filename }, size } = file;
-      const remover = button("button.small", "Remove", remove, filename);
-      return h("div.file", h("strong", filename), " ", muted(counted(size, "byte")), " ", remover);
-    }));
+    fill(
+      this.#attached,
+      files.map((file) => {
+        const remove = () => {
+          this.#showFiles(files.filter((other) => other !== file));
+          this.focus();
+        };
+        const {
+          part: { filename },
+          size,
+        } = file;
+        const remover = button("button.small", "Remove", remove, filename);
+        return h("div.file", h("strong", filename), " ", muted(counted(size, "byte")), " ", remover);
+      }),
+    );
   }
 
   /** @param {SubmitEvent} event */

@@ -11,7 +11,10 @@ export function confirmationsIn(question) {
   /** @param {boolean} isYes */
   const reply = (isYes) => asked.flatMap((data) => [...toAdk(data, isYes), ...toStrands(data, isYes)]);
   if (!reply(true).length) return [];
-  return [{ label: "Confirm", parts: reply(true) }, { label: "Decline", parts: reply(false) }];
+  return [
+    { label: "Confirm", parts: reply(true) },
+    { label: "Decline", parts: reply(false) },
+  ];
 }
 
 /** @param {any} data @param {boolean} confirmed */
@@ -25,7 +28,9 @@ function toAdk(data, confirmed) {
 function toStrands(data, isYes) {
   /** @type {any[]} */
   const interrupts = Array.isArray(data?.interrupts) ? data.interrupts : [];
-  return interrupts.filter((it) => it?.interruptId).map(({ interruptId }) => ({
-    data: JSON.stringify({ interruptResponse: { interruptId, response: isYes ? "yes" : "no" } }),
-  }));
+  return interrupts
+    .filter((it) => it?.interruptId)
+    .map(({ interruptId }) => ({
+      data: JSON.stringify({ interruptResponse: { interruptId, response: isYes ? "yes" : "no" } }),
+    }));
 }

@@ -171,7 +171,10 @@ export class Conversation {
     const answer = (this.#answer ??= new Answer(this.#log));
     const body = { ...this.#spoken, ...this.#bearer.read(), ...fields };
     try {
-      for await (const text of postForLines(["agents", this.#agent, "messages", ...steps], { body, signal })) {
+      for await (const text of postForLines(["agents", this.#agent, "messages", ...steps], {
+        body,
+        signal,
+      })) {
         signal.throwIfAborted();
         /** @type {Api.Line} */
         const line = parseKeeping(text, ["event", "wire", ...FREE_JSON]);

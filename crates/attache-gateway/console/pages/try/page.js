@@ -37,7 +37,10 @@ export async function tryPage(page) {
   choice.control.addEventListener("change", () => show({ isNew: false }));
   show({ isNew: false });
   return [
-    heading("Try it", button("button", "New conversation", () => show({ isNew: true }))),
+    heading(
+      "Try it",
+      button("button", "New conversation", () => show({ isNew: true })),
+    ),
     h("div.fields.filters", choice.element, options),
     place,
     h("p.muted", prose(ADVICE)),
