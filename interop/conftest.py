@@ -3,6 +3,8 @@ from functools import cache
 
 import pytest
 
+from browser import chromium
+from console import open_console
 from harness import Attache, official_agent
 from postgres import running_postgres
 
@@ -33,3 +35,23 @@ def store(request):
         return
     with running_postgres() as server:
         yield ("--database-url", server.url, "--secret-key", "0123456789abcdef" * 2)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Playwright keeps an event loop running, so it must not outlast the module that uses it."""
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def demo_gateway(attache):
+    with attache.gateway("--demo") as running:
+        yield running
+
+
+@pytest.fixture
+def console(browser, demo_gateway):
+    """The console of a gateway that has the demo's agents."""
+    with open_console(browser, demo_gateway) as opened:
+        yield opened

@@ -100,9 +100,9 @@ function waitingCount(signal) {
   return view.element;
 }
 
-/** The browser forgets the session at once, even if the gateway cannot be reached. @param {string} token */
-function signOut(token) {
-  api("DELETE", ["sessions"], { token }).catch(() => {});
+/** The browser forgets the session even if the gateway cannot be reached. @param {string} token */
+async function signOut(token) {
+  await api("DELETE", ["sessions"], { token, signal: AbortSignal.timeout(5000) }).catch(() => {});
   forgetConversations();
   fill(announcements);
   forgetSession({ hasExpired: false });
