@@ -7,7 +7,8 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
-from console import LARGE, MARKUP
+from calls import eventually
+from console import LARGE, MARKUP, open_console
 from harness import PYTHON_03
 from scripted_agent import IDS, chunk, scripted_agent, task, update
 
@@ -48,7 +49,7 @@ def open_task(console):
 def test_answer_a_question_of_an_official_agent_and_open_the_receipt(console, agent_url):
     console.gateway.json("agent", "add", agent_url(PYTHON_03), "--name", "old")
     console.sign_in("agents/old")
-    console.follow("Send it a message")
+    console.follow("Send a message")
     console.fill({"Call it in": "GRPC 1.0"})
     say(console, "stream 3", "completed")
     expect(answer(console).locator(".text")).to_have_text("chunk 0chunk 1chunk 2")
@@ -181,6 +182,34 @@ def test_a_held_message_goes_on_once_it_is_approved(console):
     console.follow("Try it")
     expect_state(console, "completed")
     expect(answer(console).locator(".artifact")).to_contain_text('"amount": 5000')
+
+
+def test_a_denied_reply_leaves_its_question_open(console):
+    console.sign_in("try?agent=modern")
+    say(console, "ask", "input-required")
+    asked = open_task(console)
+    console.unfold("Data and metadata")
+    console.fill({"Data": '{"amount": 5000}'})
+    say(console, "this much", "auth-required")
+    console.gateway.json("approvals", "deny", open_task(console))
+    expect_state(console, "rejected")
+    say(console, "nothing, then", "completed")
+    assert console.api("receipts")["items"][0]["taskId"] == asked
+
+
+def test_among_many_agents_one_is_chosen_by_its_name(attache, browser, demo_url):
+    flags = [f"--agent=agent-{number:03}={demo_url}" for number in range(101)]
+    with attache.gateway(*flags) as gateway, open_console(browser, gateway) as console:
+        eventually(lambda: console.api("agents/agent-100")["tier"])
+        console.sign_in("try")
+        console.fill({"Agent": "agent-100"})
+        console.page.keyboard.press("Tab")
+        say(console, "echo", "completed")
+        assert console.api("receipts")["items"][0]["agent"] == "agent-100"
+        console.follow("Keys")
+        key = {"Caller": "ci", "Agents": "Only some", "It may use": "agent-001, agent-100"}
+        console.submit("Create a key", key, "Create")
+        assert console.api("keys")["items"][0]["rights"]["agents"] == ["agent-001", "agent-100"]
 
 
 def test_a_stream_scrolls_until_the_reader_does_and_leaves_the_focus_alone(console):

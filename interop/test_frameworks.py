@@ -11,8 +11,10 @@ from pathlib import Path
 from uuid import uuid4
 
 import pytest
+from playwright.sync_api import expect
 
 from calls import request
+from console import open_console
 from harness import ENV, ENVIRONMENT, HERE, PYTHON_1, free_ports, output_of, serving
 
 SCRIPTS = HERE / "frameworks"
@@ -309,6 +311,19 @@ def test_attache_send_completes_a_confirmation(send, agent, flags):
         assert re.search(r"Metadata:.*adk_type.*function_call", question)
     parts = json.dumps(confirmation(agent, question))
     assert "paid 42" in send(agent, "--task-id", field("Task", question), "--parts", parts, *flags)
+
+
+@pytest.mark.parametrize("agent", ["adk", "strands"])
+def test_the_console_completes_a_confirmation(browser, gateway, registered, agent):
+    registered(agent)
+    with open_console(browser, gateway) as console:
+        console.sign_in(f"try?agent={agent}")
+        console.fill({"Message": PAY})
+        console.click("Send")
+        console.click("Confirm")
+        answer = console.page.locator(".heard").nth(1)
+        expect(answer.locator(".about")).to_contain_text("completed")
+        expect(answer.locator(".part").filter(has_text="paid 42")).not_to_have_count(0)
 
 
 def answers_of_client(framework, key, *urls):

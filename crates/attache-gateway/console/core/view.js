@@ -29,6 +29,9 @@ export class View {
   #draw;
   /** The load that is under way. @type {AbortController | null} */
   #loading = null;
+  /** When the latest load began, and how long the last one took that ended. */
+  #began = 0;
+  #tookMs = 0;
   /** The data on the screen, as JSON. Null if there is none, or if it answers an earlier question. */
   #drawn = /** @type {string | null} */ (null);
   #statusText = "";
@@ -67,6 +70,7 @@ export class View {
     if (this.#signal.aborted) return;
     this.#loading?.abort();
     const loading = (this.#loading = new AbortController());
+    this.#began = performance.now();
     const signal = AbortSignal.any([this.#signal, loading.signal]);
     const slow = setTimeout(() => signal.aborted || this.#sayItIsSlow(), SLOW_MS);
     this.element.ariaBusy = String(this.#drawn === null);
@@ -79,6 +83,7 @@ export class View {
       clearTimeout(slow);
       if (this.#loading === loading) {
         this.#loading = null;
+        this.#tookMs = performance.now() - this.#began;
         this.element.ariaBusy = "false";
       }
     }
@@ -86,15 +91,11 @@ export class View {
 
   /** Refreshes while the tab is in view. @param {number} everyMs @param {() => boolean} [isWanted] */
   async keepFresh(everyMs, isWanted = () => true) {
-    for (let tookMs = 0; !this.#signal.aborted;) {
-      await sleep(Math.max(everyMs, Math.min(tookMs * REST_FACTOR, GIVE_UP_MS)));
-      const began = performance.now();
+    while (!this.#signal.aborted) {
+      await sleep(Math.max(everyMs, Math.min(this.#tookMs * REST_FACTOR, GIVE_UP_MS)));
       // A connection can stay open and silent for good, so after a while the next load replaces this one.
-      const isOverdue = tookMs >= GIVE_UP_MS;
-      if (!document.hidden && (!this.#loading || isOverdue) && isWanted()) {
-        await Promise.race([this.refresh(), sleep(GIVE_UP_MS)]);
-      }
-      tookMs = Math.ceil(performance.now() - began);
+      const isIdle = !this.#loading || performance.now() - this.#began > GIVE_UP_MS;
+      if (isIdle && !document.hidden && isWanted()) this.refresh();
     }
   }
 

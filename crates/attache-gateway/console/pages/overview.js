@@ -66,7 +66,7 @@ function figures({ total, series, callers, agents }, period) {
     h(
       "div.stats",
       figure("Calls", number(calls), `in the last ${period.label.toLowerCase()}`),
-      figure("Failures", share(errors, calls), `${counted(errors, "call")}, with failed tasks`, {
+      figure("Failures", share(errors, calls), counted(errors, "failed call"), {
         failed: true,
       }),
       figure("Median latency", duration(p50Ms), `95% within ${duration(p95Ms)}`),

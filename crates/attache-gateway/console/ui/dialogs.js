@@ -33,6 +33,8 @@ export function openDialog(until, title, content) {
   return dialog;
 }
 
+/** @typedef {{title: string, secret: string, advice: Child}} Secret */
+
 /**
  * @typedef {object} Form
  * @property {string} title
@@ -42,7 +44,8 @@ export function openDialog(until, title, content) {
  * @property {string} [dismiss] The label of the button that closes the dialog, if not Cancel.
  * @property {boolean} [isDangerous]
  * @property {Child} [otherButton]
- * @property {(values: Values, changed: Values) => Promise<string | void>} work
+ * @property {(values: Values, changed: Values) => Promise<string | Secret>} work
+ *   It gives a sentence that says what was done, or a new secret to show.
  *   `changed` has only what differs from when the dialog opened, so that nobody else's change is undone.
  */
 
@@ -58,7 +61,7 @@ export function openForm(page, { title, intro, fields = [], work, ...buttons }) 
       );
       const outcome = await work(values, Object.fromEntries(changed));
       close();
-      return outcome;
+      return typeof outcome === "string" ? outcome : showSecret(outcome);
     };
     /** @param {SubmitEvent} event */
     const onsubmit = (event) => {
@@ -84,9 +87,9 @@ export function openForm(page, { title, intro, fields = [], work, ...buttons }) 
 
 /**
  * It belongs to no page, so it opens wherever the operator is by then, and only its button closes it.
- * @param {string} title @param {string} secret @param {Child} advice
+ * @param {Secret} made
  */
-export function showSecret(title, secret, advice) {
+function showSecret({ title, secret, advice }) {
   const dialog = openDialog(null, title, ({ close }) => [
     h("p", h("strong", "It is not shown again. "), advice),
     h("div.secret", copyable(secret, "the secret")),

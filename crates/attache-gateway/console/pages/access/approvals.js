@@ -22,7 +22,7 @@ export async function approvalsPage(page) {
   const { view, elements } = await pagedList(page, {
     source: () => ({ steps: ["approvals"] }),
     draw: (/** @type {Api.Approval[]} */ approvals) => approvals.map(card),
-    ifEmpty: () => empty("No request waits.", "One that a rule holds for approval appears here at once."),
+    ifEmpty: () => empty("No request waits.", "One that a rule holds for approval appears here."),
   });
   view.keepFresh(3000);
   return [

@@ -26,14 +26,14 @@ export async function changesPage(page) {
   });
   return [
     heading("Changes"),
-    lead("Who changed what, here, on the command line or by the settings file."),
+    lead("Who changed what, whether in the console, on the command line or by the settings file."),
     elements,
   ];
 }
 
 /** @param {Api.Change} change */
 function details({ detail, fields = [] }) {
-  if (!fields.length) return detail;
+  if (!fields.length) return detail && code(detail);
   /** @param {unknown} value */
   const shown = (value) =>
     value == null ? muted("not set") : code(typeof value === "string" ? value : JSON.stringify(value));

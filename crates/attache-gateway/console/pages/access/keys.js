@@ -4,7 +4,7 @@ import { api, getFirst } from "../../core/api.js";
 import { h } from "../../core/dom.js";
 import { number } from "../../core/format.js";
 import { isAdmin } from "../../core/session.js";
-import { openForm, showSecret } from "../../ui/dialogs.js";
+import { openForm } from "../../ui/dialogs.js";
 import { choiceField, textField, withoutNulls } from "../../ui/fields.js";
 import { actions, button, heading, lead } from "../../ui/layout.js";
 import { asTable, pagedList } from "../../ui/list.js";
@@ -81,8 +81,9 @@ function limits({ rights: { rate, concurrency, quota }, quotaUsed = 0 }) {
 }
 
 /** @param {{name: string, key: string}} made */
-function showKey({ name, key }) {
-  showSecret(`The key of ${name}`, key, ["The caller sends it as ", code("Authorization: Bearer KEY"), "."]);
+function secretOf({ name, key }) {
+  const advice = ["The caller sends it as ", code("Authorization: Bearer KEY"), "."];
+  return { title: `The key of ${name}`, secret: key, advice };
 }
 
 /** @param {Page} page @param {Choices} choices */
@@ -92,7 +93,7 @@ function create(page, choices) {
     fields: [textField("name", "Caller", null, { required: true, placeholder: "ci" }), ...keyFields(choices)],
     submit: "Create",
     work: async ({ name, team, expires, ...rights }) =>
-      showKey(await api("POST", ["keys"], { body: { name, team, expires, rights: withoutNulls(rights) } })),
+      secretOf(await api("POST", ["keys"], { body: { name, team, expires, rights: withoutNulls(rights) } })),
   });
 }
 
@@ -123,7 +124,7 @@ function rotate(page, { name }) {
     intro: "The caller gets a new secret, and keeps its rights and its tasks.",
     fields: [choiceField("grace", "The old secret stops working", graces)],
     submit: "Rotate",
-    work: async (query) => showKey(await api("POST", ["keys", name, "rotate"], { query })),
+    work: async (query) => secretOf(await api("POST", ["keys", name, "rotate"], { query })),
   });
 }
 

@@ -3,7 +3,7 @@
 import { api } from "../../core/api.js";
 import { h } from "../../core/dom.js";
 import { isAdmin, session } from "../../core/session.js";
-import { openForm, showSecret } from "../../ui/dialogs.js";
+import { openForm } from "../../ui/dialogs.js";
 import { choiceField, textField } from "../../ui/fields.js";
 import { button, heading, lead } from "../../ui/layout.js";
 import { asTable, pagedList } from "../../ui/list.js";
@@ -14,8 +14,8 @@ import { teamField, teamNames } from "./team-field.js";
 
 /** @type {[string, string][]} */
 const ROLES = [
-  ["read-only", "read-only: looks, and changes nothing"],
-  ["approver", "approver: only decides held requests"],
+  ["read-only", "read-only: changes nothing"],
+  ["approver", "approver: only decides requests"],
   ["admin", "admin: does everything"],
   ["metrics", "metrics: only reads /metrics"],
 ];
@@ -63,7 +63,8 @@ function create(page, teams) {
     submit: "Create",
     work: async (body) => {
       const { name, key } = await api("POST", ["operators"], { body });
-      showSecret(`The token of ${name}`, key, "It signs in to this console, and works with the admin API.");
+      const advice = "It signs in to this console, and works with the admin API.";
+      return { title: `The token of ${name}`, secret: key, advice };
     },
   });
 }

@@ -15,14 +15,7 @@ import { button } from "../../ui/layout.js";
 import { tryRules } from "./rule-trial.js";
 
 const DETECTORS = ["secret", "card-number", "email", "iban"];
-
-/** @type {[string, string][]} */
-const ACTIONS = [
-  ["flag", "flag: only note it"],
-  ["deny", "deny: refuse it"],
-  ["approve", "approve: wait for a person"],
-  ["redact", "redact: hide what was found"],
-];
+const ACTIONS = ["flag", "deny", "approve", "redact"];
 
 /**
  * The API replaces all rules at once. They are read just before, so that another operator's change stays.
@@ -75,7 +68,7 @@ function ruleFields(rule) {
       ],
       rule.on,
     ),
-    choiceField("action", "Action", ACTIONS, rule.action),
+    choiceField("action", "Action", ACTIONS, rule.action, { hint: "Flag only notes a match." }),
     areaField("when", "Condition", rule.when, condition),
     checksField("detect", "Look for", DETECTORS, rule.detect ?? []),
     textField("pattern", "Or this regular expression", rule.pattern, { class: "code", isWide: true }),

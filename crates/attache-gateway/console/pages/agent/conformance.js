@@ -21,7 +21,7 @@ export function conformancePanel(page, contract, report) {
     report ? [matrix(report), failures(report)] : h("p.muted", "This card has not been checked."),
     report &&
       !report.prompted &&
-      h("p.muted", "The checks that need a task were skipped, for want of a message."),
+      h("p.muted", "The checks that need a task were skipped, since no message was given."),
   );
 }
 

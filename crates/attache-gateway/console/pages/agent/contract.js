@@ -22,8 +22,11 @@ const SIGNATURES = {
 
 /** @param {Page} page */
 export async function contractTab(page) {
+  let watchesReplicas = false;
   /** @param {Api.Contract} contract */
   const draw = (contract) => {
+    // A change that someone is reviewing must not be replaced under the button that approves it.
+    watchesReplicas = contract.replicas.length > 0 && !contract.pendingChange;
     const isAgent = contract.kind === "a2a";
     return [
       pendingChange(contract),
@@ -34,7 +37,7 @@ export async function contractTab(page) {
     ];
   };
   const view = await page.view((signal) => get(["agents", page.item], signal), draw);
-  view.keepFresh(5000);
+  view.keepFresh(3000, () => watchesReplicas);
   return view.element;
 }
 

@@ -13,7 +13,7 @@ import {
 } from "../../ui/fields.js";
 
 const REQUIRED = { required: true };
-const PEM = { class: "code", placeholder: "-----BEGIN …" };
+const PEM = { class: "code", rows: 2, placeholder: "-----BEGIN …" };
 
 /** @param {{canKeep: boolean}} options */
 export function credentialField({ canKeep }) {

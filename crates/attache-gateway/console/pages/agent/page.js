@@ -56,7 +56,7 @@ function topOf(contract, current) {
       isAdmin() &&
         kind === "a2a" &&
         !disabled &&
-        h("a.button.primary", { href: addressOf(["try"], { agent: name }) }, "Send it a message"),
+        h("a.button.primary", { href: addressOf(["try"], { agent: name }) }, "Send a message"),
     ),
     title && lead(h("strong", title), " ", description),
     disabled && notice("warn", "It is disabled, and takes no calls but cancellations."),

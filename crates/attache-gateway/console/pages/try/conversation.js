@@ -1,8 +1,8 @@
-// One conversation with an agent: its context, its open task, and the calls that keep up with that task.
+// One conversation with an agent: the calls that send its messages and keep up with its task.
 
 import { postForLines } from "../../core/api.js";
 import { fill, h } from "../../core/dom.js";
-import { BINDINGS, ENDED_STATES, VERSIONS, stateWord } from "../../core/format.js";
+import { BINDINGS, VERSIONS } from "../../core/format.js";
 import { Verbatim, parseKeeping } from "../../core/json.js";
 import { refreshViews } from "../../core/view.js";
 import { choiceField, secretField } from "../../ui/fields.js";
@@ -13,20 +13,17 @@ import { FREE_JSON, metadataElement, partElement } from "../../ui/parts.js";
 import { Answer } from "./answer.js";
 import { Composer } from "./composer.js";
 import { confirmationsIn } from "./confirmations.js";
+import { Progress } from "./progress.js";
 
 /** @typedef {import("./composer.js").Draft} Draft */
-/** @typedef {{error: Api.Line["error"], eventCount: number}} Outcome */
+/** @typedef {{error?: Api.Line["error"], hasEvents?: boolean}} Outcome */
 
 const DIALECTS = VERSIONS.flatMap((version) => BINDINGS.map((binding) => `${binding} ${version}`));
-const APPROVAL_KEY = "attache/approval";
 
 export class Conversation {
   #agent;
-  #onIds;
-  /** `taskId` is set for as long as the task is open. */
-  #ids;
-  /** Of the open task, as last seen. */
-  #status = /** @type {Api.Status | null} */ (null);
+  #progress;
+  #storeIds;
   /** Where the task's events are drawn. */
   #answer = /** @type {Answer | null} */ (null);
   /** Ends the send or the subscription that is under way. */
@@ -40,23 +37,23 @@ export class Conversation {
   #log = h("div.stack", { role: "log", "aria-label": "Conversation" });
   #scroller = h("div.conversation", { tabindex: 0, role: "group", "aria-label": "Messages" }, this.#log);
   #taskBar = h("div.task");
-  #taskBarShows = "";
+  #shownProgress = "";
   #composer = new Composer((draft) => this.#send(draft));
 
   options = [this.#dialect.element, this.#bearer.element];
   element = h("div.panel", this.#scroller, this.#taskBar, this.#composer.element);
 
-  /** @param {string} agent @param {Api.TaskIds} ids @param {(ids: Api.TaskIds) => void} onIds */
-  constructor(agent, ids, onIds) {
+  /** @param {string} agent @param {Api.TaskIds} ids @param {(ids: Api.TaskIds) => void} storeIds */
+  constructor(agent, ids, storeIds) {
     this.#agent = agent;
-    this.#ids = ids;
-    this.#onIds = onIds;
+    this.#progress = new Progress(ids);
+    this.#storeIds = storeIds;
     this.#isPaused = Boolean(ids.taskId);
   }
 
   /** A send goes on until it has named its task, which could otherwise not be found again. */
   pause() {
-    if (!this.#running || !this.#ids.taskId) return;
+    if (!this.#running || !this.#progress.goesOn) return;
     this.#isPaused = true;
     this.#stop();
   }
@@ -70,29 +67,11 @@ export class Conversation {
   reset() {
     this.#lifetime.abort();
     this.#lifetime = new AbortController();
-    this.#answer = this.#status = null;
+    this.#progress = new Progress({});
+    this.#answer = null;
     this.#isPaused = false;
-    this.#setIds({});
     fill(this.#log);
     this.#stop();
-  }
-
-  get #state() {
-    return stateWord(this.#status?.state ?? "unknown");
-  }
-
-  get #awaitsApproval() {
-    const metadata = JSON.parse(this.#status?.message?.metadata ?? "{}");
-    return this.#state === "auth-required" && Object.hasOwn(metadata, APPROVAL_KEY);
-  }
-
-  get #awaitsReply() {
-    return ["input-required", "auth-required"].includes(this.#state) && !this.#awaitsApproval;
-  }
-
-  /** Whether the task will change with no further message. */
-  get #goesOn() {
-    return Boolean(this.#ids.taskId) && !this.#awaitsReply;
   }
 
   get #spoken() {
@@ -102,89 +81,91 @@ export class Conversation {
 
   /** @param {Draft} draft */
   #send({ parts, metadata, restore }) {
-    const { contextId, taskId } = this.#ids;
-    const ids = { contextId, taskId: this.#awaitsApproval ? undefined : taskId };
+    const { contextId, taskId, awaitsApproval } = this.#progress;
+    const body = {
+      contextId,
+      taskId: awaitsApproval ? undefined : taskId,
+      parts: parts.map((it) => ({ ...it, data: verbatim(it.data), metadata: verbatim(it.metadata) })),
+      metadata: verbatim(metadata),
+    };
     this.#log.append(h("div.said", parts.map(partElement), metadataElement(metadata), dialect(this.#spoken)));
     this.#answer = null;
     this.#scroller.scrollTop = 0;
-    const written = parts.map((it) => ({ ...it, data: verbatim(it.data), metadata: verbatim(it.metadata) }));
     this.#run(async (signal) => {
-      const body = { ...ids, parts: written, metadata: verbatim(metadata) };
-      const { error, eventCount } = await this.#call([], body, signal);
-      if (error && !eventCount) restore?.();
+      const { error, hasEvents } = await this.#call([], body, signal);
+      if (error && !hasEvents) restore?.();
       // After a failure nobody knows what became of the task.
-      if (error ? this.#ids.taskId : this.#goesOn) await this.#follow(signal, { isQuiet: Boolean(error) });
+      if (error || this.#progress.goesOn) await this.#follow(signal, { isQuiet: Boolean(error) });
     });
   }
 
   /** Catches up with the task, and stays with it while it goes on. @param {AbortSignal} signal */
   async #follow(signal, { isQuiet = false } = {}) {
     const { error } = await this.#ask("get", signal, { isQuiet });
-    if (error || !this.#goesOn) return;
+    if (error || !this.#progress.goesOn) return;
     // The menu counts the requests that wait.
-    if (this.#awaitsApproval) refreshViews();
+    if (this.#progress.awaitsApproval) refreshViews();
     // The task may have ended in between, and then a subscription is refused.
     const followed = await this.#ask("subscribe", signal, { isQuiet: true });
     if (followed.error) await this.#ask("get", signal, { isQuiet });
   }
 
   async #cancel() {
-    const { error } = await this.#ask("cancel", this.#lifetime.signal);
-    if (error) await this.#ask("get", this.#lifetime.signal, { isQuiet: true });
-    if (!this.#ids.taskId) this.#stop();
+    const { signal } = this.#lifetime;
+    const { error } = await this.#ask("cancel", signal);
+    if (error) await this.#ask("get", signal, { isQuiet: true });
+    if (!signal.aborted && !this.#progress.goesOn) this.#stop();
     refreshViews();
   }
 
-  /** @param {"get" | "subscribe" | "cancel"} action @param {AbortSignal} signal */
+  /** @param {"get" | "subscribe" | "cancel"} action @param {AbortSignal} signal @returns {Promise<Outcome>} */
   async #ask(action, signal, { isQuiet = false } = {}) {
-    const { taskId } = this.#ids;
-    if (!taskId) return { error: undefined };
-    const outcome = await this.#call(["task"], { action, taskId }, signal, isQuiet);
-    if (outcome.error?.code === "TaskNotFoundError") this.#setIds({ contextId: this.#ids.contextId });
+    const progress = this.#progress;
+    if (!progress.taskId) return {};
+    const outcome = await this.#call(["task"], { action, taskId: progress.taskId }, signal, isQuiet);
+    if (outcome.error?.code === "TaskNotFoundError") progress.dropTask();
     return outcome;
   }
 
   /** @param {(signal: AbortSignal) => Promise<void>} work */
   async #run(work) {
     const running = (this.#running = new AbortController());
-    this.#drawTaskBar();
-    await work(AbortSignal.any([running.signal, this.#lifetime.signal]));
+    this.#showProgress();
+    await work(running.signal);
     if (this.#running === running) this.#stop();
   }
 
   #stop() {
     this.#running?.abort();
     this.#running = null;
-    this.#drawTaskBar();
+    this.#showProgress();
   }
 
   /**
    * Makes one call and draws its events. It never throws, and draws nothing once `signal` has ended it.
    * @param {string[]} steps @param {object} fields @param {AbortSignal} signal
    * @param {boolean} [isQuiet] Its failure is not shown.
-   * @returns {Promise<Outcome>}
    */
   async #call(steps, fields, signal, isQuiet) {
     /** @type {Outcome} */
-    const outcome = { error: undefined, eventCount: 0 };
+    const outcome = {};
     if (signal.aborted) return outcome;
     const answer = (this.#answer ??= new Answer(this.#log));
     const body = { ...this.#spoken, ...this.#bearer.read(), ...fields };
+    const lines = postForLines(["agents", this.#agent, "messages", ...steps], { body, signal });
     try {
-      for await (const text of postForLines(["agents", this.#agent, "messages", ...steps], {
-        body,
-        signal,
-      })) {
+      for await (const text of lines) {
         signal.throwIfAborted();
         /** @type {Api.Line} */
         const line = parseKeeping(text, ["event", "wire", ...FREE_JSON]);
+        const event = parseKeeping(line.event ?? "null", FREE_JSON);
         outcome.error ??= line.error;
         if (line.receipt) answer.noteReceipt(line.receipt);
-        if (!line.event || line.event === "null") continue;
-        const event = parseKeeping(line.event, FREE_JSON);
-        outcome.eventCount += 1;
+        if (!event) continue;
+        outcome.hasEvents = true;
         answer.take(event, line);
-        this.#track(event);
+        this.#progress.take(event);
+        this.#showProgress();
       }
     } catch (error) {
       if (!signal.aborted) outcome.error = { message: messageOf(error) };
@@ -193,32 +174,15 @@ export class Conversation {
     return outcome;
   }
 
-  /** @param {Api.Event} event */
-  #track({ task, message, statusUpdate, artifactUpdate }) {
-    const { contextId } = task ?? message ?? statusUpdate ?? artifactUpdate ?? {};
-    const status = (task ?? statusUpdate)?.status;
-    // A message answers in place of a task, and says nothing of one that is open.
-    const taskId = task?.id ?? (statusUpdate ?? artifactUpdate)?.taskId ?? this.#ids.taskId;
-    this.#status = status ?? this.#status;
-    const hasEnded = ENDED_STATES.includes(this.#state);
-    if (hasEnded) this.#status = null;
-    this.#setIds({ contextId: contextId || this.#ids.contextId, taskId: hasEnded ? undefined : taskId });
-    this.#drawTaskBar();
-  }
-
-  /** @param {Api.TaskIds} ids */
-  #setIds(ids) {
-    if (ids.taskId !== this.#ids.taskId || ids.contextId !== this.#ids.contextId) this.#onIds(ids);
-    this.#ids = ids;
-  }
-
-  #drawTaskBar() {
-    const [{ taskId }, isBusy] = [this.#ids, Boolean(this.#running)];
-    this.#composer.setState({ isBusy, isReply: Boolean(taskId) && this.#awaitsReply });
+  #showProgress() {
+    const { contextId, taskId, awaitsApproval, awaitsReply } = this.#progress;
+    const isBusy = Boolean(this.#running);
     // A button that is replaced with each chunk of a stream cannot be clicked.
-    const shows = [taskId, this.#awaitsApproval, this.#awaitsReply, isBusy].join();
-    if (shows === this.#taskBarShows) return;
-    this.#taskBarShows = shows;
+    const summary = [contextId, taskId, awaitsApproval, awaitsReply, isBusy].join();
+    if (summary === this.#shownProgress) return;
+    this.#shownProgress = summary;
+    this.#storeIds({ contextId, taskId });
+    this.#composer.setState({ isBusy, isReply: awaitsReply });
     const hadFocus = this.#taskBar.contains(document.activeElement);
     fill(this.#taskBar, taskId && this.#taskControls(taskId, isBusy));
     if (hadFocus) this.#composer.focus();
@@ -226,16 +190,17 @@ export class Conversation {
 
   /** @param {string} taskId @param {boolean} isBusy */
   #taskControls(taskId, isBusy) {
-    const replies = isBusy || !this.#awaitsReply ? [] : confirmationsIn(this.#status?.message?.parts ?? []);
+    const { status, awaitsReply, awaitsApproval } = this.#progress;
+    const replies = isBusy || !awaitsReply ? [] : confirmationsIn(status?.message?.parts ?? []);
     const check = () => this.#run((signal) => this.#follow(signal));
     return [
-      h("div", "Task ", code(taskId), " ", badge(this.#awaitsReply ? "waits for you" : "open", "info")),
+      h("div", "Task ", code(taskId), " ", badge(awaitsReply ? "waits for you" : "open", "info")),
       actions(
-        this.#awaitsApproval && link("It waits for approval", ["approvals", taskId]),
+        awaitsApproval && link("It waits for approval", ["approvals", taskId]),
         replies.map(({ label, parts }, index) =>
           button(index ? "button" : "button.primary", label, () => this.#send({ parts })),
         ),
-        !isBusy && !this.#awaitsReply && button("button", "Check on it", check),
+        !isBusy && !awaitsReply && button("button", "Check on it", check),
         button("button.bad", "Cancel the task", () => this.#cancel()),
       ),
     ];
