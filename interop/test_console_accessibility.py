@@ -67,8 +67,9 @@ def test_every_page_and_dialog_passes_axe_and_fits_its_window(console, theme, wi
     page.emulate_media(color_scheme=theme)
 
     def check(name):
-        too_wide = page.evaluate("""[document.documentElement, ...document.querySelectorAll("dialog")]
-            .some((it) => it.scrollWidth > it.clientWidth)""")
+        too_wide = page.locator("html, dialog").evaluate_all(
+            "all => all.some((it) => it.scrollWidth > it.clientWidth)"
+        )
         if found := console.axe_violations() + ["it is too wide"] * too_wide:
             faults[name] = found
         if folder := os.environ.get("SCREENSHOTS"):

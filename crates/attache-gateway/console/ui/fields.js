@@ -3,7 +3,7 @@
 import { h, newId } from "../core/dom.js";
 import { Verbatim, jsonProblem } from "../core/json.js";
 
-/** @typedef {Attributes & {hint?: string, isWide?: boolean}} Options The rest are the control's attributes. */
+/** @typedef {Attributes & {hint?: string, isWide?: boolean}} Options The rest are attributes. */
 /** A value, or a value and its label. @typedef {string | [string, string]} Choice */
 
 /** @param {Fields} fields */

@@ -118,7 +118,10 @@ export class Conversation {
     refreshViews();
   }
 
-  /** @param {"get" | "subscribe" | "cancel"} action @param {AbortSignal} signal @returns {Promise<Outcome>} */
+  /**
+   * @param {"get" | "subscribe" | "cancel"} action @param {AbortSignal} signal
+   * @returns {Promise<Outcome>}
+   */
   async #ask(action, signal, { isQuiet = false } = {}) {
     const progress = this.#progress;
     if (!progress.taskId) return {};

@@ -9,6 +9,8 @@ export class Progress {
   status = /** @type {Api.Status | null} */ (null);
   /** A reply that is held for approval is a task of its own. This is the task that asked for it. */
   #asking = /** @type {{taskId: string, status: Api.Status | null} | null} */ (null);
+  /** A cancellation's answer and a subscription both tell that a task has ended. */
+  #endedId = /** @type {string | undefined} */ (undefined);
 
   /** @param {Api.TaskIds} ids */
   constructor({ contextId, taskId }) {
@@ -37,10 +39,12 @@ export class Progress {
 
   /** @param {Api.Event} event */
   take({ task, message, statusUpdate, artifactUpdate }) {
+    const named = task?.id ?? (statusUpdate ?? artifactUpdate)?.taskId;
+    if (named && named === this.#endedId) return;
     const before = this.taskId && this.awaitsReply ? { taskId: this.taskId, status: this.status } : null;
     this.contextId = (task ?? message ?? statusUpdate ?? artifactUpdate)?.contextId || this.contextId;
     // A message answers in place of a task, and says nothing of one that is open.
-    this.taskId = task?.id ?? (statusUpdate ?? artifactUpdate)?.taskId ?? this.taskId;
+    this.taskId = named ?? this.taskId;
     this.status = (task ?? statusUpdate)?.status ?? this.status;
     if (this.awaitsApproval) {
       this.#asking ??= before;
@@ -48,9 +52,13 @@ export class Progress {
     }
     const [asking, state] = [this.#asking, this.#state];
     this.#asking = null;
-    if (ENDED_STATES.includes(state)) this.dropTask();
+    if (!ENDED_STATES.includes(state)) return;
+    this.dropTask();
     // A reply that was never sent leaves its question open.
-    if (asking && ["rejected", "canceled"].includes(state)) Object.assign(this, asking);
+    if (asking && ["rejected", "canceled"].includes(state)) {
+      this.#endedId = named;
+      Object.assign(this, asking);
+    }
   }
 
   dropTask() {
