@@ -43,7 +43,8 @@ declare namespace Api {
   type Dialect = { binding: string; version: string };
   type Interface = Dialect & { url: string };
   type Skill = { id: string; name?: string; description?: string; tags?: string[] };
-  type Offer = { name: string; description?: string; uri?: string; uriTemplate?: string };
+  /** As an MCP server wrote it, so a field may be of any type. */
+  type Offer = Partial<Record<"name" | "description" | "uri" | "uriTemplate", unknown>>;
   type Evidence = Partial<Interface> & { kind: string; result: string; time: string; detail?: string };
   type Replica = { url: string; weight: number; up: boolean; openTasks?: number };
   type Difference = { area: string; pointer: string; before: unknown; after: unknown };

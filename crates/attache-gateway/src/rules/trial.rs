@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use attache_protocol::{Error, Event, Json, Message, Part, SendMessageRequest};
+use attache_protocol::{Error, Event, Json, JsonObject, Message, Part, SendMessageRequest};
 use attache_store::RuleMatch;
 use attache_transport::Egress;
-use rmcp::model::JsonObject;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::{AnswerRules, Asker, Content, Party, RuleSet, Subject, TOOL_CALL, evaluate};
+use crate::mcp::{Method, Params};
 use crate::problem::invalid;
 use crate::settings::{Action, AgentKind, RulesFile, Side, Tier};
 
@@ -24,7 +24,7 @@ pub struct Sample {
     pub caller: String,
     pub on_behalf_of: Option<String>,
     /// Of whoever the call is for.
-    pub claims: Option<JsonObject>,
+    pub claims: Option<serde_json::Map<String, Value>>,
     pub depth: u32,
     pub operation: Option<String>,
     pub tool: Option<String>,
@@ -49,6 +49,7 @@ pub struct Trial {
     pub text: String,
     #[schemars(with = "Vec<Value>")]
     pub data: Vec<Json>,
+    #[schemars(with = "serde_json::Map<String, Value>")]
     pub arguments: JsonObject,
 }
 
@@ -68,7 +69,8 @@ pub async fn try_rules(file: &RulesFile, sample: Sample) -> Result<Trial, Error>
 }
 
 pub(crate) async fn try_set(set: Arc<RuleSet>, sample: Sample) -> Trial {
-    let Sample { mut arguments, depth, caller_team: team, .. } = sample;
+    let Sample { arguments, depth, caller_team: team, .. } = sample;
+    let mut params = Params { arguments: Some(arguments), ..Params::default() };
     let claims = sample.claims.map(Value::from).map(Arc::new);
     let asker = match sample.on_behalf_of {
         Some(name) => Asker {
@@ -96,7 +98,7 @@ pub(crate) async fn try_set(set: Arc<RuleSet>, sample: Sample) -> Trial {
         arguments: None,
     };
     let (matches, message) = if sample.side == Side::Response {
-        let subject = Subject { arguments: Some(&arguments), ..subject };
+        let subject = Subject { arguments: params.arguments.as_ref(), ..subject };
         let (mut rules, answer) =
             (AnswerRules::new(set, &subject), Message::agent("", sample.parts));
         let shown = rules.next_event(&subject, Some(Event::Message(answer).into()), true).await;
@@ -105,7 +107,9 @@ pub(crate) async fn try_set(set: Arc<RuleSet>, sample: Sample) -> Trial {
     } else {
         let mut send = SendMessageRequest::from(Message::user("", sample.parts));
         let mut content = match subject.operation {
-            TOOL_CALL => Content::Arguments(&mut arguments),
+            name if Method::NAMED.map(Method::name).contains(&name) => {
+                Content::McpRequest(&mut params)
+            }
             "SendMessage" | "SendStreamingMessage" => Content::Send(&mut send),
             _ => Content::Nothing,
         };
@@ -132,6 +136,6 @@ pub(crate) async fn try_set(set: Arc<RuleSet>, sample: Sample) -> Trial {
         failures: matches.failures().map(Into::into).collect(),
         text: shown.text(),
         data: shown.parts.into_iter().filter_map(data).collect(),
-        arguments,
+        arguments: params.arguments.unwrap_or_default(),
     }
 }

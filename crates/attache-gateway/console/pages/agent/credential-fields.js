@@ -33,6 +33,7 @@ export function credentialField({ canKeep }) {
         textField("issuer", "Issuer", null, { placeholder: "from the card" }),
         textField("tokenUrl", "Token URL", null, { placeholder: "from the issuer" }),
         textField("audience", "Audience"),
+        textField("resource", "Resource"),
       ],
     },
     "Each caller's own": { values: { forwardAuth: true } },

@@ -57,13 +57,18 @@ function skillsPanel({ kind, skills, extendedSkills, tools }) {
   return panel(title, skills.length ? table(columns, skills) : h("p.muted", "It names none."));
 }
 
+/** @param {unknown} value */
+const textOf = (value) => (typeof value === "string" ? value : "");
+
 /** @param {string} title @param {Api.Offer[]} offers */
 function otherPanel(title, offers) {
+  /** @param {Api.Offer} offer */
+  const addressOf = (offer) => textOf(offer.uri ?? offer.uriTemplate);
   /** @type {Columns<Api.Offer>} */
   const columns = {
-    Name: (it) => h("strong", it.name),
-    Address: offers.some((it) => it.uri ?? it.uriTemplate) && ((it) => code(it.uri ?? it.uriTemplate ?? "")),
-    Description: (it) => it.description,
+    Name: (it) => h("strong", textOf(it.name)),
+    Address: offers.some(addressOf) && ((it) => code(addressOf(it))),
+    Description: (it) => textOf(it.description),
   };
   return offers.length > 0 && panel(title, table(columns, offers));
 }

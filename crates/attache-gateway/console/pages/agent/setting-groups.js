@@ -60,6 +60,7 @@ export const GROUPS = [
       issuer: "Issuer",
       tokenUrl: "Token URL",
       audience: "Audience",
+      resource: "Resource",
       extendedBearer: "Extended token",
       extendedApiKey: "Extended key",
       extendedBasic: "Extended password",
@@ -89,7 +90,7 @@ export const GROUPS = [
       noFill: "Only what it offers",
       enforce: "Rules enforced",
       dataSchema: "Schema of its data",
-      tool: "Only these tools",
+      tools: "Only these tools",
       allowSampling: "May ask for sampling",
     },
     fields: (now, { isAgent }) => [
@@ -139,7 +140,7 @@ function agentCallFields(now) {
 /** @param {Values} now */
 function serverCallFields(now) {
   return [
-    listField("tool", "Only these tools", now.tool, { hint: "Names, in which * stands for any text." }),
+    listField("tools", "Only these tools", now.tools, { hint: "Names, in which * stands for any text." }),
     checkField("allowSampling", "Let it ask its caller's model (sampling)", now.allowSampling),
   ];
 }

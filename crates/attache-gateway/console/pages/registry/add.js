@@ -39,7 +39,7 @@ export async function addPage(page) {
       textField("url", words.url, null, address),
       textField("name", "Name", null, { placeholder: "made from its own" }),
       teamField(await teamNames(page.signal)),
-      kind === "mcp" && listField("tool", "Only these tools", null, { placeholder: "all; or read*, stat" }),
+      kind === "mcp" && listField("tools", "Only these tools", null, { placeholder: "all; or read*, stat" }),
       credentialField({ canKeep: false }),
       foldedFields("Headers and TLS", [headersField(), ...tlsFields()]),
     ],

@@ -14,6 +14,7 @@ mod roles;
 mod rule_trial;
 mod rules;
 mod scope;
+mod search;
 mod sessions;
 mod tasks;
 mod teams;
@@ -64,6 +65,7 @@ pub(super) fn router(services: &Arc<Services>) -> Router {
         rules::routes,
         rule_trial::routes,
         receipts::routes,
+        search::routes,
         sessions::routes,
         teams::routes,
         operations::routes,

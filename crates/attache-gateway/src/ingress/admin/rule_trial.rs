@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use attache_protocol::{Json, Part};
+use attache_protocol::{Json, JsonObject, Part};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -43,7 +43,8 @@ struct SampleCall {
     data: Option<Json>,
     tool: Option<String>,
     #[serde(default)]
-    arguments: Map<String, Value>,
+    #[schemars(with = "Map<String, Value>")]
+    arguments: JsonObject,
 }
 
 async fn test(services: Shared, Input(call): Input<SampleCall>) -> Answer<Trial> {
