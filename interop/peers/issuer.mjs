@@ -129,6 +129,7 @@ async function rotate() {
       clientCredentials: { enabled: true },
       deviceFlow: { enabled: true },
       introspection: { enabled: true, allowedPolicy: () => true },
+      registration: { enabled: true },
       revocation: { enabled: true },
       resourceIndicators: {
         defaultResource: (_, client) => (client.clientId.startsWith('gateway-') ? GATEWAY : AGENT),
@@ -137,7 +138,7 @@ async function rotate() {
           audience,
           scope: 'tasks admin',
           accessTokenTTL: Number(args['token-seconds']),
-          accessTokenFormat: audience === GATEWAY ? 'jwt' : 'opaque',
+          accessTokenFormat: audience === GATEWAY || audience.endsWith('/mcp') ? 'jwt' : 'opaque',
         }),
       },
     },
