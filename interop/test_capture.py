@@ -39,7 +39,9 @@ def gateway(attache, agent_url):
 
 
 @pytest.mark.parametrize("upstream", BINDINGS)
-def test_both_sides_show_in_every_dialect_and_the_command_repeats_the_call(attache, agent_url, upstream):
+def test_both_sides_show_in_every_dialect_and_the_command_repeats_the_call(
+    attache, agent_url, upstream
+):
     with attache.gateway() as gateway:
         agent = [agent_url(PYTHON_03), "--name=demo", "--transport", upstream, "--capture=1h"]
         gateway.json("agent", "add", *agent)

@@ -9,7 +9,8 @@ from datetime import datetime, timedelta, timezone
 from playwright.sync_api import expect
 
 from calls import call, request
-from console import open_console
+from console import LARGE, MARKUP, open_console
+from harness import PYTHON_03
 
 TOKYO = timezone(timedelta(hours=9))
 
@@ -159,6 +160,36 @@ def test_a_chain_is_a_tree_on_a_time_axis_and_the_map_shows_who_calls_whom(conso
     left = {it.get_attribute("title"): it.bounding_box()["x"] for it in nodes}
     assert left["anonymous"] < left["planner"] < left["modern"] == left["legacy"]
     expect(console.panel("Not called")).to_contain_text("basic")
+
+
+def test_captured_content_is_read_on_a_click_and_shown_side_by_side(console, agent_url):
+    def readings():
+        return [it for it in console.api("changes")["items"] if it["action"] == "capture.read"]
+
+    console.gateway.json("agent", "add", agent_url(PYTHON_03), "--name", "old")
+    console.send("old", "echo")
+    console.sign_in("agents/old/settings")
+    console.submit("Capture its calls", {}, "Start")
+    expect(console.title).to_contain_text("capturing")
+    console.send("old", MARKUP, data={"order": LARGE})
+    console.click("Stop capturing")
+    expect(console.title).not_to_contain_text("capturing")
+
+    captured, earlier = console.api("receipts?agent=old")["items"]
+    console.visit(f"receipts/{earlier['id']}")
+    console.click("Show the content")
+    expect(console.panel("Content")).to_contain_text("Nothing of this call is kept")
+    console.visit(f"receipts/{captured['id']}")
+    assert readings() == []
+    console.click("Show the content")
+    sides = console.page.locator(".side")
+    expect(sides).to_contain_text(
+        [re.compile(f"1.0.*ROLE_USER.*{LARGE}", re.S), re.compile(f'0.3.*"user".*{LARGE}', re.S)]
+    )
+    left, right = (side.locator("pre").first.bounding_box() for side in sides.all())
+    assert left["y"] == right["y"] and left["x"] + left["width"] < right["x"]
+    expect(console.page.locator("main img, main script")).to_have_count(0)
+    assert (len(readings()), console.axe_violations()) == (1, [])
 
 
 def test_the_map_lays_out_cycles_without_two_things_in_one_place(console):

@@ -138,6 +138,38 @@ def test_add_an_mcp_server_and_see_what_it_offers(console):
         assert settings["mcpServers"]["attache"]["url"] == f"{console.gateway.url}/mcp"
 
 
+def test_an_mcp_servers_prompts_and_resources_are_listed_and_its_tools_narrowed(console):
+    (port,) = free_ports(1)
+    url = f"http://127.0.0.1:{port}"
+    with serving(["node", ENV / "js/mcp_everything.mjs", str(port)], f"{url}/ready"):
+        console.sign_in("add?kind=mcp")
+        console.fill({"URL of the server": f"{url}/mcp", "Name": "all", "Only these tools": "echo"})
+        console.click("See what it offers")
+        console.click("Add this MCP server")
+        expect(console.title).to_have_text("all probed")
+        contract = console.api("agents/all")
+        for title, field, key in [
+            ("Tools", "tools", "description"),
+            ("Prompts", "prompts", "name"),
+            ("Resources", "resources", "uri"),
+            ("Resource templates", "resourceTemplates", "uriTemplate"),
+        ]:
+            offered = [it[key] for it in contract[field]]
+            assert offered, title
+            expect(console.panel(title).locator("tbody tr")).to_contain_text(offered)
+        assert len(contract["tools"]) == 1
+        assert console.axe_violations() == []
+
+        console.follow("Settings")
+        changes = {
+            "Only these tools": "echo, get*",
+            "Let it ask its caller's model (sampling)": True,
+        }
+        console.submit("Edit Calls", changes, "Save")
+        expect(console.panel("Calls")).to_contain_text("echo, get*May ask for samplingyes")
+        assert len(console.api("agents/all")["tools"]) > 1
+
+
 def test_replicas_show_their_health_and_open_tasks_can_be_cancelled(attache, console, demo_url):
     console.gateway.json("agent", "add", demo_url, "--name", "fleet")
     key = console.gateway.json("key", "create", "ci")["key"]

@@ -27,7 +27,9 @@ def protected(attache, issuer, tmp_path):
 def test_the_official_client_finds_the_issuer_and_logs_in(protected):
     done = run_with_person(["node", ENV / "js/mcp_login.mjs", f"{protected.url}/mcp"])
     assert done.returncode == 0, done.stderr
-    receipt = protected.json("receipts", "show", json.loads(done.stdout)["_meta"]["attache/receipt"])
+    receipt = protected.json(
+        "receipts", "show", json.loads(done.stdout)["_meta"]["attache/receipt"]
+    )
     assert "user-1" in receipt["caller"] and receipt["error"] is None
 
 

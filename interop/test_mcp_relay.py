@@ -39,7 +39,11 @@ def desk():
 def gateway(attache, agent_url, desk):
     with server(TYPESCRIPT, "everything") as every, attache.gateway() as running:
         running.json("agent", "add", agent_url(PYTHON_1), "--name=agent")
-        for name, url in [("all", f"{every}/mcp"), ("sse", f"{every}/sse"), ("desk", f"{desk}/mcp")]:
+        for name, url in [
+            ("all", f"{every}/mcp"),
+            ("sse", f"{every}/sse"),
+            ("desk", f"{desk}/mcp"),
+        ]:
             running.json("mcp", "add", url, "--name", name, "--allow-sampling")
         running.json("mcp", "add", f"{desk}/mcp", "--name=strict", "--tool=q*")
         yield running
@@ -84,7 +88,9 @@ def test_prompts_resources_completions_and_questions_get_through(gateway, client
             prompt = one("prompts/get", name=f"{name}__args-prompt", arguments={"city": "Oslo"})
             assert "Oslo" in prompt["messages"][0]["content"]["text"]
             ref = {"type": "ref/prompt", "name": f"{name}__completable-prompt"}
-            done = one("completion/complete", ref=ref, argument={"name": "department", "value": "E"})
+            done = one(
+                "completion/complete", ref=ref, argument={"name": "department", "value": "E"}
+            )
             assert done["completion"]["values"] == ["Engineering"]
 
             document = f"attache:{name}:demo://resource/static/document/features.md"

@@ -6,10 +6,12 @@ import { createServer } from 'node:http';
 
 import { SSEServerTransport } from '@modelcontextprotocol/sdk/server/sse.js';
 import { StreamableHTTPServerTransport } from '@modelcontextprotocol/sdk/server/streamableHttp.js';
+// @ts-expect-error It ships no types.
 import { createServer as everything } from '@modelcontextprotocol/server-everything/dist/server/index.js';
 
 const sessions = new Map();
 
+/** @param {SSEServerTransport | StreamableHTTPServerTransport} transport */
 async function connected(transport) {
   await everything().server.connect(transport);
   return transport;
@@ -18,13 +20,13 @@ async function connected(transport) {
 function openSession() {
   const transport = new StreamableHTTPServerTransport({
     sessionIdGenerator: randomUUID,
-    onsessioninitialized: (id) => sessions.set(id, transport),
+    onsessioninitialized: (id) => void sessions.set(id, transport),
   });
   return connected(transport);
 }
 
 createServer(async (request, response) => {
-  const { pathname, searchParams } = new URL(request.url, 'http://127.0.0.1');
+  const { pathname, searchParams } = new URL(request.url ?? '', 'http://127.0.0.1');
   if (pathname === '/mcp') {
     const transport = sessions.get(request.headers['mcp-session-id']) ?? (await openSession());
     await transport.handleRequest(request, response);

@@ -8,8 +8,11 @@ import { Client, StreamableHTTPClientTransport, UnauthorizedError } from '@model
 
 const callback = createServer((_, response) => response.end()).listen(0, '127.0.0.1');
 await once(callback, 'listening');
-const redirectUrl = `http://127.0.0.1:${callback.address().port}/callback`;
+const { port } = /** @type {import('node:net').AddressInfo} */ (callback.address());
+const redirectUrl = `http://127.0.0.1:${port}/callback`;
+/** @type {Record<string, unknown>} */
 const kept = {};
+/** The loop below adds the rest of its methods. @type {any} */
 const authProvider = {
   redirectUrl,
   clientMetadata: {
@@ -19,10 +22,10 @@ const authProvider = {
     response_types: ['code'],
     token_endpoint_auth_method: 'none',
   },
-  redirectToAuthorization: (url) => console.error(`To log in, open ${url}`),
+  redirectToAuthorization: (/** @type {URL} */ url) => console.error(`To log in, open ${url}`),
 };
 for (const name of ['ClientInformation', 'Tokens', 'CodeVerifier', 'DiscoveryState']) {
-  authProvider[`save${name}`] = (value) => void (kept[name] = value);
+  authProvider[`save${name}`] = (/** @type {unknown} */ value) => void (kept[name] = value);
   authProvider[name[0].toLowerCase() + name.slice(1)] = () => kept[name];
 }
 

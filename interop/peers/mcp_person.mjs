@@ -6,28 +6,34 @@ import { createInterface } from 'node:readline';
 
 const [mode, url, key, name, binary] = process.argv.slice(2);
 const isOld = mode === 'legacy';
+// The two versions are loaded by name and differ in their types, so what they give is untyped here.
+/** @param {string} old @param {string} current */
 const from = (old, current) => import(`@modelcontextprotocol/${isOld ? `sdk/${old}.js` : current}`);
 const { Client } = await from('client/index', 'client');
 const { StreamableHTTPClientTransport } = await from('client/streamableHttp', 'client');
 const { StdioClientTransport } = await from('client/stdio', 'client/stdio');
 const types = await from('types', 'client');
 
+/** @type {(value: object) => void} */
 let announce;
 const changed = new Promise((resolve) => (announce = resolve));
 const client = new Client(
   { name: 'interop', version: '1.0.0' },
   {
     capabilities: { elicitation: { form: {} }, sampling: {} },
-    listChanged: { tools: { onChanged: (_, tools) => announce({ tools }) } },
+    listChanged: { tools: { onChanged: (/** @type {unknown} */ _, /** @type {object[]} */ tools) => announce({ tools }) } },
     ...(isOld ? {} : { versionNegotiation: { mode } }),
   },
 );
+/** @type {string[]} */
 const asked = [];
-client.setRequestHandler(isOld ? types.ElicitRequestSchema : 'elicitation/create', ({ params }) => {
+client.setRequestHandler(isOld ? types.ElicitRequestSchema : 'elicitation/create', (/** @type {any} */ { params }) => {
   asked.push(params.message);
-  return { action: 'accept', content: Object.fromEntries(params.requestedSchema.required.map((field) => [field, name])) };
+  /** @type {string[]} */
+  const fields = params.requestedSchema.required;
+  return { action: 'accept', content: Object.fromEntries(fields.map((field) => [field, name])) };
 });
-client.setRequestHandler(isOld ? types.CreateMessageRequestSchema : 'sampling/createMessage', ({ params }) => {
+client.setRequestHandler(isOld ? types.CreateMessageRequestSchema : 'sampling/createMessage', (/** @type {any} */ { params }) => {
   asked.push(params.messages[0].content.text);
   return { role: 'assistant', model: 'mock', content: { type: 'text', text: `the model of ${name}` } };
 });
@@ -37,7 +43,9 @@ await client.connect(
     : new StreamableHTTPClientTransport(new URL(url), { requestInit: { headers: { Authorization: `Bearer ${key}` } } }),
 );
 
+/** @param {object} params @param {object} [options] */
 const callTool = (params, options) => client.callTool(params, ...(isOld ? [undefined, options] : [options]));
+/** @type {Record<string, (params: object) => Promise<object>>} */
 const methods = {
   'tools/list': () => client.listTools(),
   'tools/call': callTool,

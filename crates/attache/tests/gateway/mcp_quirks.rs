@@ -39,7 +39,8 @@ async fn a_tool_with_a_bad_schema_is_repaired_or_left_out() {
 #[tokio::test(flavor = "multi_thread")]
 async fn every_name_is_safe_distinct_and_stable() {
     let long = |end: &str| format!("{}{end}", "x".repeat(62));
-    let names = ["notes.read".into(), "notes_read".into(), "notes/read".into(), long("a"), long("b")];
+    let names =
+        ["notes.read".into(), "notes_read".into(), "notes/read".into(), long("a"), long("b")];
     let (mut gateway, server, _) = serving(names.iter().map(|it| tool(it, "")).collect()).await;
     let listed = each(&Mcp::anonymous(&gateway).relayed_tools().await, "name");
     gateway.crash_and_restart();
@@ -110,7 +111,8 @@ async fn a_batch_is_taken_only_at_the_revision_that_has_them() {
     ]);
     assert_eq!(client.send("POST", &batch).await.status, 400);
     client.revision = "2025-03-26";
-    let answers: Vec<Value> = serde_json::from_slice(&client.send("POST", &batch).await.body).unwrap();
+    let answers: Vec<Value> =
+        serde_json::from_slice(&client.send("POST", &batch).await.body).unwrap();
     assert_eq!((answers.len(), &answers[0]["id"], words(&answers[1])), (2, &json!(1), "1".into()));
 }
 

@@ -100,8 +100,12 @@ impl Shelf {
                     "serverInfo": {"name": "Tool Box", "version": "1"}});
             }
             _ if session.is_empty() => return bare(400),
-            _ if !self.sessions.contains_key(&session) => return bare(if self.misreports_lost_sessions { 400 } else { 404 }),
-            "" if header("last-event-id") == "7" => return events(format!("data: {}\n\n", self.held)),
+            _ if !self.sessions.contains_key(&session) => {
+                return bare(if self.misreports_lost_sessions { 400 } else { 404 });
+            }
+            "" if header("last-event-id") == "7" => {
+                return events(format!("data: {}\n\n", self.held));
+            }
             "tools/list" => {
                 let index = params["cursor"].as_str().map_or(0, |cursor| cursor.parse().unwrap());
                 let next = (index + 1 < self.tools.len()).then(|| (index + 1).to_string());
@@ -131,7 +135,8 @@ impl Shelf {
                 "ping" => {
                     answer["result"] = json!({"content": text("pinged")});
                     let ask = |id, method| json!({"jsonrpc": "2.0", "id": id, "method": method});
-                    let all = [ask("a", "ping"), ask("b", "roots/list"), ask("c", "no/such"), answer];
+                    let all =
+                        [ask("a", "ping"), ask("b", "roots/list"), ask("c", "no/such"), answer];
                     return events(all.map(|message| format!("data: {message}\n\n")).concat());
                 }
                 "pause" => {
