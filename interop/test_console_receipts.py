@@ -184,7 +184,10 @@ def test_captured_content_is_read_on_a_click_and_shown_side_by_side(console, age
     console.click("Show the content")
     sides = console.page.locator(".side")
     expect(sides).to_contain_text(
-        [re.compile(f"1.0.*ROLE_USER.*{LARGE}", re.S), re.compile(f'0.3.*"user".*{LARGE}', re.S)]
+        [
+            re.compile(f"1.0.*ROLE_USER.*{LARGE}", re.DOTALL),
+            re.compile(f'0.3.*"user".*{LARGE}', re.DOTALL),
+        ]
     )
     left, right = (side.locator("pre").first.bounding_box() for side in sides.all())
     assert left["y"] == right["y"] and left["x"] + left["width"] < right["x"]
