@@ -120,7 +120,7 @@ def test_prompts_resources_completions_and_questions_get_through(gateway, client
 
         answered = one.tool("delegate", agent="agent", text="ask")
         assert answered["structuredContent"]["state"] == "TASK_STATE_COMPLETED"
-        assert (answered["text"], len(answered["asked"])) == (one.name, 1)
+        assert (answered["content"][0]["text"], len(answered["asked"])) == (one.name, 1)
 
     receipts = gateway.json("receipts", "list", "--caller", one.name, "--limit=200")
     operations = {it["operation"] for it in receipts if it["agent"] == "sse"}
@@ -202,7 +202,7 @@ def test_a_question_is_answered_at_another_gateway(attache, desk):
         flags = ("--database-url", database.url, "--secret-key", "0123456789abcdef" * 2)
         with attache.gateway(*flags) as first, attache.gateway(*flags) as second:
             first.json("mcp", "add", f"{desk}/mcp", "--name=desk")
-            eventually(lambda: second.json("mcp", "list"))
+            eventually(lambda: second.json("agent", "list"))
             asked = greet(first)
             answer = {"action": "accept", "content": {"name": "Ada"}}
             answers = dict.fromkeys(asked["inputRequests"], answer)
