@@ -162,7 +162,10 @@ class Console:
         if not self.page.evaluate("'axe' in window"):
             self.page.evaluate(axe_source())
         # Without `preload`, axe would fetch the style sheets, which the policy refuses.
-        found = self.page.evaluate("axe.run({ preload: false, resultTypes: ['violations'] })")
+        # Behind a dialog the page is inert, so only the dialog is looked at.
+        script = """it => axe.run(it.matches("dialog") ? it : document,
+            { preload: false, resultTypes: ["violations"] })"""
+        found = self.front.evaluate(script)
         return [f"{it['id']}: {one['html']}" for it in found["violations"] for one in it["nodes"]]
 
     def api(self, path: str, body: Any = None, method: str = "") -> Any:

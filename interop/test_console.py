@@ -95,14 +95,14 @@ def test_a_page_of_another_site_can_do_nothing(console):
 def test_what_ends_after_its_page_was_left_draws_on_no_other(console):
     page = console.page
     console.sign_in("agents/legacy")
-    refresh, teams = console.hold("POST", "agents/legacy/refresh"), console.hold("GET", "policy")
+    refresh, policy = console.hold("POST", "agents/legacy/refresh"), console.hold("GET", "policy")
     console.click("Refresh")
     refresh.wait()
     console.click("Gateway", "link")
-    teams.wait()
+    policy.wait()
     console.follow("Keys")
     console.submit("Create a key", {"Caller": "ci"}, "Create")
-    teams.release()
+    policy.release()
     refresh.release()
     expect(console.announcements).to_contain_text("legacy was read and probed again")
     key = console.take_secret()

@@ -169,11 +169,9 @@ def test_captured_content_is_read_on_a_click_and_shown_side_by_side(console, age
     console.gateway.json("agent", "add", agent_url(PYTHON_03), "--name", "old")
     console.send("old", "echo")
     console.sign_in("agents/old/settings")
-    console.submit("Capture its calls", {}, "Start")
+    console.submit("Capture its calls", {}, "Capture")
     expect(console.title).to_contain_text("capturing")
     console.send("old", MARKUP, data={"order": LARGE})
-    console.click("Stop capturing")
-    expect(console.title).not_to_contain_text("capturing")
 
     captured, earlier = console.api("receipts?agent=old")["items"]
     console.visit(f"receipts/{earlier['id']}")
@@ -193,6 +191,10 @@ def test_captured_content_is_read_on_a_click_and_shown_side_by_side(console, age
     assert left["y"] == right["y"] and left["x"] + left["width"] < right["x"]
     expect(console.page.locator("main img, main script")).to_have_count(0)
     assert (len(readings()), console.axe_violations()) == (1, [])
+
+    console.visit("agents/old/settings")
+    console.submit("Stop capturing", {}, "Stop and delete")
+    expect(console.title).not_to_contain_text("capturing")
 
 
 def test_the_map_lays_out_cycles_without_two_things_in_one_place(console):

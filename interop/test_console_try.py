@@ -7,9 +7,8 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
-from calls import eventually
 from console import LARGE, MARKUP, open_console
-from harness import PYTHON_03
+from harness import PYTHON_03, free_ports
 from scripted_agent import IDS, chunk, scripted_agent, task, update
 
 ADK_QUESTION = {
@@ -198,9 +197,11 @@ def test_a_denied_reply_leaves_its_question_open(console):
 
 
 def test_among_many_agents_one_is_chosen_by_its_name(attache, browser, demo_url):
-    flags = [f"--agent=agent-{number:03}={demo_url}" for number in range(101)]
+    # A declared agent is listed even if it is down, and one that is down costs no probes.
+    (closed,) = free_ports(1)
+    flags = [f"--agent=agent-{number:03}=http://127.0.0.1:{closed}" for number in range(100)]
     with attache.gateway(*flags) as gateway, open_console(browser, gateway) as console:
-        eventually(lambda: console.api("agents/agent-100")["tier"])
+        gateway.json("agent", "add", demo_url, "--name", "agent-100")
         console.sign_in("try")
         console.fill({"Agent": "agent-100"})
         console.page.keyboard.press("Tab")

@@ -1,17 +1,15 @@
-// The tab that shows and changes an agent's settings, and that captures, disables and removes it.
+// The tab that shows and changes an agent's settings, and that disables and removes it.
 
 import { actionButton } from "../../core/actions.js";
 import { api, get } from "../../core/api.js";
 import { h } from "../../core/dom.js";
 import { mayChange } from "../../core/session.js";
 import { openForm } from "../../ui/dialogs.js";
-import { choiceField } from "../../ui/fields.js";
 import { button, facts, panelWithActions } from "../../ui/layout.js";
-import { time } from "../../ui/marks.js";
 import { notice } from "../../ui/notices.js";
 import { teamNames } from "../access/team-field.js";
+import { capturePanel } from "./capture.js";
 import { GROUPS } from "./setting-groups.js";
-import { isCapturing } from "./status.js";
 
 /** @typedef {{contract: Api.Contract, settings: Values, teams: string[]}} Loaded */
 
@@ -89,54 +87,6 @@ async function save(name, values, changed) {
   const sharing = changed.team && values.sharedWith && { sharedWith: values.sharedWith };
   await api("PATCH", ["agents", name], { body: { ...sharing, ...changed } });
   return `The settings of ${name} are saved.`;
-}
-
-/** @param {Page} page @param {Api.Contract} contract */
-function capturePanel(page, contract) {
-  /** @param {string | null} capture */
-  const set = async (capture) => {
-    await api("PATCH", ["agents", contract.name], { body: { capture } });
-    return capture ? `Calls to ${contract.name} are captured.` : "Capturing has stopped.";
-  };
-  const start = () =>
-    openForm(page, {
-      title: `Capture the calls to ${contract.name}`,
-      intro:
-        "What callers and the agent say to each other is stored, and admins can read it on each receipt.",
-      fields: [
-        choiceField(
-          "length",
-          "For",
-          [
-            ["15m", "15 minutes"],
-            ["1h", "an hour"],
-            ["24h", "a day"],
-          ],
-          "1h",
-        ),
-      ],
-      submit: "Start",
-      work: ({ length }) => set(length),
-    });
-  return isCapturing(contract)
-    ? panelWithActions(
-        "Capture",
-        actionButton("button", "Stop capturing", () => set(null)),
-        h(
-          "p",
-          "The receipts of its calls show their content. This ends at ",
-          time(contract.captureUntil),
-          ".",
-        ),
-      )
-    : panelWithActions(
-        "Capture",
-        button("button", "Capture its calls", start),
-        h(
-          "p.muted",
-          "Receipts hold no content. To find a fault, capture both sides of its calls for a while.",
-        ),
-      );
 }
 
 /** @param {Page} page @param {Api.Contract} contract */

@@ -19,7 +19,9 @@ export function contentPanel(page) {
       if (hasStatus(error, 404)) return null;
       throw error;
     });
-  const ifNone = "Nothing of this call is kept. An agent's settings can capture its next calls.";
+  const ifNone =
+    "Nothing of this call is kept: it was not captured, or the capture has ended. " +
+    "An agent's settings can capture its next calls.";
   const view = new View(page.signal, load, (captured) =>
     captured ? sides(captured) : notice("info", ifNone),
   );
