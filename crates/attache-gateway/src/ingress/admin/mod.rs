@@ -11,6 +11,7 @@ mod operations;
 mod paging;
 mod receipts;
 mod roles;
+mod rule_trial;
 mod rules;
 mod scope;
 mod search;
@@ -64,6 +65,7 @@ pub(super) fn router(services: &Arc<Services>) -> Router {
         tasks::routes,
         access::routes,
         rules::routes,
+        rule_trial::routes,
         receipts::routes,
         search::routes,
         sessions::routes,
