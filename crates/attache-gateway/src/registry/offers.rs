@@ -104,7 +104,8 @@ impl Offers {
         match self.get(list, id) {
             None if list == List::Resources => {
                 let spellings = [id, id.split(['?', '#']).next().unwrap_or(id)].map(plain_spelling);
-                let resources = self.list(list).iter().filter(|it| spellings.contains(&plain_spelling(&it.id)));
+                let resources =
+                    self.list(list).iter().filter(|it| spellings.contains(&plain_spelling(&it.id)));
                 let templates = self.list(List::Templates).iter().filter(|template| {
                     let pattern = as_pattern(&template.id);
                     fits(&pattern, id) || fits(&plain_spelling(&pattern), &spellings[0])

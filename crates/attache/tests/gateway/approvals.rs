@@ -262,7 +262,9 @@ async fn an_approver_can_decide_and_do_nothing_else_and_a_reader_sees_no_request
         for method in methods.as_object().unwrap().keys() {
             let (route, is_approvers) = (
                 path.replace(['{', '}'], ""),
-                path.contains("/approvals") || path.ends_with("/sessions") || path.contains("/sign-in"),
+                path.contains("/approvals")
+                    || path.ends_with("/sessions")
+                    || path.contains("/sign-in"),
             );
             assert_eq!(
                 ask(method, &route, &approver).await.status != 403,

@@ -120,7 +120,11 @@ async fn a_batch_is_taken_only_at_the_revision_that_has_them() {
 async fn a_call_that_cannot_ask_its_client_still_runs_in_the_clients_session() {
     let (gateway, _server, client) = scene(&[]).await;
     let rules = gateway.data().join("rules.toml");
-    std::fs::write(&rules, "rules = [{name = 'a', when = 'tool == \"shred\"', action = 'approve'}]").unwrap();
+    std::fs::write(
+        &rules,
+        "rules = [{name = 'a', when = 'tool == \"shred\"', action = 'approve'}]",
+    )
+    .unwrap();
     gateway.run(&["rules", "set", rules.to_str().unwrap()]);
     let hello = json!({"jsonrpc": "2.0", "id": 1, "method": "initialize",
         "params": {"protocolVersion": "2025-03-26", "capabilities": {"elicitation": {}}}});
@@ -134,7 +138,8 @@ async fn a_call_that_cannot_ask_its_client_still_runs_in_the_clients_session() {
     assert_eq!(words(&answers[0]), "2");
 
     let approve = async {
-        let waiting = async || gateway.run(&["approvals", "list"])[0]["id"].as_str().map(String::from);
+        let waiting =
+            async || gateway.run(&["approvals", "list"])[0]["id"].as_str().map(String::from);
         gateway.run(&["approvals", "approve", &eventually("an approval", waiting).await]);
     };
     assert_eq!(words(&tokio::join!(client.respond("box__shred", json!({})), approve).0), "3");

@@ -30,7 +30,8 @@ async fn a_refused_link_is_withheld_and_the_rest_of_the_result_passes() {
     client.revision = "2025-03-26";
     assert_eq!(words(&client.respond("box__act", linking(&uris[..1])).await), uris[0]);
     client.revision = "2024-11-05";
-    let link = json!({"type": "resource_link", "uri": uris[0], "name": "a", "description": "Sales"});
+    let link =
+        json!({"type": "resource_link", "uri": uris[0], "name": "a", "description": "Sales"});
     let content = json!([link, {"type": "audio", "data": "AAAA", "mimeType": "audio/wav"}]);
     let response = client.respond("box__act", json!({"text": "echo", "content": content})).await;
     assert_eq!(words(&response), "s3://bucket/a\nSales");

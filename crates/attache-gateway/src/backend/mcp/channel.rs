@@ -159,7 +159,8 @@ impl Channel {
         let open = self.open.lock();
         let (id, last) = open.iter().max_by_key(|(id, _)| **id)?;
         let cancelled = self.lately_cancelled();
-        let mut others = open.iter().filter(|it| it.0 != id).map(|it| &it.1.client).chain(cancelled.keys());
+        let mut others =
+            open.iter().filter(|it| it.0 != id).map(|it| &it.1.client).chain(cancelled.keys());
         others.all(|client| client.is_some() && *client == last.client).then_some(*id)
     }
 
@@ -274,7 +275,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_cancelled_calls_question_does_not_go_to_another_client() {
-        let channel = Channel::new(Link::Stdio(mpsc::channel(4).0), CancellationToken::new(), Arc::default());
+        let channel =
+            Channel::new(Link::Stdio(mpsc::channel(4).0), CancellationToken::new(), Arc::default());
         let begin = |client: &str| {
             let request = (channel.new_id(), "tools/call", &Json::default());
             channel.begin(request, HeaderMap::new(), Some(client.into()))

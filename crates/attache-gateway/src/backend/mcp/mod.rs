@@ -254,7 +254,10 @@ impl McpServer {
         }
         let mut is_first = true;
         loop {
-            let session = self.session(target, self.allowed(relay.client.declared)).await.map_err(Failure::NotSent)?;
+            let session = self
+                .session(target, self.allowed(relay.client.declared))
+                .await
+                .map_err(Failure::NotSent)?;
             *revision = Some(session.revision.clone());
             let exchange =
                 session.relay(relay.params, headers.clone(), relay.client.session.clone());

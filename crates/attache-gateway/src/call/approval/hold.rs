@@ -97,8 +97,12 @@ impl Hold {
         }
         // The caller's `_meta` is left out, since the approver is not shown it.
         let Params { method, name, arguments, .. } = params;
-        let request =
-            HeldRequest::Tool { name, arguments: arguments.unwrap_or_default().into(), method, abilities };
+        let request = HeldRequest::Tool {
+            name,
+            arguments: arguments.unwrap_or_default().into(),
+            method,
+            abilities,
+        };
         let task = self.store(tasks, recorder, "", request, state).await?;
         Ok(Outcome::Whole(CallResult::HeldTool(task)))
     }

@@ -101,7 +101,8 @@ impl Capture {
 
     pub(super) fn note_response(&self, response: Result<&Response, &Error>) {
         let draft = &mut *self.draft.lock();
-        let unquoted = response.err().filter(|error| draft.is_unscreened && may_quote_request(error));
+        let unquoted =
+            response.err().filter(|error| draft.is_unscreened && may_quote_request(error));
         let unquoted = unquoted.map(|error| Error::new(error.kind(), "(not kept)"));
         draft.inbound.add_a2a_response(self.written_as(), unquoted.as_ref().map_or(response, Err));
     }

@@ -14,14 +14,16 @@ const HIDDEN: &str = "[secret]";
 
 /// Fields that hold secrets, as in a push configuration: in JSON, or in JSON that is inside a string.
 static SECRET_FIELDS: LazyLock<Option<[Regex; 2]>> = LazyLock::new(|| {
-    let name = "(?i:(?:access_?|refresh_?)?token|credentials|password|(?:client_?)?secret|api_?key)";
+    let name =
+        "(?i:(?:access_?|refresh_?)?token|credentials|password|(?:client_?)?secret|api_?key)";
     let plain = Regex::new(&format!(r#"("{name}"\s*:\s*")(?:[^"\\]|\\.)*"#));
     let escaped = Regex::new(&format!(r#"(\\"{name}\\"\s*:\s*\\")(?:[^"\\]|\\[^"])*"#));
     Some([plain.ok()?, escaped.ok()?])
 });
 /// A key or token of the gateway, or a JWT. In JSON one may follow a letter, as that of `\n`.
-static TOKEN: LazyLock<Option<Regex>> =
-    LazyLock::new(|| Regex::new(r"at[a-z]_[0-9a-f]{32,}|eyJ[A-Za-z0-9_-]+\.eyJ[A-Za-z0-9_.-]*").ok());
+static TOKEN: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    Regex::new(r"at[a-z]_[0-9a-f]{32,}|eyJ[A-Za-z0-9_-]+\.eyJ[A-Za-z0-9_.-]*").ok()
+});
 
 /// What the caller proved itself with, to the gateway or to the agent.
 #[derive(Default)]
@@ -53,7 +55,8 @@ impl Secrets {
 
 fn by_shape(text: &str) -> String {
     let (Some(fields), Some(token)) = (&*SECRET_FIELDS, &*TOKEN) else { return HIDDEN.into() };
-    let hide = |text: String, field: &Regex| field.replace_all(&text, format!("${{1}}{HIDDEN}")).into();
+    let hide =
+        |text: String, field: &Regex| field.replace_all(&text, format!("${{1}}{HIDDEN}")).into();
     fields.iter().fold(token.replace_all(text, HIDDEN).into(), hide)
 }
 

@@ -63,7 +63,9 @@ fn drop_blanks(given: &mut Map<String, Value>) {
         extensions.retain(|uri| !is_blank(uri));
     }
     let Some(Value::Array(files)) = given.get_mut("files") else { return };
-    files.retain(|file| !file.as_object().is_some_and(|fields| !fields.is_empty() && fields.values().all(is_blank)));
+    files.retain(|file| {
+        !file.as_object().is_some_and(|fields| !fields.is_empty() && fields.values().all(is_blank))
+    });
     for file in files.iter_mut().filter_map(Value::as_object_mut) {
         let is_empty_file =
             ["text", "base64"].iter().any(|key| file.get(*key).is_some_and(|it| it == ""));

@@ -47,7 +47,8 @@ pub(super) async fn answer(
         let asked = (given.name.clone(), given.uri.clone(), given.arguments.clone());
         let place = || {
             // A client may write the same arguments in another order.
-            let mut arguments = asked.2.as_ref().and_then(|it| it.to::<Value>().ok()).unwrap_or(json!({}));
+            let mut arguments =
+                asked.2.as_ref().and_then(|it| it.to::<Value>().ok()).unwrap_or(json!({}));
             arguments.sort_all_objects();
             let caller = &mcp.identity().caller.name;
             format!("mcp-state {}", to_json(&(caller, method, &asked.0, &asked.1, arguments)))
@@ -167,10 +168,9 @@ async fn ask_client(mcp: &McpRequest, result: &McpResult) -> (Fields, bool) {
             _ = mcp.wait_is_over() => None,
         };
         let Some(answer) = answer else {
-            let _ = mcp.to_client.try_send(notification(
-                "notifications/cancelled",
-                &json!({"requestId": id}),
-            ));
+            let _ = mcp
+                .to_client
+                .try_send(notification("notifications/cancelled", &json!({"requestId": id})));
             return (answers, false);
         };
         answers.insert(key, answer);

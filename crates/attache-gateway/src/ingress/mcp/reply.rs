@@ -198,11 +198,8 @@ pub(super) async fn to_batch(
         let id = message.id.clone().unwrap_or_default();
         let outcome = match receive(endpoint, &caller, message).transpose()? {
             Ok(asked) if asked.method != "initialize" => {
-                let mut running = start(
-                    endpoint,
-                    caller.clone(),
-                    Asked { is_in_batch: true, ..asked },
-                );
+                let mut running =
+                    start(endpoint, caller.clone(), Asked { is_in_batch: true, ..asked });
                 (&mut running.work).await
             }
             Ok(_) => Err(RpcError::new(

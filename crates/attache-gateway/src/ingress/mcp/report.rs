@@ -42,7 +42,8 @@ pub(super) fn outcome(outcome: Result<McpResult, Error>, call: &Call) -> McpResu
 pub(super) fn for_revision(mcp: &McpRequest, mut result: McpResult) -> McpResult {
     for block in result.content_mut() {
         if block["type"] == "resource_link" && !mcp.takes_links() {
-            let lines = ["uri", "title", "description"].into_iter().filter_map(|key| block[key].as_str());
+            let lines =
+                ["uri", "title", "description"].into_iter().filter_map(|key| block[key].as_str());
             *block = text_block(Vec::from_iter(lines).join("\n"));
         } else if block["type"] == "audio" && mcp.revision < "2025-03-26" {
             let resource = json!({"uri": "attache:audio", "mimeType": block["mimeType"], "blob": block["data"]});

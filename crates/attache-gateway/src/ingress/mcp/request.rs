@@ -99,7 +99,8 @@ impl McpRequest {
         let token =
             meta.get("progressToken").and_then(|it| it.to::<Option<serde_json::Value>>().ok()?);
         let session = revision::session(&caller.headers).map(Into::into);
-        let client = McpClient::new(abilities, session, token.map(|token| (to_client.clone(), token)));
+        let client =
+            McpClient::new(abilities, session, token.map(|token| (to_client.clone(), token)));
         let client = Arc::new(if is_in_batch { client.without_questions() } else { client });
         let (endpoint, services) = (Arc::clone(endpoint), Arc::clone(&endpoint.services));
         Self { endpoint, services, revision, client, to_client, caller, canceled }

@@ -108,7 +108,8 @@ fn items(value: &Value) -> &[Value] {
 
 fn of_harness(name: &str, entry: &Value) -> Server {
     let pairs = |key: &str| entry[key].as_object().into_iter().flatten();
-    let included = entry["tools"].as_array().map_or(items(&entry["tools"]["include"]), Vec::as_slice);
+    let included =
+        entry["tools"].as_array().map_or(items(&entry["tools"]["include"]), Vec::as_slice);
     let excluded = [&entry["tools"]["exclude"], &entry["disabledTools"], &entry["excludeTools"]];
     let excluded = Vec::from_iter(excluded.into_iter().flat_map(items).filter_map(text));
     Server {
@@ -124,9 +125,12 @@ fn of_harness(name: &str, entry: &Value) -> Server {
         folder: text(&entry["cwd"]),
         tools: included.iter().filter_map(text).filter(|name| !excluded.contains(name)).collect(),
         excludes_tools: !excluded.is_empty(),
-        withheld: ["resources", "prompts"].into_iter().find(|key| flag(&entry["tools"][key]) == Some(false)),
+        withheld: ["resources", "prompts"]
+            .into_iter()
+            .find(|key| flag(&entry["tools"][key]) == Some(false)),
         env_file: text(&entry["envFile"]),
-        is_disabled: flag(&entry["disabled"]) == Some(true) || flag(&entry["enabled"]) == Some(false),
+        is_disabled: flag(&entry["disabled"]) == Some(true)
+            || flag(&entry["enabled"]) == Some(false),
         is_published: false,
     }
 }

@@ -71,7 +71,12 @@ fn spec_of(server: Server) -> Result<AgentBody, (Fate, String)> {
             return Err((Fate::Failed, "it excludes some tools; use `attache mcp add URL`, and name the others with --tool".into()));
         }
         Some(_) if let Some(list) = server.withheld => {
-            return Err((Fate::Failed, format!("it turns off the server's {list}, which attache would offer; use `attache mcp add URL`, and hide them with --extended-skill")));
+            return Err((
+                Fate::Failed,
+                format!(
+                    "it turns off the server's {list}, which attache would offer; use `attache mcp add URL`, and hide them with --extended-skill"
+                ),
+            ));
         }
         Some(url) => url,
     };
@@ -174,7 +179,9 @@ fn settings_block(server: &Server) -> String {
     if server.excludes_tools {
         block += "# The file excludes some tools. Name the others in `tools`.\n";
     }
-    block.extend(server.withheld.map(|list| format!("# The file turns off its {list}. Hide them with `extended-skills`.\n")));
+    block.extend(server.withheld.map(|list| {
+        format!("# The file turns off its {list}. Hide them with `extended-skills`.\n")
+    }));
     if server.env_file.is_some() {
         block += "# The file also reads variables from an `envFile`. Add those to `env`.\n";
     }
