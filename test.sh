@@ -6,7 +6,17 @@
 set -euo pipefail
 cd "$(dirname "$0")"
 
-cargo test --workspace --locked --features attache-store/postgres-tests
+# Without Python's cache, each start of a framework would compile it again.
+unset PYTHONDONTWRITEBYTECODE
+rust=(cargo test --workspace --locked --features attache-store/postgres-tests)
+"${rust[@]}" --no-run
 interop/install.sh
+
+# Neither of these two keeps two cores busy, so they run side by side.
+report=$(mktemp)
+trap 'wait; cat "$report"; rm "$report"' EXIT
+interop/frameworks/test.sh >"$report" 2>&1 &
+"${rust[@]}"
+wait $!
+
 interop/.env/tools/bin/pytest interop
-interop/frameworks/test.sh

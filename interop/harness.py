@@ -54,9 +54,9 @@ JAVASCRIPT = Sdk("js", "1.0", "node", f"{ENV}/js/{{}}_v1.mjs", 22)
 SDKS = (PYTHON_1, PYTHON_03, JAVASCRIPT)
 
 
-def run(command: Command) -> Result:
+def run(command: Command, seconds: int = RUN_SECONDS) -> Result:
     return subprocess.run(
-        command, capture_output=True, text=True, env=ENVIRONMENT, timeout=RUN_SECONDS, check=False
+        command, capture_output=True, text=True, env=ENVIRONMENT, timeout=seconds, check=False
     )
 
 
@@ -151,8 +151,9 @@ class Attache:
         """ATTACHE_BINARY names one that is built already."""
         if given := os.environ.get("ATTACHE_BINARY"):
             return cls(Path(given))
-        # The same selection as `cargo test --workspace`, whose work is then reused.
-        command = ["cargo", "build", "--workspace", "--all-targets", "--message-format=json"]
+        # The same selection as in test.sh, whose work is then reused.
+        command = ["cargo", "test", "--no-run", "--workspace", "--message-format=json"]
+        command += ["--features", "attache-store/postgres-tests"]
         lines = subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
         (binary,) = (
             item["executable"]

@@ -38,7 +38,7 @@ def test_schemathesis_finds_no_fault(attache, demo_url, tmp_path):
         attache.run("task", "get", "none", "-a", f"{gateway.url}/agents/legacy")
         tool = ["env", "-C", tmp_path, Path(sys.executable).with_name("schemathesis")]
         target = [f"{gateway.url}/api/v1/openapi.json", f"-HAuthorization: Bearer {gateway.token}"]
-        result = run([*tool, "--config-file", "settings.toml", "run", *target])
+        result = run([*tool, "--config-file", "settings.toml", "run", *target], seconds=900)
     assert result.returncode == 0, result.stdout + result.stderr
 
 

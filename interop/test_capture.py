@@ -102,7 +102,11 @@ def test_nothing_is_kept_that_a_rule_took_out_or_that_is_a_credential(gateway, t
 def test_it_is_encrypted_bounded_recorded_and_deleted(gateway):
     receipt = send(gateway, "quince " * 100_000)
     said = content(gateway, receipt)
-    assert said["truncated"] and 65500 < len(said["inbound"]["request"]) <= 65536 and not said["command"]
+    assert (
+        said["truncated"]
+        and 65500 < len(said["inbound"]["request"]) <= 65536
+        and not said["command"]
+    )
     files = [it for it in Path(gateway.data).rglob("*") if it.is_file()]
     assert not any(b"quince" in it.read_bytes() for it in files)
     reader = gateway.json("operator", "create", "viewer", "--role=read-only")["key"]

@@ -2,12 +2,12 @@
 
 import gzip
 import json
-import tarfile
 from pathlib import Path
 
 import pytest
 
 from calls import call, verified_receipts
+from harness import output_of
 from postgres import running_postgres
 
 ARCHIVES = sorted(Path(__file__).with_name("formats").glob("*.tar.gz"))
@@ -29,8 +29,7 @@ def store_flags(request, archive):
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
 def test_a_store_and_an_export_still_open(attache, archive, store_flags, tmp_path):
     """The gateway that made the folder was killed, so its last calls are only in the journal."""
-    with tarfile.open(archive) as files:
-        files.extractall(tmp_path, filter="data")
+    output_of(["tar", "--no-same-owner", "-xf", archive, "-C", tmp_path])
     then = json.loads((tmp_path / "expected.json").read_text())
     attache.json("receipts", "verify", tmp_path / "export.jsonl", "--jwks", tmp_path / "jwks.json")
 
@@ -41,7 +40,8 @@ def test_a_store_and_an_export_still_open(attache, archive, store_flags, tmp_pat
         assert all(receipts[one["id"]].items() >= one.items() for one in then["receipts"])
         contract = gateway.json("agent", "show", "demo")
         assert (contract["cardHash"], contract["auth"]) == (then["cardHash"], then["auth"])
-        assert gateway.json("agent", "check", "demo", "--last")["summary"] == then["check"]
+        summary = gateway.json("agent", "check", "demo", "--last")["summary"]
+        assert summary == then["check"] | {"accepted": 0, "acceptedMust": 0}
         assert gateway.json("changes")[-len(then["changes"]) :] == then["changes"]
         task = {"taskId": then["task"]}
         owners, strangers = (

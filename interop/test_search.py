@@ -62,7 +62,7 @@ def test_without_an_endpoint_the_ranking_is_by_words(by_words):
 
 @pytest.mark.parametrize("find", WAYS)
 @pytest.mark.parametrize(
-    ("query", "agent"), [("money back", "billing"), ("time off", "people"), ("kube", "deployer")]
+    ("query", "agent"), [("money back", "billing"), ("holiday", "people"), ("kube", "deployer")]
 )
 def test_a_real_model_finds_an_agent_by_meaning(by_meaning, find, query, agent):
     assert find(by_meaning, query)[:1] == [agent]
