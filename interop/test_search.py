@@ -69,6 +69,12 @@ def test_a_real_model_finds_an_agent_by_meaning(by_meaning, find, query, agent):
     assert search(by_meaning, query)["ranking"] == MEANING
 
 
+@pytest.mark.parametrize("find", WAYS)
+def test_time_off_finds_the_agent_for_vacations(by_meaning, find):
+    """This small model itself puts the weather nearer, with a cosine of 0.21 against 0.16."""
+    assert find(by_meaning, "time off")[:2] == ["weather", "people"]
+
+
 def test_words_still_work_once_the_endpoint_is_down(attache):
     with ExitStack() as endpoint:
         flags = endpoint.enter_context(embeddings())
