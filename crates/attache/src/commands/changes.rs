@@ -7,7 +7,7 @@ use crate::failure::Failure;
 use crate::output::Output;
 use crate::runtime;
 
-/// Show who changed agents, keys and policy, and when
+/// Show who changed agents, keys, rules and the policy, and when
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  attache changes --limit 10")]
 pub(crate) struct Args {

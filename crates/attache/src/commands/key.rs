@@ -69,7 +69,7 @@ enum Command {
 
 #[derive(clap::Args)]
 struct Flags {
-    /// The team that it belongs to [default: the operator's own]
+    /// The team that it belongs to. A new key is in the operator's own
     #[arg(long, value_name = "TEAM")]
     team: Option<String>,
     /// When it stops working: after a length such as 90d, or at a time [default: never]
@@ -96,10 +96,10 @@ struct Flags {
     /// Refuse the key unless it acts for someone
     #[arg(long)]
     require_delegation: bool,
-    /// Show and allow only these tools of MCP servers, such as 'files__read*' (repeatable) [default: all]
+    /// Show and allow only these tools, prompts and resources of MCP servers, such as 'files__read*' (repeatable) [default: all]
     #[arg(long, value_name = "SERVER__TOOL")]
     tool: Vec<String>,
-    /// The most sends and tool calls in each hour, day or month, such as 1000/day
+    /// The most sends and calls to MCP servers in each hour, day or month, such as 1000/day
     #[arg(long, value_name = "N/PERIOD")]
     quota: Option<Quota>,
 }

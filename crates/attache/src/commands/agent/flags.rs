@@ -11,7 +11,7 @@ use crate::oauth::OAuthFlags;
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
-    /// The team that it belongs to [default: the operator's own]
+    /// The team that it belongs to. A new one is in the operator's own
     #[arg(long, value_name = "TEAM")]
     team: Option<String>,
     /// Try this binding first: JSONRPC, HTTP+JSON or GRPC (repeatable, in order)
@@ -57,13 +57,13 @@ pub(crate) struct Flags {
     /// Show the card to callers without a key
     #[arg(long, help_heading = "Trust")]
     public_card: bool,
-    /// Show this skill, or tool of an MCP server, to extended callers only (repeatable)
+    /// Show this skill, or this tool, prompt or resource of an MCP server, to extended callers only (repeatable)
     #[arg(long, value_name = "ID", help_heading = "Trust")]
     extended_skill: Vec<String>,
     /// A JSON Schema that the agent's data parts must match
     #[arg(long, value_name = "FILE", help_heading = "Trust")]
     data_schema: Option<String>,
-    /// Refuse an answer that breaks a rule, instead of only noting it
+    /// Refuse an answer that breaks the protocol or its contract, instead of only noting it
     #[arg(long, help_heading = "Trust")]
     enforce: bool,
 

@@ -160,7 +160,7 @@ pub(crate) struct Args {
     /// Prune receipts and task records older than this [default: keep them]
     #[arg(long, env = "ATTACHE_RETENTION", value_name = "TIME", help_heading = "Storage")]
     retention: Option<Span>,
-    /// On PostgreSQL, raise this to apply declared agents or a policy that the cluster has had before [default: 0]
+    /// On PostgreSQL, raise this to apply declared agents, keys, rules or a policy that the cluster has had before [default: 0]
     #[arg(long, env = "ATTACHE_SETTINGS_REVISION", value_name = "N", help_heading = "Storage")]
     settings_revision: Option<u64>,
 

@@ -157,6 +157,7 @@ fn announce(started: &Gateway, data: &Path, with_demo: bool, out: Output) {
          {attache} agent show legacy{folder}\n\n\
          # A large refund, which a rule holds until you approve it here or in the console:\n  \
          {attache} send -a {url}/agents/modern{key} refund --parts '{{\"data\": {{\"amount\": 5000}}}}'\n  \
-         {attache} approvals list{folder}\n"
+         {attache} approvals list{folder}\n\
+         # Then, with the id from that list: {attache} approvals approve ID{folder}\n"
     ));
 }
