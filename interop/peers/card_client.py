@@ -16,7 +16,10 @@ ORIGIN = "https://agent.test"
 
 async def connect(role: str, http: httpx.AsyncClient) -> None:
     if role == "adk":
-        from google.adk.agents.remote_a2a_agent import RemoteA2aAgent
+        # Only ADK's environment has this, and the types are checked in the SDK's.
+        from google.adk.agents.remote_a2a_agent import (  # type: ignore[import-untyped]
+            RemoteA2aAgent,
+        )
 
         card = f"{ORIGIN}/.well-known/agent-card.json"
         await RemoteA2aAgent("remote", card, httpx_client=http)._ensure_resolved()

@@ -17,13 +17,13 @@ mode, url, key, name, *binary = sys.argv[1:]
 asked: list[str] = []
 
 
-async def person(_: Any, params: Any) -> types.ElicitResult:
+async def person(context: Any, params: Any) -> types.ElicitResult:
     asked.append(params.message)
     content: Any = dict.fromkeys(params.requested_schema["required"], name)
     return types.ElicitResult(action="accept", content=content)
 
 
-async def model(_: Any, params: Any) -> types.CreateMessageResult:
+async def model(context: Any, params: Any) -> types.CreateMessageResult:
     asked.append(params.messages[0].content.text)
     content = types.TextContent(type="text", text=f"the model of {name}")
     return types.CreateMessageResult(role="assistant", model="mock", content=content)
