@@ -16,7 +16,7 @@ interop/install.sh
 report=$(mktemp)
 trap 'wait; cat "$report"; rm "$report"' EXIT
 interop/frameworks/test.sh >"$report" 2>&1 &
-"${rust[@]}"
+RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(($(nproc) + 1))} "${rust[@]}"
 wait $!
 
 interop/.env/tools/bin/pytest interop

@@ -3,13 +3,16 @@
 set -euo pipefail
 cd "$(dirname "$0")"
 
-pins=$(cat requirements.txt peers/requirements-*.txt peers/package.json | cksum)
+uv=$PWD/.env/uv/bin/uv
+pins=$(cat frameworks/requirements/uv.txt requirements.txt peers/requirements-*.txt peers/package.json | cksum)
 if [ "$pins $PWD" != "$(cat .env/pins 2>/dev/null)" ]; then
   echo "Installing the official SDKs into interop/.env" >&2
   rm -rf .env
-  "${PYTHON:-python3}" -m venv .env/tools
-  .env/tools/bin/pip install --quiet --disable-pip-version-check -r requirements.txt
-  peers/setup.sh .env
+  "${PYTHON:-python3}" -m venv .env/uv
+  .env/uv/bin/pip install --quiet --disable-pip-version-check -r frameworks/requirements/uv.txt
+  "${PYTHON:-python3}" -m venv --without-pip .env/tools
+  "$uv" pip install --quiet --python .env/tools/bin/python -r requirements.txt
+  UV=$uv peers/setup.sh .env
   echo "$pins $PWD" > .env/pins
 fi
 cp peers/*.mjs .env/js/
@@ -25,19 +28,15 @@ if [ "$pins" != "$(cat .env/lint/pins 2>/dev/null)" ]; then
 fi
 
 # The frameworks' pins conflict, so each gets an environment. Every list is complete: nothing is resolved.
-for name in uv adk hermes langgraph maf strands; do
+for name in adk hermes langgraph maf strands; do
   list=frameworks/requirements/$name.txt
   target=.env/frameworks/$name
   pins=$(cksum <"$list")
   [ "$pins" != "$(cat "$target/pins" 2>/dev/null)" ] || continue
   echo "Installing $name into interop/$target" >&2
   rm -rf "$target"
-  if [ "$name" = uv ]; then
-    .env/tools/bin/pip install --quiet --disable-pip-version-check --target "$target" -r "$list"
-  else
-    "${PYTHON:-python3}" -m venv --without-pip "$target"
-    .env/frameworks/uv/bin/uv pip install --quiet --no-deps --python "$target/bin/python" -r "$list"
-  fi
+  "${PYTHON:-python3}" -m venv --without-pip "$target"
+  "$uv" pip install --quiet --no-deps --python "$target/bin/python" -r "$list"
   echo "$pins" >"$target/pins"
 done
 
@@ -47,7 +46,7 @@ if [ "$pins" != "$(cat .env/search/pins 2>/dev/null)" ]; then
   echo "Installing the embedding model into interop/.env/search" >&2
   rm -rf .env/search
   "${PYTHON:-python3}" -m venv --without-pip .env/search
-  .env/frameworks/uv/bin/uv pip install --quiet --no-deps --python .env/search/bin/python -r search/requirements.txt
+  "$uv" pip install --quiet --no-deps --python .env/search/bin/python -r search/requirements.txt
   .env/search/bin/python search/embeddings.py --download
   echo "$pins" >.env/search/pins
 fi

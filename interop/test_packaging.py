@@ -42,7 +42,8 @@ def test_the_manuals_nginx_configuration_carries_every_dialect(attache, demo_url
             http {{ {" ".join(f"{kind}_temp_path .;" for kind in kinds)} access_log off;
             {site} }}"""
         )
-        (tmp_path / "large").write_bytes(bytes(3 << 20))
+        # nginx refuses over 1 MiB unless it is told otherwise.
+        (tmp_path / "large").write_bytes(bytes(5 << 18))
         with listening(["nginx", "-p", tmp_path, "-c", "nginx.conf", "-e", "stderr"], port):
             send = ("send", "-a", f"https://localhost:{port}", "--ca-cert", tmp_path / "ca.pem")
             for binding in BINDINGS:
