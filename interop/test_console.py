@@ -216,3 +216,10 @@ def test_only_the_answer_to_the_latest_filter_is_shown(console):
         expect(console.rows).to_have_count(0)
     console.click("Try again")
     expect(console.rows.first).to_contain_text("legacy")
+
+
+def test_a_link_to_the_open_page_brings_it_up_to_date(console):
+    console.sign_in("keys")
+    console.gateway.json("key", "create", "ci")
+    console.follow("Keys")
+    expect(console.rows).to_contain_text(["ci"])

@@ -218,3 +218,35 @@ def test_a_role_is_led_to_nothing_that_it_is_refused(console, role, team, menu):
         assert buttons == ({"Approve", "Deny"} if role == "approver" else {"Export", "Copy"})
     console.visit("rules" if team else "try")
     expect(console.title).to_have_text("Not for your role")
+
+
+def test_editing_a_rule_changes_only_what_was_edited(console):
+    rule = {
+        "name": "pin",
+        "on": "request",
+        "pattern": "(?x) pin # a word\n [0-9]+",
+        "action": "flag",
+    }
+    console.api("rules", {"rules": [rule]}, "PUT")
+    console.sign_in("rules")
+    console.click("Edit pin")
+    # Another operator's change, to a field that this one leaves alone.
+    console.api("rules", {"rules": [rule | {"action": "deny"}]}, "PUT")
+    console.fill({"Message": "No PINs."})
+    console.finish("Save")
+    assert console.api("rules")["rules"][0] == rule | {"action": "deny", "message": "No PINs."}
+
+    console.submit("Add a rule", {"Name": "word", "Or this regular expression": " pin "}, "Save")
+    assert console.api("rules")["rules"][1]["pattern"] == " pin "
+    console.panel("word").get_by_role("link", name="0 calls matched").click()
+    expect(console.field("From, time")).not_to_have_value("")
+
+
+def test_a_teams_admin_is_offered_no_choice_that_is_refused(console):
+    console.api("teams", {"name": "sales"})
+    console.sign_in_as("admin", "--team", "sales", place="add")
+    console.fill({"Credential": "OAuth client"})
+    expect(console.field("Flow").locator("option")).to_have_text(["client-credentials"])
+    console.follow("Operators")
+    console.click("Create an operator")
+    expect(console.field("Role")).not_to_contain_text("metrics")

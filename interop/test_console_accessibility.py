@@ -85,6 +85,7 @@ def test_every_page_and_dialog_passes_axe_and_fits_its_window(console, theme, wi
         check(place)
         for opener in openers:
             console.click(opener.format(**ids))
+            expect(page.get_by_role("dialog")).to_be_visible()
             check(f"{place} {opener}")
             page.keyboard.press("Escape")
     if width == 360:

@@ -49,6 +49,7 @@ def test_each_figure_of_the_overview_leads_to_its_receipts(attache, browser, sto
             (callers.last.get_by_role("link", name="2"), ["TaskNotFound", "failed"]),
             (callers.first.get_by_role("link", name="100%"), ["cimodern"]),
             (agents.first.get_by_role("link", name="100%"), ["anonymouslegacy"]),
+            (agents.first.locator("a time"), ["anonymouslegacy"]),
         ]:
             figure.click()
             expect(console.title).to_have_text("Receipts")

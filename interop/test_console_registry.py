@@ -8,7 +8,7 @@ import shlex
 from playwright.sync_api import expect
 
 from calls import eventually, request
-from console import MARKUP
+from console import LARGE, MARKUP
 from harness import ENV, JAVASCRIPT, free_ports, output_of, serving
 from scripted_agent import scripted_agent, update
 
@@ -227,3 +227,90 @@ def test_the_lines_to_copy_reach_the_agent(attache, console, agent_url):
         card = url if url.endswith(".json") else f"{url}/.well-known/agent-card.json"
         found = request(console.gateway.url, card.removeprefix(console.gateway.url), key)
         assert (json.load(found)["name"], f"Bearer {key}" in texts) == ("reference-js-1.0", True)
+
+
+def test_a_new_client_secret_leaves_the_other_oauth_settings_alone(console):
+    (closed,) = free_ports(1)
+    client = {
+        "clientId": "gateway",
+        "clientSecret": "first",
+        "flow": "token-exchange",
+        "scopes": ["read", "write"],
+        "tokenUrl": f"http://127.0.0.1:{closed}/token?tenant=north",
+        "audience": "billing",
+    }
+    with scripted_agent() as agent, scripted_agent() as replica:
+        console.api("agents", {"url": agent.url, **client})
+        before = console.api("agents/scripted/settings")
+        console.sign_in("agents/scripted/settings")
+        secret = {"Credential": "OAuth client", "Client id": "gateway", "Client secret": "second"}
+        console.submit("Edit Credentials", secret, "Save")
+        assert console.api("agents/scripted/settings") == before
+        assert [it["name"] for it in console.api("changes")["items"][0]["fields"]] == [
+            "clientSecret"
+        ]
+
+        console.follow("Contract")
+        console.click("Add a replica")
+        console.unfold("A new origin")
+        console.fill({"Address": replica.url, **secret})
+        console.finish("Add")
+        after = console.api("agents/scripted/settings")
+        assert (after.pop("replicas")[0]["url"], after) == (replica.url, before)
+
+
+def test_a_secret_is_not_replaced_by_nothing(console):
+    with scripted_agent() as agent:
+        console.api("agents", {"url": agent.url, "headers": {"X-Tenant": "north"}})
+        console.sign_in("agents/scripted/settings")
+        console.click("Edit Credentials")
+        console.fill({"Its headers": "Replace"})
+        console.click("Save")
+        expect(console.field("Headers")).to_be_focused()
+        assert "headers" in console.api("agents/scripted/settings")
+        console.fill({"Its headers": "Keep"})
+        console.finish("Save")
+
+
+def test_an_agent_whose_card_has_no_usable_address_is_added_with_an_endpoint(console):
+    with scripted_agent() as agent:
+        agent.card["supportedInterfaces"][0]["url"] = "${AGENT_URL}"
+        console.sign_in("add")
+        console.fill({URL_FIELD: agent.url})
+        console.click("Read the card")
+        expect(console.page.get_by_role("alert")).to_be_visible()
+        console.unfold("Endpoint and pinned keys")
+        console.fill({"Endpoint": agent.url})
+        console.click("Read the card")
+        console.click("Add this agent")
+        expect(console.title).to_have_text("scripted probed")
+
+
+def test_a_change_that_waits_shows_large_numbers_as_they_are(console):
+    def extension(limit):
+        return [{"uri": "urn:limits", "params": {"limit": limit}}]
+
+    with scripted_agent() as agent:
+        agent.card["capabilities"]["extensions"] = extension(5)
+        console.api("agents", {"url": agent.url})
+        console.api("agents/scripted/approve", {})
+        agent.card["capabilities"]["extensions"] = extension(LARGE)
+        console.api("agents/scripted/refresh", {})
+        console.sign_in("agents/scripted")
+        expect(console.page.locator(".difference .added")).to_contain_text(str(LARGE))
+
+
+def test_the_registry_finds_tools_and_extensions(console):
+    (port,) = free_ports(1)
+    url = f"http://127.0.0.1:{port}"
+    with (
+        serving(["node", ENV / "js/mcp_server.mjs", str(port)], f"{url}/ready"),
+        scripted_agent() as agent,
+    ):
+        agent.card["capabilities"]["extensions"] = [{"uri": "urn:limits"}]
+        console.api("agents", {"url": agent.url})
+        console.api("agents", {"kind": "mcp", "url": f"{url}/mcp"})
+        console.sign_in("agents?extension=urn:limits")
+        expect(console.rows).to_have_text([re.compile("^scripted")])
+        console.fill({"Extension": "", "Kind": "MCP tool", "Search": "numbers"})
+        expect(console.rows).to_have_text([re.compile("addcalculator.*Adds two")])

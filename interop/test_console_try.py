@@ -239,3 +239,40 @@ def test_a_stream_scrolls_until_the_reader_does_and_leaves_the_focus_alone(conso
     expect(console.page.locator(".said")).to_be_in_viewport()
     expect(mark(2)).not_to_be_in_viewport()
     expect(console.field("Token to forward")).to_be_focused()
+
+
+def test_a_message_goes_as_it_was_typed_or_not_at_all(console):
+    received = []
+    with scripted_agent(lambda it: received.append(it) or [task("COMPLETED")]) as agent:
+        console.gateway.json("agent", "add", agent.url)
+        console.sign_in("try?agent=scripted")
+        console.unfold("Data and metadata")
+        console.fill({"Message": "hello", "Metadata of that part": '{"kind": "sum"}'})
+        console.click("Send")
+        expect(console.page.get_by_role("alert")).to_contain_text("no data")
+        console.fill({"Metadata of that part": ""})
+        say(console, "    indented\n", "completed")
+    assert [it["parts"] for it in received] == [[{"text": "    indented\n"}]]
+
+
+@pytest.mark.parametrize(
+    ("chunks", "shown"),
+    [
+        ([chunk({"text": "a"}), chunk({"text": "a"}, {"text": "b"})], ["a", "b"]),
+        (
+            [
+                chunk({"text": "Let me ", "metadata": {"thought": 1}}),
+                chunk({"text": "think", "metadata": {"thought": 2}}, append=True),
+                chunk({"text": "Yes"}, append=True),
+            ],
+            ["Let me think", "Yes"],
+        ),
+    ],
+    ids=["replaced", "of-another-kind"],
+)
+def test_separate_parts_of_a_stream_stay_apart(console, chunks, shown):
+    with scripted_agent(lambda _: [task("WORKING"), *chunks, update("COMPLETED")]) as agent:
+        console.gateway.json("agent", "add", agent.url)
+        console.sign_in("try?agent=scripted")
+        say(console, "go", "completed")
+    expect(answer(console).locator(".text")).to_have_text(shown)

@@ -5,6 +5,7 @@ import { fill, h } from "./core/dom.js";
 import { focusHeading } from "./core/focus.js";
 import { Page } from "./core/page.js";
 import { mayRead, session, watchSession } from "./core/session.js";
+import { refreshViews } from "./core/view.js";
 import { Frame } from "./frame.js";
 import { finishSigningIn, signInPage } from "./pages/sign-in.js";
 import { findRoute } from "./routes.js";
@@ -92,9 +93,15 @@ function goToSearch(event) {
   search.focus();
 }
 
+/** A link to the open page changes no address, so nothing else would load it. @param {MouseEvent} event */
+function refreshOnOwnLink({ target }) {
+  if (target instanceof Element && target.closest("a")?.href === location.href) refreshViews();
+}
+
 applyTheme();
 document.body.append(root, announcements);
 addEventListener("keydown", goToSearch);
+addEventListener("click", refreshOnOwnLink);
 addEventListener("hashchange", arrive);
 watchSession((hasExpired) => show(hasExpired && "Your session has ended. Sign in to go on where you were."));
 arrive();

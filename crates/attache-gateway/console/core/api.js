@@ -2,7 +2,7 @@
 // site cannot make a request as the operator.
 
 import { pathOf, searchOf } from "./address.js";
-import { parseKeeping, stringify } from "./json.js";
+import { parseExactly, parseKeeping, stringify } from "./json.js";
 import { forgetSession, session } from "./session.js";
 
 const MAX_PAGE = 1000;
@@ -57,7 +57,7 @@ export async function api(method, steps, options = {}) {
   const response = await request(method, steps, options);
   const text = await response.text().catch(failWith(options.signal, "The gateway's answer was cut off."));
   if (!text) return null;
-  return options.asText ? parseKeeping(text, options.asText) : JSON.parse(text);
+  return options.asText ? parseKeeping(text, options.asText) : parseExactly(text);
 }
 
 /** @param {string[]} steps @param {AbortSignal} signal @param {Query} [query] */

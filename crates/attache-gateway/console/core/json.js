@@ -32,6 +32,20 @@ export function parseKeeping(text, keys) {
   return JSON.parse(pieces.join(""));
 }
 
+/**
+ * Like JSON.parse, but a whole number that it would round keeps its digits for JSON.stringify.
+ * In a browser without JSON.rawJSON it is rounded.
+ * @param {string} text
+ */
+export function parseExactly(text) {
+  const { rawJSON } = /** @type {{rawJSON?: (source?: string) => unknown}} */ (JSON);
+  if (!rawJSON || !/[:,[]\s*-?\d{16}/.test(text)) return JSON.parse(text);
+  /** @param {string} _ @param {unknown} value @param {{source: string}} [context] */
+  const keep = (_, value, context) =>
+    Number.isInteger(value) && !Number.isSafeInteger(value) ? rawJSON(context?.source) : value;
+  return JSON.parse(text, keep);
+}
+
 /** JSON text that `stringify` writes as it is. */
 export class Verbatim {
   /** @param {string} text */

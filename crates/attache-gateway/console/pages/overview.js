@@ -112,10 +112,10 @@ function charts(points, { format }) {
 /** @param {"caller" | "agent"} kind @param {Api.Party[]} all @param {string} since */
 function parties(kind, all, since) {
   const [noun, side] = kind === "caller" ? ["Caller", "inbound"] : ["Agent", "upstream"];
-  /** @param {Api.Party} party @param {string} text @param {Query} [filter] */
+  /** @param {Api.Party} party @param {Child} text @param {Query} [filter] */
   const receipts = ({ name }, text, filter) => {
     const whose = NAMELESS.has(name) ? { error: NAMELESS.get(name) } : { [kind]: name };
-    return link(text, ["receipts"], { ...whose, ...filter, since });
+    return link(text, ["receipts"], { ...whose, since, ...filter });
   };
   /** @type {Columns<Api.Party>} */
   const columns = {
@@ -128,7 +128,8 @@ function parties(kind, all, since) {
         h("meter", { max: it.calls, value: it.v03, "aria-label": "Share on 0.3" }),
         it.v03 ? receipts(it, share(it.v03, it.calls), { version: "0.3", side }) : muted("0%"),
       ),
-    "Last 0.3": (it) => (it.lastV03 ? time(it.lastV03) : muted("–")),
+    "Last 0.3": (it) =>
+      it.lastV03 ? receipts(it, time(it.lastV03), { version: "0.3", side, since: null }) : muted("–"),
   };
   const old = all.filter((party) => party.v03).length;
   // The gateway names at most 100.

@@ -3,9 +3,8 @@
 import { perform } from "../core/actions.js";
 import { h, newId } from "../core/dom.js";
 import { rememberFocus } from "../core/focus.js";
-import { stringify } from "../core/json.js";
 import { copyable } from "./copy.js";
-import { elementsOf, valuesOf } from "./fields.js";
+import { elementsOf, valuesOf, watchChanges } from "./fields.js";
 import { actions, button } from "./layout.js";
 
 /**
@@ -52,14 +51,10 @@ export function openDialog(until, title, content) {
 /** It stays open, with what was typed, until its work has succeeded. @param {Page} page @param {Form} form */
 export function openForm(page, { title, intro, fields = [], work, ...buttons }) {
   const { submit, dismiss = "Cancel", isDangerous, otherButton } = buttons;
-  const [before, outlet] = [valuesOf(fields), h("div")];
+  const [changed, outlet] = [watchChanges(fields), h("div")];
   openDialog(page.signal, title, ({ close }) => {
     const save = async () => {
-      const values = valuesOf(fields);
-      const changed = Object.entries(values).filter(
-        ([name, it]) => stringify(it) !== stringify(before[name]),
-      );
-      const outcome = await work(values, Object.fromEntries(changed));
+      const outcome = await work(valuesOf(fields), changed());
       close();
       return typeof outcome === "string" ? outcome : showSecret(outcome);
     };

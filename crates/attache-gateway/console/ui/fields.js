@@ -1,7 +1,7 @@
 // The pieces of forms. Each field reads as the values that the admin API takes, with null for an empty one.
 
 import { h, newId } from "../core/dom.js";
-import { Verbatim, jsonProblem } from "../core/json.js";
+import { Verbatim, jsonProblem, stringify } from "../core/json.js";
 
 /** @typedef {Attributes & {hint?: string, isWide?: boolean}} Options The rest are attributes. */
 /** A value, or a value and its label. @typedef {string | [string, string]} Choice */
@@ -11,6 +11,14 @@ export const elementsOf = (fields) => fields.map((field) => field && field.eleme
 
 /** @param {Fields} fields @returns {Values} */
 export const valuesOf = (fields) => Object.assign({}, ...fields.map((field) => field && field.read()));
+
+/** Gives a function that reads only the values that have been edited since. @param {Fields} fields */
+export function watchChanges(fields) {
+  const before = valuesOf(fields);
+  /** @param {[string, unknown]} entry */
+  const differs = ([name, value]) => stringify(value) !== stringify(before[name]);
+  return () => Object.fromEntries(Object.entries(valuesOf(fields)).filter(differs));
+}
 
 /**
  * @template {"input" | "textarea" | "select"} T

@@ -2,7 +2,7 @@
 
 import { api } from "../../core/api.js";
 import { h } from "../../core/dom.js";
-import { isAdmin, session } from "../../core/session.js";
+import { hasNoTeam, isAdmin, session } from "../../core/session.js";
 import { openForm } from "../../ui/dialogs.js";
 import { choiceField, textField } from "../../ui/fields.js";
 import { button, heading, lead } from "../../ui/layout.js";
@@ -52,12 +52,14 @@ export async function operatorsPage(page) {
 
 /** @param {Page} page @param {string[]} teams */
 function create(page, teams) {
+  // The metrics are those of all teams.
+  const roles = ROLES.filter(([role]) => role !== "metrics" || hasNoTeam());
   openForm(page, {
     title: "Create an operator",
     fields: [
       textField("name", "Name", null, { required: true }),
       teamField(teams),
-      choiceField("role", "Role", ROLES, null, { isWide: true }),
+      choiceField("role", "Role", roles, null, { isWide: true }),
       expiryField(),
     ],
     submit: "Create",

@@ -9,6 +9,7 @@ import {
   foldedFields,
   textField,
   valuesOf,
+  watchChanges,
   withoutNulls,
 } from "../../ui/fields.js";
 import { button } from "../../ui/layout.js";
@@ -31,7 +32,10 @@ async function changeRules(change) {
 /** @param {Page} page @param {Api.Rule | null} rule Null for a new one. */
 export function editRule(page, rule) {
   const fields = ruleFields(rule ?? {});
-  const draft = () => /** @type {Api.Rule} */ (withoutNulls(valuesOf(fields)));
+  const changed = watchChanges(fields);
+  /** What was not edited comes from `base`, where another operator may have changed it. */
+  const draft = (base = rule) =>
+    /** @type {Api.Rule} */ (withoutNulls(base ? { ...base, ...changed() } : valuesOf(fields)));
   openForm(page, {
     title: rule ? `Edit the rule ${rule.name}` : "Add a rule",
     fields,
@@ -39,13 +43,12 @@ export function editRule(page, rule) {
     otherButton: button("button", "Try it first", () =>
       tryRules(page, { ...draft(), name: draft().name ?? "draft" }),
     ),
-    work: async () => {
-      const saved = draft();
+    work: async ({ name: savedAs }) => {
       await changeRules((stored) => {
         const index = stored.findIndex(({ name }) => name === rule?.name);
-        return index < 0 ? [...stored, saved] : stored.with(index, saved);
+        return index < 0 ? [...stored, draft()] : stored.with(index, draft(stored[index]));
       });
-      return `The rule ${saved.name} is in force.`;
+      return `The rule ${savedAs} is in force.`;
     },
   });
 }
@@ -71,7 +74,7 @@ function ruleFields(rule) {
     choiceField("action", "Action", ACTIONS, rule.action, { hint: "Flag only notes a match." }),
     areaField("when", "Condition", rule.when, condition),
     checksField("detect", "Look for", DETECTORS, rule.detect ?? []),
-    textField("pattern", "Or this regular expression", rule.pattern, { class: "code", isWide: true }),
+    patternField(rule.pattern),
     textField("message", "Message", rule.message, {
       hint: "The caller and the approver are told this.",
       isWide: true,
@@ -86,6 +89,16 @@ function ruleFields(rule) {
       Boolean(rule.guard ?? rule.expires),
     ),
   ];
+}
+
+/** White space is part of an expression, and an input would drop its line breaks. @param {string} [text] */
+function patternField(text) {
+  const make = text?.includes("\n") ? areaField : textField;
+  const { element, control } = make("pattern", "Or this regular expression", text, {
+    class: "code",
+    isWide: true,
+  });
+  return { element, read: () => ({ pattern: control.value || null }) };
 }
 
 /** @param {Page} page @param {string} name */

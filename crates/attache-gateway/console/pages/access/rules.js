@@ -11,7 +11,7 @@ import { outcome } from "../receipts/marks.js";
 import { editRule, removeRule } from "./rule-editor.js";
 import { tryRules } from "./rule-trial.js";
 
-/** @typedef {{items: Api.Receipt[], hasMore: boolean}} Matches */
+/** @typedef {{items: Api.Receipt[], hasMore: boolean, since: string}} Matches */
 
 const DAY_MS = 86_400_000;
 const MAX_MATCHES = 1000;
@@ -26,7 +26,7 @@ export async function rulesPage(page) {
     const inForce = await get(["rules"], signal);
     const query = { rule: "any", since };
     const matches = inForce.rules.length ? await getFirst(MAX_MATCHES, ["receipts"], signal, query) : null;
-    return { ...inForce, matches };
+    return { ...inForce, matches: matches && { ...matches, since } };
   };
   const view = await page.view(load, ({ rules, declared, temporary, matches }) => [
     declared &&
@@ -74,12 +74,12 @@ function rulePanel(page, rule, matches, isTemporary) {
 }
 
 /** @param {string} name @param {Matches} matches */
-function recentMatches(name, { items, hasMore }) {
+function recentMatches(name, { items, hasMore, since }) {
   const own = items.filter((receipt) => receipt.rules?.some((rule) => rule.name === name));
   const extent = hasMore ? `, of the latest ${MAX_MATCHES} that matched any rule` : "";
   const count = `${counted(own.length, "call")} matched${extent}`;
   return [
-    h("div", link(count, ["receipts"], { rule: name })),
+    h("div", link(count, ["receipts"], { rule: name, since })),
     own
       .slice(0, SHOWN_OF_EACH)
       .map((it) =>

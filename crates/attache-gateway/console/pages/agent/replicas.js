@@ -1,5 +1,6 @@
 // An agent's replicas with their health, and the dialogs that add, weigh and remove one.
 
+import { actionButton } from "../../core/actions.js";
 import { api } from "../../core/api.js";
 import { h } from "../../core/dom.js";
 import { counted } from "../../core/format.js";
@@ -8,7 +9,7 @@ import { openForm } from "../../ui/dialogs.js";
 import { numberField, textField } from "../../ui/fields.js";
 import { actions, button, panelWithActions, table } from "../../ui/layout.js";
 import { badge, code, joined, link } from "../../ui/marks.js";
-import { credentialsAgain } from "./credential-fields.js";
+import { credentialsAgain, refuseHidden } from "./credential-fields.js";
 
 /** @param {string} name @param {object} body */
 const change = (name, body) => api("PUT", ["agents", name, "replicas"], { body });
@@ -38,22 +39,25 @@ export function replicasPanel(page, contract) {
   };
   return panelWithActions(
     "Replicas",
-    mayChange(contract) && button("button", "Add a replica", () => add(page, name)),
+    mayChange(contract) && actionButton("button", "Add a replica", () => add(page, name)),
     replicas.length ? table(columns, replicas) : h("p.muted", "All calls go to its one address."),
   );
 }
 
 /** @param {Page} page @param {string} name */
-function add(page, name) {
+async function add(page, name) {
+  const now = await api("GET", ["agents", name, "settings"]);
+  if (page.signal.aborted) return;
   openForm(page, {
     title: `Add a replica of ${name}`,
     fields: [
       textField("url", "Address", null, { required: true, placeholder: "http://billing-2:9000" }),
       weightField(1),
-      credentialsAgain(),
+      credentialsAgain(now),
     ],
     submit: "Add",
     work: async ({ url, weight, ...settings }) => {
+      refuseHidden(settings);
       await change(name, { url, weight, settings });
       return `${url} is a replica of ${name}.`;
     },

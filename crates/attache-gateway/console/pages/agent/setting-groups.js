@@ -43,7 +43,7 @@ export const GROUPS = [
       isAgent &&
         textField("jwks", "Pinned keys", now.jwks, { hint: "The URL of the keys that sign its card." }),
       isAgent && checkField("replicasFromDns", "Each address of its host is a replica", now.replicasFromDns),
-      credentialsAgain(),
+      credentialsAgain(now),
     ],
   },
   {
@@ -72,8 +72,8 @@ export const GROUPS = [
       clientCert: "Client certificate",
     },
     fields: (now) => [
-      credentialField({ canKeep: true }),
-      extendedCredentialField(),
+      credentialField(now),
+      extendedCredentialField(now),
       headersField(now),
       ...tlsFields(now),
     ],

@@ -9,12 +9,10 @@ import { button, facts, panelWithActions } from "../../ui/layout.js";
 import { notice } from "../../ui/notices.js";
 import { teamNames } from "../access/team-field.js";
 import { capturePanel } from "./capture.js";
+import { refuseHidden } from "./credential-fields.js";
 import { GROUPS } from "./setting-groups.js";
 
 /** @typedef {{contract: Api.Contract, settings: Values, teams: string[]}} Loaded */
-
-/** What the gateway shows in place of a secret, such as the query of an address. */
-const HIDDEN = "[secret]";
 
 /** @param {Page} page */
 export async function settingsTab(page) {
@@ -80,9 +78,7 @@ function groupPanel(page, { title, labels, ifUnset, fields }, { contract, settin
 /** @param {string} name @param {Values} values @param {Values} changed */
 async function save(name, values, changed) {
   if (!Object.keys(changed).length) return "Nothing was changed.";
-  if (Object.values(changed).some((value) => String(value).includes(HIDDEN))) {
-    throw new Error(`${HIDDEN} stands for a query that is not shown. Type the whole address.`);
-  }
+  refuseHidden(changed);
   // The gateway ends all sharing with a change of team, unless it is given again.
   const sharing = changed.team && values.sharedWith && { sharedWith: values.sharedWith };
   await api("PATCH", ["agents", name], { body: { ...sharing, ...changed } });

@@ -40,8 +40,13 @@ export async function addPage(page) {
       textField("name", "Name", null, { placeholder: "made from its own" }),
       teamField(await teamNames(page.signal)),
       kind === "mcp" && listField("tools", "Only these tools", null, { placeholder: "all; or read*, stat" }),
-      credentialField({ canKeep: false }),
+      credentialField(null),
       foldedFields("Headers and TLS", [headersField(), ...tlsFields()]),
+      kind === "a2a" &&
+        foldedFields("Endpoint and pinned keys", [
+          textField("endpoint", "Endpoint", null, { hint: "Called in place of the card's." }),
+          textField("jwks", "Pinned keys", null, { hint: "The URL of the keys that sign its card." }),
+        ]),
     ],
     submit: words.read,
     load: (values, signal) => tryAdding({ kind, ...withoutNulls(values) }, signal),

@@ -23,9 +23,22 @@ const COLUMNS = {
   Tier: tierBadge,
 };
 
+/** @type {Columns<{server: string, tool: {name: string, description?: unknown}}>} */
+const TOOL_COLUMNS = {
+  Tool: ({ tool }) => code(tool.name),
+  Server: ({ server }) => agentLink(server),
+  "It says": ({ tool: { description } }) => typeof description === "string" && h("div.claim", description),
+};
+
+/** @param {Values} filter */
+function source(filter) {
+  if (filter.kind === "tool") return { steps: ["search", "tools"], query: { ...filter, kind: null } };
+  return { steps: [Object.keys(filter).length ? "search" : "agents"], query: filter };
+}
+
 /** @param {Page} page */
 export async function registryPage(page) {
-  const { query, kind, tier, binding, version, signature, auth } = page.query;
+  const { query, kind, tier, binding, version, signature, auth, extension } = page.query;
   const search = { type: "search", placeholder: "Names, skills and tags", isWide: true };
   const { elements } = await pagedList(page, {
     filters: [
@@ -36,6 +49,7 @@ export async function registryPage(page) {
         [
           ["a2a", "A2A agent"],
           ["mcp", "MCP server"],
+          ["tool", "MCP tool"],
         ],
         kind,
       ),
@@ -47,12 +61,14 @@ export async function registryPage(page) {
           anyOfField("version", "Version", VERSIONS, version),
           anyOfField("signature", "Signature", SIGNATURES, signature),
           anyOfField("auth", "Asks for", SCHEMES, auth),
+          textField("extension", "Extension", extension, { placeholder: "its URI" }),
         ],
-        Boolean(binding || version || signature || auth),
+        Boolean(binding || version || signature || auth || extension),
       ),
     ],
-    source: (filter) => ({ steps: [Object.keys(filter).length ? "search" : "agents"], query: filter }),
-    draw: asTable(COLUMNS),
+    source,
+    draw: (/** @type {any[]} */ items) =>
+      ("tool" in items[0] ? asTable(TOOL_COLUMNS) : asTable(COLUMNS))(items),
     ifEmpty: (isFiltered) =>
       isFiltered
         ? empty("No agent matches.", "Try fewer words or filters. A search leaves out disabled agents.")

@@ -47,7 +47,7 @@ export class Answer {
       fill(this.#state, badge("message"));
       append(this.#content, messageElements(message));
     }
-    task?.artifacts?.forEach((artifact) => this.#showWhole(artifact));
+    task?.artifacts?.forEach((artifact) => this.#catchUp(artifact));
     if (artifactUpdate?.artifact && artifactUpdate.append) this.#extend(artifactUpdate.artifact);
     else if (artifactUpdate?.artifact) this.#showWhole(artifactUpdate.artifact);
     const status = (task ?? statusUpdate)?.status;
@@ -88,30 +88,46 @@ export class Answer {
    * A task that is read again has a part for each chunk, which were joined as they came.
    * @param {Api.Artifact} artifact
    */
-  #showWhole(artifact) {
+  #catchUp(artifact) {
     const [shown, parts] = [this.#shown(artifact), artifact.parts ?? []];
     const known = shown.parts.length;
     if (known > 0 && JSON.stringify(parts.slice(0, known)) === JSON.stringify(shown.parts)) {
       parts.slice(known).forEach((part) => this.#extend({ ...artifact, parts: [part] }));
-      return;
+    } else {
+      this.#showWhole(artifact);
     }
+  }
+
+  /** @param {Api.Artifact} artifact */
+  #showWhole(artifact) {
+    const [shown, parts] = [this.#shown(artifact), artifact.parts ?? []];
     shown.parts = [...parts];
     fill(shown.element, parts.map(partElement));
   }
 
   /**
-   * A chunk's first text goes on from the text before it. Its other parts stand apart.
+   * A chunk's first text goes on from a text of its kind just before it. Its other parts stand apart.
    * @param {Api.Artifact} chunk
    */
   #extend(chunk) {
     const shown = this.#shown(chunk);
     for (const [index, part] of (chunk.parts ?? []).entries()) {
-      const textBefore = index === 0 && shown.element.lastElementChild?.querySelector(".text");
+      const goesOn = index === 0 && kindOf(part) === kindOf(shown.parts.at(-1));
+      const textBefore = goesOn && shown.element.lastElementChild?.querySelector(".text");
       if (textBefore && part.text != null) textBefore.append(part.text);
       else shown.element.append(partElement(part));
       shown.parts.push(part);
     }
   }
+}
+
+/**
+ * Tells a model's marked thoughts from its answer. The values of metadata may differ with each chunk.
+ * @param {Api.Part} [part]
+ */
+function kindOf({ mediaType, filename, metadata } = {}) {
+  const keys = Object.keys(JSON.parse(metadata ?? "{}")).sort();
+  return JSON.stringify([mediaType || "text/plain", filename, keys]);
 }
 
 /** @param {Api.Message} message */

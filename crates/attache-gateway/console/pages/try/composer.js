@@ -133,7 +133,11 @@ export class Composer {
       return;
     }
     const [typed, files] = [this.#texts.map((control) => control.value), this.#files];
-    const [text, data, dataMetadata, metadata] = typed.map((value) => value.trim() || undefined);
+    const [text, data, dataMetadata, metadata] = typed.map((value) => (value.trim() ? value : undefined));
+    if (dataMetadata && !data) {
+      fill(this.#problem, failure("There is metadata for a data part, and no data. Give some, or clear it."));
+      return;
+    }
     const parts = [
       ...(text ? [{ text }] : []),
       ...(data ? [{ data, metadata: dataMetadata }] : []),
