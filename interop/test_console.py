@@ -218,6 +218,18 @@ def test_only_the_answer_to_the_latest_filter_is_shown(console):
     expect(console.rows.first).to_contain_text("legacy")
 
 
+def test_a_page_whose_first_load_is_slow_says_so(console):
+    console.page.clock.install()
+    console.sign_in("keys")
+    slow = console.hold("GET", "rules")
+    console.page.get_by_role("link", name="Rules").click()
+    slow.wait()
+    console.page.clock.fast_forward(11_000)
+    expect(console.page.get_by_text("Still waiting for the gateway")).to_be_visible()
+    slow.release()
+    expect(console.page.get_by_role("heading", name="Rules", exact=True)).to_be_visible()
+
+
 def test_a_link_to_the_open_page_brings_it_up_to_date(console):
     console.sign_in("keys")
     console.gateway.json("key", "create", "ci")

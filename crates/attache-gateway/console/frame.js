@@ -4,7 +4,7 @@ import { api, get } from "./core/api.js";
 import { fill, h } from "./core/dom.js";
 import { focusHeading } from "./core/focus.js";
 import { forgetSession } from "./core/session.js";
-import { View } from "./core/view.js";
+import { SLOW_MS, View } from "./core/view.js";
 import { forgetConversations } from "./pages/try/conversations.js";
 import { ROUTES } from "./routes.js";
 import { switchTheme } from "./theme.js";
@@ -68,7 +68,9 @@ export class Frame {
     this.#setMenuOpen(false);
     scrollTo(0, 0);
     this.#main.ariaBusy = "true";
-    return fill(this.#main, h("p.muted.loading", "Loading…"));
+    const loading = h("p.muted.loading", "Loading…");
+    setTimeout(() => fill(loading, "Still waiting for the gateway."), SLOW_MS);
+    return fill(this.#main, loading);
   }
 
   close() {

@@ -8,7 +8,7 @@ import { ApiError } from "./api.js";
 import { fill, h } from "./dom.js";
 import { rememberFocus, rememberOpenDetails } from "./focus.js";
 
-const SLOW_MS = 10_000;
+export const SLOW_MS = 10_000;
 /** A view waits this many times as long as its load took, so that a costly one leaves the gateway idle. */
 const REST_FACTOR = 4;
 const GIVE_UP_MS = 60_000;

@@ -46,9 +46,13 @@ pub struct RuleBody {
 
 impl RuleBody {
     /// Without the query of its guard's URL.
-    pub(crate) fn shown(&self) -> serde_json::Value {
+    pub(crate) fn without_secrets(&self) -> Self {
         let guard = shown_setting("url", &self.guard.clone().into()).as_str().map(Into::into);
-        serde_json::json!(Self { guard, ..self.clone() })
+        Self { guard, ..self.clone() }
+    }
+
+    pub(crate) fn shown(&self) -> serde_json::Value {
+        serde_json::json!(self.without_secrets())
     }
 }
 

@@ -189,6 +189,21 @@ async fn a_guard_decides_and_one_that_fails_counts_as_a_match() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn only_an_admin_reads_the_query_of_a_guard() {
+    let ((gateway, _agent), (url, _)) = (gateway_with(&["a"]).await, guard().await);
+    set_rules(&gateway, &format!("{{name = 'g', guard = '{url}/?key=sesame', action = 'deny'}}"));
+    for (role, sees_it) in [("read-only", false), ("admin", true)] {
+        let made = gateway.run(&["operator", "create", &format!("the-{role}"), "--role", role]);
+        let token = format!("Bearer {}", made["key"].as_str().unwrap());
+        let address = format!("{}/api/v1/rules", gateway.url);
+        let listed = http("GET", &address, &[("authorization", &token)], "").await;
+        let listed: Value = serde_json::from_slice(&listed.body).unwrap();
+        let shown = listed["rules"][0]["guard"].as_str().unwrap();
+        assert!(shown.starts_with(&url) && shown.contains("sesame") == sees_it, "{shown}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn the_settings_file_sets_the_rules_and_each_change_is_recorded() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let path = file.path().to_str().unwrap();

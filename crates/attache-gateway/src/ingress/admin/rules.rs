@@ -10,7 +10,7 @@ use super::{Answer, Api, By, Input, Name, Paging, Query, Shared};
 use crate::call::approval::{self, Approval, Decision};
 use crate::manage;
 use crate::problem::Problem;
-use crate::settings::RuleBody;
+use crate::settings::{Role, RuleBody};
 
 const MAX_REASON_CHARACTERS: usize = 2000;
 
@@ -38,9 +38,11 @@ struct NewRules {
     rules: Vec<Object<RuleBody>>,
 }
 
-async fn list_rules(services: Shared) -> Answer<RuleList> {
+async fn list_rules(services: Shared, by: By) -> Answer<RuleList> {
     let stored = services.rules.stored().await?;
-    let rules = Vec::from_iter(services.rules.current().all().iter().map(|rule| rule.body.clone()));
+    // An admin gets them whole, since a change puts back the rules that it has read.
+    let show = if by.role == Role::Admin { RuleBody::clone } else { RuleBody::without_secrets };
+    let rules = Vec::from_iter(services.rules.current().all().iter().map(|rule| show(&rule.body)));
     let is_stored = |name: &String| stored.rules.iter().any(|rule| rule["name"] == *name);
     let temporary = rules.iter().map(|it| it.name.clone()).filter(|it| !is_stored(it)).collect();
     Ok(Json(RuleList { rules, declared: stored.declared, temporary }))
@@ -49,7 +51,7 @@ async fn list_rules(services: Shared) -> Answer<RuleList> {
 async fn set_rules(services: Shared, by: By, Input(new): Input<NewRules>) -> Answer<RuleList> {
     manage::set_rules(&services.rules, &by.name, new.rules.into_iter().map(|it| it.0).collect())
         .await?;
-    list_rules(services).await
+    list_rules(services, by).await
 }
 
 async fn list(services: Shared, by: By, Query(paging): Query<Paging>) -> Answer<Page<Approval>> {
