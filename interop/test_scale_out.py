@@ -209,7 +209,7 @@ def test_a_message_that_is_repeated_at_another_gateway_runs_once(pair):
             pool.submit(send, first, message)
             eventually(lambda: len(heard) == 2)
             first.process.kill()
-            assert "has reached the agent before" in send(second, message)["error"]["message"]
+            assert "was sent before, and may have run" in send(second, message)["error"]["message"]
             assert len(heard) == 2
 
 

@@ -266,7 +266,7 @@ impl Conformance {
     }
 }
 
-/// A run that every interface turned away shows nothing, unless the card itself fails.
+/// A run that every interface turned away, or whose prompt none took, counts only if a MUST fails.
 fn evidence(report: &Report) -> Option<Evidence> {
     let failures = report.failures().into_iter().filter(|check| check.level == Level::Must);
     let mut failed: Vec<_> = failures.map(|check| check.id.as_str()).collect();
@@ -279,6 +279,7 @@ fn evidence(report: &Report) -> Option<Evidence> {
     let outcome = match report.obstacle() {
         _ if !failed.is_empty() => Err(format!("{summary}: {}", failed.join(", "))),
         Some(_) => return None,
+        None if report.prompt_was_refused() => return None,
         None => Ok(Some(summary)),
     };
     let version = report.interfaces.first().map(|interface| interface.version);

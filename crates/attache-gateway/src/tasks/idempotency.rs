@@ -57,7 +57,7 @@ impl FirstSend {
 
     pub(super) fn unknown(kind: ErrorKind, cause: &str) -> Self {
         let message = format!(
-            "this message has reached the agent before ({cause}); to run it again, give it a new messageId"
+            "this message was sent before, and may have run ({cause}); to run it again, give it a new messageId"
         );
         Self::Unknown(Error::new(kind, message))
     }

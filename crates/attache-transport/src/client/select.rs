@@ -85,7 +85,9 @@ fn override_endpoint(
 ) -> Result<Vec<Interface>, Error> {
     let Some(first) = interfaces.first().cloned() else { return Ok(interfaces) };
     let bare_http = first.binding != Binding::Grpc && !endpoint.contains("://");
-    let endpoint = if bare_http { format!("http://{endpoint}") } else { endpoint.to_owned() };
+    let authority = endpoint.split(['/', '?']).next().unwrap_or_default();
+    let scheme = if authority.ends_with(":443") { "https" } else { "http" };
+    let endpoint = if bare_http { format!("{scheme}://{endpoint}") } else { endpoint.to_owned() };
     let target = Interface::new(&endpoint, first.dialect()).http_url();
     let target = target.map_err(|error| {
         Error::new(ErrorKind::InvalidParams, format!("--endpoint: {}", error.message()))
@@ -134,4 +136,21 @@ fn reachable_from(
         return Err(Error::new(ErrorKind::InvalidCard, message));
     }
     Ok(interfaces)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bare_endpoint_has_tls_on_port_443_only() {
+        for dialect in Dialect::ALL {
+            let schemes = ["b.example:443", "b.example:8443"].map(|endpoint| {
+                let declared = vec![Interface::new("http://a.example/a2a", *dialect)];
+                let moved = override_endpoint(declared, endpoint).unwrap();
+                moved[0].http_url().unwrap().scheme().to_owned()
+            });
+            assert_eq!(schemes, ["https", "http"], "{dialect}");
+        }
+    }
 }

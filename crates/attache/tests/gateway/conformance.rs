@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use crate::card_site::*;
 use crate::harness::*;
+use crate::rules::set_rules;
 
 fn with_result<'a>(report: &'a Value, result: &str) -> Vec<&'a Value> {
     report["checks"].as_array().unwrap().iter().filter(|check| check["result"] == result).collect()
@@ -187,6 +188,16 @@ async fn a_run_that_is_turned_away_or_kept_from_an_address_is_no_evidence_of_it(
         check["id"] == "card.reachable" && check["detail"].to_string().contains("egress guard")
     };
     assert!(with_result(&report, "skip").iter().any(is_guarded));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_run_whose_prompt_is_refused_is_no_evidence() {
+    let (front, back) = (Gateway::start(&[]), Gateway::start(&[]));
+    back.add("a", &demo_agent(&[JSON_RPC]).await, &[]);
+    set_rules(&back, r#"{name = 'no-prompt', when = 'text == "echo hi"', action = 'deny'}"#);
+    front.add("a", &format!("{}/agents/a", back.url), &[]);
+    let ran = front.try_run(&["agent", "check", "a", "--prompt", "echo hi"]);
+    assert_eq!((ran.status.code(), evidence(&front, "a")), (Some(4), None), "{}", text(&ran));
 }
 
 #[tokio::test(flavor = "multi_thread")]

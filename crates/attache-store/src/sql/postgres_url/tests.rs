@@ -82,6 +82,8 @@ fn a_demand_that_cannot_be_met_is_refused_by_name() {
         "require_auth=scram-sha-256",
         "requirepeer=postgres",
         "sslcertmode=require",
+        "sslmode=prefer sslrootcert=system",
+        "sslmode=allow sslrootcert=system",
         "sslnegotiation=direct",
         "ssl_max_protocol_version=TLSv1.1",
         "target_session_attrs=standby",

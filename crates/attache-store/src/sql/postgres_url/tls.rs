@@ -39,7 +39,13 @@ impl Mode {
             ("verify-full", Self::VerifyFull),
         ];
         let default = if trusts_system(given) { Self::VerifyFull } else { Self::Prefer };
-        Ok(given.choice("sslmode", &modes)?.unwrap_or(default))
+        match given.choice("sslmode", &modes)?.unwrap_or(default) {
+            // These two would answer a bad certificate by connecting without TLS.
+            Self::Allow | Self::Prefer if trusts_system(given) => {
+                Err(given.bad("sslmode", "verify-full, since `sslrootcert` is `system`"))
+            }
+            mode => Ok(mode),
+        }
     }
 
     /// How one host is tried, in order.
