@@ -166,7 +166,10 @@ mod tests {
         };
         set_receipts(i64::MAX).await.unwrap();
         let receipt = Receipt { id: "r".into(), ..Receipt::default() };
-        store.append(Entry { receipt: Some(receipt.clone()), ..Entry::default() }).await.unwrap();
+        store
+            .append(Entry { receipt: Some(receipt.clone().into()), ..Entry::default() })
+            .await
+            .unwrap();
         store.receipt("r").await.unwrap_err();
         assert!(store.health().unwrap_err().to_string().contains("panicked"));
 

@@ -89,7 +89,7 @@ pub struct TaskRecord {
 #[derive(Clone, Debug, Default)]
 pub struct Entry {
     /// An `open` receipt is replaced by the next one with the same id.
-    pub receipt: Option<Receipt>,
+    pub receipt: Option<Box<Receipt>>,
     /// Adds or updates the task, never changing its caller, and gives that caller its context.
     pub task: Option<TaskRecord>,
     /// The context of a direct message, which the receipt's caller then owns at the receipt's agent.

@@ -74,7 +74,7 @@ impl Store {
             receipt.duration_ms = 0.0;
         }
         let engine = Arc::clone(&self.engine);
-        let pushed = engine.push(|log| log.push(Frame::of(&entry), entry.receipt.as_ref()));
+        let pushed = engine.push(|log| log.push(Frame::of(&entry), entry.receipt.as_deref()));
         async move { engine.wait_until_stored(pushed?.1).await }
     }
 

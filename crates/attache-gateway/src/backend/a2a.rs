@@ -128,7 +128,7 @@ impl A2aAgent {
         &self,
         client: &Client,
         target: Target<'_>,
-        request: Request,
+        request: Box<Request>,
     ) -> Result<Reply, Failure> {
         match self.connection.tokens(target.level) {
             None => client.call(target.call, request).await,
@@ -183,7 +183,7 @@ impl A2aAgent {
         );
         let client = Client::assemble(Arc::clone(card), &only, self.http.clone(), &options)?;
         let call = entry.with_required_extensions(Call::default());
-        let request = Request::GetTask(GetTaskRequest::default().with_id(id));
+        let request = Request::GetTask(GetTaskRequest::default().with_id(id)).into();
         Ok(self
             .send(
                 &client,
@@ -195,10 +195,10 @@ impl A2aAgent {
 }
 
 impl Backend for A2aAgent {
-    type Request = Request;
+    type Request = Box<Request>;
     type Reply = Reply;
 
-    async fn call(&self, mut target: Target<'_>, request: Request) -> Result<Reply, Failure> {
+    async fn call(&self, mut target: Target<'_>, request: Box<Request>) -> Result<Reply, Failure> {
         if request.operation() == Operation::GetExtendedAgentCard {
             target.level = Disclosure::Extended;
         }

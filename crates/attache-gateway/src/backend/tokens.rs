@@ -53,7 +53,7 @@ impl TokenCache {
         record: &Record,
         client: &Client,
         call: &Call,
-        mut request: Request,
+        mut request: Box<Request>,
     ) -> Result<Reply, Failure> {
         let mut spare = is_read(request.operation()).then(|| request.clone());
         loop {

@@ -26,16 +26,16 @@ pub(super) struct AgentCall<'a> {
 }
 
 impl AgentCall<'_> {
-    pub(super) async fn run(mut self, request: Request) -> Result<Outcome, Error> {
+    pub(super) async fn run(mut self, request: Box<Request>) -> Result<Outcome, Error> {
         let about = self.state.task.as_ref().map(|task| task.id.clone());
         let changes_task = request.send().is_some() || request.operation() == Operation::CancelTask;
         self.session.enter_context_of(self.state.task.as_ref()).await?;
         self.send.sending.begin();
         let whole = |response| Outcome::Whole(super::CallResult::Agent(Reply::One(response)));
-        let mut outcome = match request {
-            Request::SendMessage(send) => send::unary(&mut self, send).await.map(whole),
+        let mut outcome = match *request {
+            Request::SendMessage(send) => send::unary(&mut self, send.into()).await.map(whole),
             Request::SendStreamingMessage(send) => {
-                Box::pin(send::streaming(&mut self, send)).await.map(Outcome::Stream)
+                Box::pin(send::streaming(&mut self, send.into())).await.map(Outcome::Stream)
             }
             Request::SubscribeToTask(subscribe) => {
                 Box::pin(self.subscribe(subscribe)).await.map(Outcome::Stream)
@@ -91,8 +91,8 @@ impl AgentCall<'_> {
         checked
     }
 
-    async fn one_task(&mut self, request: Request) -> Result<Response, Error> {
-        let history = if let Request::GetTask(get) = &request { get.history_length } else { None };
+    async fn one_task(&mut self, request: Box<Request>) -> Result<Response, Error> {
+        let history = if let Request::GetTask(get) = &*request { get.history_length } else { None };
         let is_cancel = request.operation() == Operation::CancelTask;
         let Response::Task(task) = self.session.ask_once(request).await? else {
             return Err(wrong_answer());
@@ -116,7 +116,8 @@ impl AgentCall<'_> {
     ) -> Result<Box<Subscriber>, Error> {
         let (id, session, known) = (request.id.clone(), &self.session, self.state.task.take());
         if !session.fills_gaps() {
-            let Reply::Stream(events) = session.ask(Request::SubscribeToTask(request)).await?
+            let Reply::Stream(events) =
+                session.ask(Request::SubscribeToTask(request).into()).await?
             else {
                 return Err(wrong_answer());
             };
@@ -144,7 +145,7 @@ impl AgentCall<'_> {
     }
 
     /// Where the caller's own credential is forwarded, the agent decides who may see it (§13.3).
-    async fn extended_card(&self, request: Request) -> Result<Response, Error> {
+    async fn extended_card(&self, request: Box<Request>) -> Result<Response, Error> {
         let (entry, level) = (self.session.entry(), self.identity.disclosure);
         let public = &entry.routing()?.card;
         if level == Disclosure::Public && !(entry.spec.forwards() && public.has_extended_card()) {

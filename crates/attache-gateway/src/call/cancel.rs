@@ -61,7 +61,7 @@ pub(super) async fn cancel_task(
         Err(error) => return (None, Err(error)),
     };
     let (notes, principal) = (call.notes_only(), owner.principal.clone().map(Arc::new));
-    let request = Ok(Request::CancelTask(CancelTaskRequest::default().with_id(task)));
+    let request = Ok(Request::CancelTask(CancelTaskRequest::default().with_id(task)).into());
     let answer = calls.run(InboundCall {
         agent,
         view: Default::default(),

@@ -44,7 +44,7 @@ impl Admitted<'_> {
         self,
         calls: &Calls,
         from: AgentsCaller<'_>,
-        mut request: Request,
+        mut request: Box<Request>,
         recorder: &Recorder,
         state: &mut CallState,
     ) -> Result<Outcome, Error> {
@@ -87,8 +87,8 @@ impl Admitted<'_> {
             state,
         };
         match (hold.filter(|_| is_new), approved) {
-            (Some(hold), _) => Box::pin(hold.send(agent_call, request)).await,
-            (_, Some(approved)) => Box::pin(approved.send(agent_call, request)).await,
+            (Some(hold), _) => Box::pin(hold.send(agent_call, *request)).await,
+            (_, Some(approved)) => Box::pin(approved.send(agent_call, *request)).await,
             _ => agent_call.run(request).await,
         }
     }

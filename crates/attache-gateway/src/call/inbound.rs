@@ -40,12 +40,12 @@ pub(crate) enum Origin {
 }
 
 /// What is asked, and so which backend answers.
-#[allow(clippy::large_enum_variant)]
 pub(crate) enum CallKind {
     /// An operation of an A2A agent.
     Agent {
         operation: Option<Operation>,
-        request: Result<Request, Error>,
+        /// Boxed, since each of the nested futures of a call would otherwise hold two copies of it.
+        request: Result<Box<Request>, Error>,
         /// How long the caller waits for a new task's id. After that the gateway names the task.
         answer_within: Option<Duration>,
     },
@@ -95,7 +95,7 @@ impl CallKind {
     }
 
     pub(super) fn request(&self) -> Option<&Request> {
-        if let Self::Agent { request, .. } = self { request.as_ref().ok() } else { None }
+        if let Self::Agent { request, .. } = self { request.as_deref().ok() } else { None }
     }
 
     /// As receipts and rules call it.

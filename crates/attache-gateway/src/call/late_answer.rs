@@ -224,7 +224,7 @@ impl PendingTask<'_> {
         self.state.detail =
             Some("the agent named a task that had been canceled, and was told to cancel it".into());
         let cancel = CancelTaskRequest::default().with_id(&self.named.upstream_id);
-        Ok(self.session.ask(Request::CancelTask(cancel)).await.map(drop)?)
+        Ok(self.session.ask(Request::CancelTask(cancel).into()).await.map(drop)?)
     }
 
     async fn take(&mut self, mut event: StreamResponse) -> Result<(), Error> {

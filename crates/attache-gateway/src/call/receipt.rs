@@ -33,7 +33,7 @@ pub(crate) struct Receipts {
 
 pub(super) struct Recorder {
     pub(super) receipts: Arc<Receipts>,
-    pub(super) receipt: Receipt,
+    pub(super) receipt: Box<Receipt>,
     /// The stages find these four while the recorder is shared with the timer of the open receipt.
     pub(super) on_behalf_of: OnceLock<String>,
     pub(super) approver: OnceLock<String>,
@@ -52,14 +52,12 @@ impl Recorder {
         link: Option<&Link>,
     ) -> Self {
         let caller = inbound.identity.as_ref().ok().map(|identity| &*identity.caller);
-        let mut receipt = Receipt {
-            caller_team: caller.and_then(|caller| caller.team.clone()),
-            extensions: inbound.call.extensions().iter().map(|uri| format!("{uri:.256}")).collect(),
-            trace_id: inbound.call.header("traceparent").and_then(trace_id).map(Into::into),
-            ..receipts
-                .registry
-                .describe_agent(new_receipt(&inbound.agent, caller.map(|it| &*it.name)))
-        };
+        let new = new_receipt(&inbound.agent, caller.map(|it| &*it.name));
+        let mut receipt = Box::new(receipts.registry.describe_agent(new));
+        receipt.caller_team = caller.and_then(|caller| caller.team.clone());
+        receipt.extensions =
+            inbound.call.extensions().iter().map(|uri| format!("{uri:.256}")).collect();
+        receipt.trace_id = inbound.call.header("traceparent").and_then(trace_id).map(Into::into);
         describe(&inbound.kind, &mut receipt);
         let mut position = link.map(|link| link.position.clone());
         match &inbound.origin {
@@ -71,7 +69,7 @@ impl Recorder {
             }
             Origin::Gateway(own) => {
                 let operator = own.operator.as_ref().map(|name| format!("operator:{name}"));
-                receipt.caller = operator.or(receipt.caller);
+                receipt.caller = operator.or(receipt.caller.take());
                 (position, receipt.detail) = (own.position.clone(), Some(own.reason.clone()));
             }
         }
@@ -102,7 +100,7 @@ impl Recorder {
         let Receipt { id, time, .. } = new_receipt("", None);
         Self {
             receipts: Arc::clone(&self.receipts),
-            receipt: Receipt { id, time, ..self.receipt.clone() },
+            receipt: Box::new(Receipt { id, time, ..Receipt::clone(&self.receipt) }),
             on_behalf_of: self.on_behalf_of.clone(),
             approver: OnceLock::new(),
             capture: OnceLock::new(),
@@ -149,12 +147,12 @@ impl Recorder {
         is_new
     }
 
-    fn complete(&self, mut receipt: Receipt) -> Receipt {
+    fn complete(&self, mut receipt: Box<Receipt>) -> Box<Receipt> {
         let notes = self.call.notes();
         receipt.on_behalf_of = self.on_behalf_of.get().cloned();
         receipt.approver = self.approver.get().cloned();
-        receipt.task_id = self.task_id.get().cloned().or(receipt.task_id);
-        receipt.upstream = notes.upstream.map(Into::into).or(receipt.upstream);
+        receipt.task_id = self.task_id.get().cloned().or(receipt.task_id.take());
+        receipt.upstream = notes.upstream.map(Into::into).or(receipt.upstream.take());
         receipt.replica.clone_from(&notes.replica);
         receipt.compat_mode = compat_mode([&receipt.inbound, &receipt.upstream]);
         receipt.losses = notes.losses.as_slice().to_vec();
@@ -164,8 +162,10 @@ impl Recorder {
 
     /// Stores the receipt as it stands, which shows as interrupted if the gateway dies now.
     pub(super) fn open(&self) -> impl Future<Output = Result<(), Error>> + use<> {
-        let receipt = Some(Receipt { open: true, ..self.complete(self.receipt.clone()) });
-        self.receipts.store.append(Entry { receipt, ..Entry::default() }).map_err(store_failed)
+        let mut receipt = self.complete(self.receipt.clone());
+        receipt.open = true;
+        let entry = Entry { receipt: Some(receipt), ..Entry::default() };
+        self.receipts.store.append(entry).map_err(store_failed)
     }
 
     /// [`Recorder::close`] for a call that has a whole answer. The caller gets that only if this succeeds.
@@ -211,14 +211,14 @@ impl Recorder {
             dialect.inspect(|dialect| {
                 codec::error_losses(*dialect, error, &mut self.call.notes().losses)
             });
-            receipt.detail = receipt.detail.or_else(|| gateway_message(error));
+            receipt.detail = receipt.detail.take().or_else(|| gateway_message(error));
             receipt.error = Some(Failure {
                 name: error.kind().name().into(),
                 upstream: error.received_as().map(Into::into),
                 inbound: dialect.map(|dialect| codec::error_code(dialect.binding, error)),
             });
         }
-        receipt.detail = joined(reason, receipt.detail);
+        receipt.detail = joined(reason, receipt.detail.take());
         findings.write_in(&mut receipt);
         let receipt = entry.receipt.insert(self.complete(receipt));
         let captured = self.capture.take().map(|capture| {

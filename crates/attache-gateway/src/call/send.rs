@@ -17,11 +17,29 @@ use crate::tasks::{FirstSend, Reservation, Session, Subscriber, wrong_answer};
 /// How long an agent has to name its task for a caller that does not want to wait at all.
 const LEAST_WAIT_FOR_ID: Duration = Duration::from_secs(1);
 
+/// What a send asks of its answer.
+#[derive(Default)]
+struct Wanted {
+    accepted_output_modes: Vec<String>,
+    history_length: Option<i32>,
+    return_immediately: bool,
+}
+
+impl Wanted {
+    fn of(send: &SendMessageRequest) -> Self {
+        send.configuration.as_ref().map_or_else(Self::default, |given| Self {
+            accepted_output_modes: given.accepted_output_modes.clone(),
+            history_length: given.history_length,
+            return_immediately: given.return_immediately,
+        })
+    }
+}
+
 pub(super) async fn unary(
     call: &mut AgentCall<'_>,
-    mut send: SendMessageRequest,
+    mut send: Box<SendMessageRequest>,
 ) -> Result<Response, Error> {
-    let wanted = send.configuration.clone().unwrap_or_default();
+    let wanted = Wanted::of(&send);
     if wanted.return_immediately {
         call.answer_within.get_or_insert_default();
     }
@@ -35,7 +53,7 @@ pub(super) async fn unary(
             .map(Into::into)
             .map_err(Failure::NotSent),
         (None, Some(limit)) => Box::pin(send_within(call, send, limit)).await,
-        (None, None) => call.session.ask_once(Request::SendMessage(send)).await.and_then(as_sent),
+        (None, None) => send_whole(&call.session, send).await,
     };
     let mut sent = sent.map_err(|failure| failed(call, failure))?;
     let mut answer: StreamResponse = sent.payload.take().ok_or_else(wrong_answer)?.into();
@@ -82,23 +100,24 @@ pub(super) async fn unary(
 
 pub(super) async fn streaming(
     call: &mut AgentCall<'_>,
-    send: SendMessageRequest,
+    send: Box<SendMessageRequest>,
 ) -> Result<Box<Subscriber>, Error> {
-    let (session, wanted) = (call.session.clone(), send.configuration.clone().unwrap_or_default());
+    let (session, wanted) = (call.session.clone(), Wanted::of(&send));
     call.state.history = wanted.history_length.filter(|_| session.fills_gaps());
     if let Some(first) = call.send.first.take() {
         call.state.delivery = Some(Delivery::Resubscribe);
         let FirstSend::Task(id) = first else {
-            let mut answer = repeat(&session, first, None).await?.into();
+            let mut answer = Box::pin(repeat(&session, first, None)).await?.into();
             call.accept(&mut session.response_path(None, &[]), &mut answer).await?;
             return Ok(Subscriber::of_one(&session, answer));
         };
-        let subscriber =
-            Subscriber::join(&session, &id, call.state.task.take()).await?.until_settled();
+        let subscriber = Box::pin(Subscriber::join(&session, &id, call.state.task.take()))
+            .await?
+            .until_settled();
         return call.send.sending.start_push(&session, &id).await.map(|()| subscriber);
     }
     let opened = match wait_for_id(call) {
-        None => open(session.clone(), send).await.map(|follower| (follower, None)),
+        None => Box::pin(open(session.clone(), send)).await.map(|follower| (follower, None)),
         Some(limit) => {
             let details = late_answer::SendDetails::of(&send);
             let mut opening = Box::pin(open_and_read(session.clone(), send));
@@ -106,7 +125,7 @@ pub(super) async fn streaming(
                 Ok(opened) => opened.map(|opening| (opening.0, Some(Box::new(opening.1)))),
                 Err(_) => {
                     let late = opening.map_ok(FirstResponse::of_stream);
-                    return stream_of_named(call, details, late.boxed()).await;
+                    return Box::pin(stream_of_named(call, details, late.boxed())).await;
                 }
             }
         }
@@ -126,14 +145,11 @@ fn wait_for_id(call: &AgentCall<'_>) -> Option<Duration> {
 
 async fn send_within(
     call: &mut AgentCall<'_>,
-    send: SendMessageRequest,
+    send: Box<SendMessageRequest>,
     limit: Duration,
 ) -> Result<SendMessageResponse, Failure> {
     let (session, details) = (call.session.clone(), late_answer::SendDetails::of(&send));
-    let mut sending =
-        Box::pin(
-            async move { session.ask_once(Request::SendMessage(send)).await.and_then(as_sent) },
-        );
+    let mut sending = Box::pin(async move { send_whole(&session, send).await });
     if let Ok(sent) = timeout(limit, &mut sending).await {
         return sent;
     }
@@ -145,14 +161,13 @@ async fn send_within(
 /// Sends a message whose caller has a task from the gateway already.
 pub(super) fn later(
     session: Session,
-    send: SendMessageRequest,
+    send: Box<SendMessageRequest>,
     streams: bool,
 ) -> late_answer::PendingSend {
     if streams {
         return open_and_read(session, send).map_ok(FirstResponse::of_stream).boxed();
     }
-    let sending =
-        async move { session.ask_once(Request::SendMessage(send)).await.and_then(as_sent) };
+    let sending = async move { send_whole(&session, send).await };
     sending.map(FirstResponse::of_whole).boxed()
 }
 
@@ -171,11 +186,14 @@ async fn stream_of_named(
     Ok(Subscriber::of_one(&call.session, Event::Task(task).into()))
 }
 
-async fn open(session: Session, send: SendMessageRequest) -> Result<Follower<Session>, Failure> {
+async fn open(
+    session: Session,
+    send: Box<SendMessageRequest>,
+) -> Result<Follower<Session>, Failure> {
     if session.fills_gaps() {
         return Follower::send(session, send).await;
     }
-    match session.ask(Request::SendStreamingMessage(send)).await? {
+    match session.ask(Request::SendStreamingMessage(*send).into()).await? {
         Reply::Stream(events) => Ok(Follower::passive(session, events)),
         Reply::One(_) => Err(Failure::MaybeApplied(wrong_answer())),
     }
@@ -183,7 +201,7 @@ async fn open(session: Session, send: SendMessageRequest) -> Result<Follower<Ses
 
 async fn open_and_read(
     session: Session,
-    send: SendMessageRequest,
+    send: Box<SendMessageRequest>,
 ) -> Result<(Follower<Session>, attache_transport::internal::Followed), Failure> {
     let mut follower = open(session.clone(), send).await?;
     let first = follower
@@ -193,11 +211,14 @@ async fn open_and_read(
     Ok((follower, first.ok_or_else(|| Failure::MaybeApplied(wrong_answer()))?))
 }
 
-fn as_sent(response: Response) -> Result<SendMessageResponse, Failure> {
-    if let Response::Sent(sent) = response {
-        Ok(sent)
-    } else {
-        Err(Failure::MaybeApplied(wrong_answer()))
+async fn send_whole(
+    session: &Session,
+    send: Box<SendMessageRequest>,
+) -> Result<SendMessageResponse, Failure> {
+    let request = Box::new(Request::SendMessage(*send));
+    match session.ask(request).await? {
+        Reply::One(Response::Sent(sent)) => Ok(sent),
+        _ => Err(Failure::MaybeApplied(wrong_answer())),
     }
 }
 

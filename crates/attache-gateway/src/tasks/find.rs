@@ -18,7 +18,7 @@ pub(crate) async fn find_by_message(
     for state in [TaskState::Submitted, TaskState::Working] {
         let mut list = ListTasksRequest::default().with_status(state).with_page_size(PAGE_SIZE);
         for _ in 0..MAX_PAGES {
-            let listed = session.ask_once(Request::ListTasks(list.clone())).await?;
+            let listed = session.ask_once(Request::ListTasks(list.clone()).into()).await?;
             let Response::Tasks(page) = listed else { return Err(wrong_answer()) };
             lacks_history |= page.tasks.iter().any(|task| task.history.is_empty());
             let began_with_it =

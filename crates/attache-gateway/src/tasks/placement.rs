@@ -45,10 +45,13 @@ impl Router<'_> {
         }
         let task = request.task_id().filter(|id| *id != ABSENT_TASK).map(String::from);
         match (task, request) {
-            (None, request) if !self.stores_places() => self.agent.call(self.target, request).await,
+            (None, request) if !self.stores_places() => {
+                self.agent.call(self.target, request.into()).await
+            }
             (Some(_), request) if !self.stores_places() => {
-                let ask =
-                    async |mirror: &A2aAgent, request| mirror.call(self.target, request).await;
+                let ask = async |mirror: &A2aAgent, request: Request| {
+                    mirror.call(self.target, request.into()).await
+                };
                 search(self.agent.mirrors.iter().collect(), request, ask).await
             }
             (Some(id), request) => self.about_task(&id, request).await,
@@ -213,7 +216,7 @@ impl Router<'_> {
         }
         let target = Target { call: &call, ..self.target };
         if entry.spec.replicas.is_none() {
-            return self.agent.call(target, request).await;
+            return self.agent.call(target, request.into()).await;
         }
         call.notes().replica = Some(replica.url.clone());
         let agent = self.backends.replica(entry, replica).map_err(Failure::NotSent)?;
@@ -224,7 +227,7 @@ impl Router<'_> {
             let message = "the agent could not be reached: its replica does not answer";
             return Err(Failure::NotSent(Error::new(ErrorKind::Unavailable, message)));
         }
-        let reply = agent.call(target, request).await;
+        let reply = agent.call(target, request.into()).await;
         if let Some(failure) = reply.as_ref().err().filter(|failure| is_unreachable(failure)) {
             note_fault(self.backends, entry, &replica.url, Some(failure.error().message().into()));
         }

@@ -184,7 +184,7 @@ impl Session {
     }
 
     /// Asks the agent itself. The request has the agent's ids, and the answer gets the caller's.
-    pub(super) async fn ask_agent(&self, request: Request) -> Result<Reply, Failure> {
+    pub(super) async fn ask_agent(&self, request: Box<Request>) -> Result<Reply, Failure> {
         // A follower outlives changes to its agent's settings, and must not use a replaced credential.
         let latest = self.tasks().responses.registry.get(&self.entry().name);
         let latest = latest.filter(|latest| !Arc::ptr_eq(&latest.state, &self.entry().state));
@@ -208,7 +208,7 @@ impl Session {
         let target = Target { entry, caller, level, call: &call, principal };
         let reply = if placement::applies_to(entry, agent) {
             let router = placement::Router { backends: &self.tasks().backends, agent, target };
-            Box::pin(router.call(request)).await?
+            Box::pin(router.call(*request)).await?
         } else {
             agent.call(target, request).await?
         };
@@ -226,7 +226,7 @@ impl Session {
     }
 
     /// [`TaskSource::ask`] for an operation that does not stream.
-    pub(crate) async fn ask_once(&self, request: Request) -> Result<Response, Failure> {
+    pub(crate) async fn ask_once(&self, request: Box<Request>) -> Result<Response, Failure> {
         match self.ask(request).await? {
             Reply::One(response) => Ok(response),
             Reply::Stream(_) => Err(Failure::MaybeApplied(wrong_answer())),
@@ -246,7 +246,7 @@ impl Session {
             return Ok(());
         }
         let get = GetTaskRequest::default().with_id(placement::ABSENT_TASK);
-        let asked = self.ask_agent(Request::GetTask(get.with_history_length(0))).await;
+        let asked = self.ask_agent(Request::GetTask(get.with_history_length(0)).into()).await;
         match asked.map_err(Error::from) {
             Err(error)
                 if matches!(
@@ -341,7 +341,7 @@ impl Session {
 }
 
 impl TaskSource for Session {
-    async fn ask(&self, mut request: Request) -> Result<Reply, Failure> {
+    async fn ask(&self, mut request: Box<Request>) -> Result<Reply, Failure> {
         if route::applies_to(&request)
             && let Some(task) =
                 Box::pin(route::route(self, &mut request)).await.map_err(Failure::NotSent)?

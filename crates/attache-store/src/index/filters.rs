@@ -13,6 +13,9 @@ use crate::sql::{Db, params};
 
 const BLOCK_BYTES: usize = 32;
 const BYTES_PER_KEY: usize = 2;
+/// Each filter adds its own false matches, and most runs are small. So this many keys of a run count
+/// twice, which makes a small run's false matches rare for little memory.
+const DOUBLED_KEYS: usize = 1 << 16;
 
 /// The bit that a hash sets in each 32-bit word of its block.
 fn mask(hash: u64) -> [u32; 8] {
@@ -29,7 +32,7 @@ fn block(hash: u64, bytes: usize) -> std::ops::Range<usize> {
 }
 
 pub(super) fn empty(keys: usize) -> Vec<u8> {
-    vec![0; (keys * BYTES_PER_KEY).next_multiple_of(BLOCK_BYTES)]
+    vec![0; ((keys + keys.min(DOUBLED_KEYS)) * BYTES_PER_KEY).next_multiple_of(BLOCK_BYTES)]
 }
 
 pub(super) fn insert(bits: &mut [u8], hash: u64) {

@@ -87,7 +87,7 @@ impl Task<'_> {
 
 impl<'a> Frame<'a> {
     pub(crate) fn of(entry: &'a Entry) -> Self {
-        let receipt = entry.receipt.as_ref();
+        let receipt = entry.receipt.as_deref();
         let task = entry.task.as_ref().map(|task| Task {
             agent: &task.agent,
             id: &task.id,

@@ -69,7 +69,7 @@ pub(crate) fn call(number: i64) -> Entry {
 }
 
 pub(crate) fn only(receipt: Receipt) -> Entry {
-    Entry { receipt: Some(receipt), ..Entry::default() }
+    Entry { receipt: Some(receipt.into()), ..Entry::default() }
 }
 
 pub(crate) fn task_key(task: &str) -> TaskKey {

@@ -189,17 +189,15 @@ impl Client {
 
     /// Makes a call. Its failure says whether the agent may have acted on it.
     #[doc(hidden)]
-    pub async fn call(&self, call: &Call, request: Request) -> Result<Reply, Failure> {
-        // Boxed, since each layer of futures would otherwise keep two copies of it.
-        let request = Box::new(request);
+    pub async fn call(&self, call: &Call, request: Box<Request>) -> Result<Reply, Failure> {
         request.validate().map_err(Failure::NotSent)?;
         let mut request = Some(request);
-        match (self.exchange(self.targets(), call, &mut request).await, request) {
-            (Err(Failure::Refused(error)), Some(request)) => {
-                Box::pin(self.after_refusal(call, request, error)).await
-            }
-            (outcome, _) => outcome,
-        }
+        let (request, refusal) =
+            match (self.exchange(self.targets(), call, &mut request).await, request) {
+                (Err(Failure::Refused(error)), Some(request)) => (request, error),
+                (outcome, _) => return outcome,
+            };
+        Box::pin(self.after_refusal(call, request, refusal)).await
     }
 
     /// One request and its answer, within the time-out. `request` is left in place after a refusal.
@@ -212,12 +210,11 @@ impl Client {
         let answer =
             tokio::time::timeout(self.timeout, self.first_reachable(targets, call, request));
         let late = |_| Err(Failure::MaybeApplied(response::timed_out(self.timeout)));
-        match answer.await.unwrap_or_else(late)? {
-            Reply::Stream(events) => {
-                events.started().await.map(Reply::Stream).map_err(Failure::after_sending)
-            }
-            whole => Ok(whole),
-        }
+        let events = match answer.await.unwrap_or_else(late) {
+            Ok(Reply::Stream(events)) => events,
+            other => return other,
+        };
+        events.started().await.map(Reply::Stream).map_err(Failure::after_sending)
     }
 
     async fn first_reachable(
@@ -330,7 +327,7 @@ impl ClientOptions {
 
 impl Relay for Client {
     async fn relay(&self, call: &Call, request: Request) -> Result<Reply, Error> {
-        Ok(self.call(call, request).await?)
+        Ok(self.call(call, request.into()).await?)
     }
 }
 

@@ -90,7 +90,7 @@ impl ResponseReader {
             }
             let finished = headers.contains_key(grpc::STATUS);
             let messages = GrpcMessages { body, frames: grpc::Frames::after(headers), finished };
-            return self.read_grpc(messages).await;
+            return Box::pin(self.read_grpc(messages)).await;
         }
         if (200..300).contains(&status) {
             refuse_compressed(headers)?;

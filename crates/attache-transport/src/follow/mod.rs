@@ -26,7 +26,7 @@ const SNAPSHOT_WAIT: Duration = Duration::from_millis(25);
 
 /// The agent whose task is followed.
 pub trait TaskSource: Send + Sync {
-    fn ask(&self, request: Request) -> impl Future<Output = Result<Reply, Failure>> + Send;
+    fn ask(&self, request: Box<Request>) -> impl Future<Output = Result<Reply, Failure>> + Send;
     fn card(&self) -> &AgentCard;
     /// How long a task whose stream broke, and could not be had again, may stay unchanged.
     fn timeout(&self) -> Duration {
@@ -98,15 +98,15 @@ impl<O: TaskSource> Follower<O> {
     }
 
     /// Sends a message, once, and follows what comes of it.
-    pub async fn send(agent: O, mut send: SendMessageRequest) -> Result<Self, Failure> {
+    pub async fn send(agent: O, mut send: Box<SendMessageRequest>) -> Result<Self, Failure> {
         let continued =
             send.message.as_ref().map(|message| message.task_id.clone()).unwrap_or_default();
         let request = if agent.card().streams() {
-            Request::SendStreamingMessage(send)
+            Box::new(Request::SendStreamingMessage(*send))
         } else {
             // An immediate answer to a follow-up could still show the question that it answers.
             send.configuration.get_or_insert_default().return_immediately = continued.is_empty();
-            Request::SendMessage(send)
+            Box::new(Request::SendMessage(*send))
         };
         let reply = agent.ask(request).await?;
         let mut follower = Self::new(agent, Source::Polling);
@@ -341,7 +341,7 @@ impl<O: TaskSource> Follower<O> {
         if !is_safe_to_subscribe(self.agent.card()) {
             return self.poll().await;
         }
-        let reply = match self.agent.ask(request).await {
+        let reply = match self.agent.ask(request.into()).await {
             // If the agent came back just in time for a poll, it would be polled from then on.
             Err(Failure::NotSent(error)) if is_outage(&error) => return Err(error),
             reply => reply,
@@ -422,7 +422,7 @@ fn not_the_task() -> Error {
 }
 
 impl TaskSource for (Client, Call) {
-    async fn ask(&self, request: Request) -> Result<Reply, Failure> {
+    async fn ask(&self, request: Box<Request>) -> Result<Reply, Failure> {
         self.0.call(&self.1, request).await
     }
 
@@ -450,7 +450,7 @@ impl Client {
         call: &Call,
         request: SendMessageRequest,
     ) -> Result<Events, Error> {
-        Ok(Follower::send((self.clone(), call.clone()), request).await?.into_events())
+        Ok(Follower::send((self.clone(), call.clone()), request.into()).await?.into_events())
     }
 
     /// Streams a task as it stands and then its updates, as [`Client::send_and_follow`] does.

@@ -89,7 +89,7 @@ pub async fn get_task(
 ) -> Result<Task, Error> {
     let mut request = GetTaskRequest::default().with_id(id);
     request.history_length = history;
-    match source.ask(Request::GetTask(request)).await? {
+    match source.ask(Request::GetTask(request).into()).await? {
         Reply::One(Response::Task(task)) if task.id == id => Ok(task),
         _ => Err(super::not_the_task()),
     }

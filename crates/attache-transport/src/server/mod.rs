@@ -143,7 +143,7 @@ impl<A: Agent> Server<A> {
             receive(request, 0, &self.limits).await;
         let reply = match request {
             Ok(request) => {
-                responder.within_deadline(self.run(responder.dialect(), &call, request)).await
+                responder.within_deadline(self.run(responder.dialect(), &call, *request)).await
             }
             Err(error) => Err(error),
         };

@@ -27,7 +27,7 @@ pub struct Inbound {
     /// The headers and extensions that came with the request.
     pub call: Call,
     /// The request, or why it is not valid.
-    pub request: Result<Request, Error>,
+    pub request: Result<Box<Request>, Error>,
     /// To be kept until the call is answered.
     pub share: Share,
     /// The body as it came, unless that was a gRPC message.
@@ -95,7 +95,7 @@ pub async fn receive_with(
         responder,
         call,
         share,
-        request: request.and_then(|request| request.validate().map(|()| request)),
+        request: request.map(Box::new).and_then(|request| request.validate().map(|()| request)),
     }
 }
 

@@ -52,7 +52,7 @@ async fn agent(dialect: Dialect) -> (TcpListener, Client) {
 
 fn start(client: &Client, request: Request) -> JoinHandle<Result<Reply, Failure>> {
     let client = client.clone();
-    tokio::spawn(async move { client.call(&Call::default(), request).await })
+    tokio::spawn(async move { client.call(&Call::default(), request.into()).await })
 }
 
 fn get(id: &str) -> Request {
@@ -241,7 +241,7 @@ async fn a_connection_whose_answers_have_no_id_is_not_shared_between_callers() {
         let start = |owner| {
             let (client, call) = (client.clone(), Call::default());
             call.notes().owner = Some(Owner(owner));
-            tokio::spawn(async move { client.call(&call, get("t")).await })
+            tokio::spawn(async move { client.call(&call, get("t").into()).await })
         };
         let (first, mut peer) = (start(1), Peer::accept(&listener).await);
         peer.request().await.unwrap();

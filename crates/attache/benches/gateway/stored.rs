@@ -43,7 +43,7 @@ async fn fill(data: &Path, model: &Receipt) -> Result<Receipt> {
         let retry_key = Some(Uuid::new_v4().into_bytes());
         store
             .append(Entry {
-                receipt: Some(receipt.clone()),
+                receipt: Some(receipt.clone().into()),
                 task: Some(task),
                 context_id: None,
                 retry_key,
@@ -64,7 +64,7 @@ async fn fill(data: &Path, model: &Receipt) -> Result<Receipt> {
             append().await?;
             // One chain is spread over the whole store.
             if round % (RECEIPTS / CHAIN) == 0 {
-                store.append(Entry { receipt: Some(child()), ..Entry::default() }).await?;
+                store.append(Entry { receipt: Some(child().into()), ..Entry::default() }).await?;
             }
         }
         Result::Ok(())

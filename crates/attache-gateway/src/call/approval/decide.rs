@@ -156,7 +156,7 @@ fn kind_of(request: HeldRequest) -> Result<CallKind, Error> {
     };
     Ok(CallKind::Agent {
         operation: Some(request.operation()),
-        request: Ok(request),
+        request: Ok(request.into()),
         answer_within: None,
     })
 }
@@ -243,7 +243,7 @@ async fn reject(
         ..first
     };
     let task = Some(NamedTask::record(&rejected, agent, &held.caller));
-    tasks.store.append(Entry { receipt: Some(receipt), task, ..Entry::default() }).await?;
+    tasks.store.append(Entry { receipt: Some(receipt.into()), task, ..Entry::default() }).await?;
     tasks.wake_followers(&held.key);
     notify_decision(calls, held, if approver.is_some() { "denied" } else { "expired" }, approver)
         .await;

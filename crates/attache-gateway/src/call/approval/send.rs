@@ -86,7 +86,8 @@ impl Approved {
         let session = call.session.clone();
         session.enter_context_of(call.state.task.as_ref()).await?;
         let named = self.take(session.tasks(), call.recorder).await?;
-        let (details, late) = (SendDetails::of(&send), send::later(session.clone(), send, streams));
+        let (details, late) =
+            (SendDetails::of(&send), send::later(session.clone(), send.into(), streams));
         let task = late_answer::wait_for(session, named, &details, late, call.state).await?;
         Ok(Outcome::Whole(CallResult::Agent(Reply::One(Response::Task(task)))))
     }

@@ -162,7 +162,7 @@ async fn run(
     operation: Operation,
     request: Result<Request, Error>,
 ) -> Lines {
-    let request = request.and_then(|request| request.validate().map(|()| request));
+    let request = request.and_then(|request| request.validate().map(|()| request.into()));
     let notes = call.notes_only();
     let answer = services.calls.run(InboundCall {
         agent,

@@ -84,7 +84,7 @@ pub(super) async fn go_on(
         (&asked.agent, Request::GetTask(GetTaskRequest::default().with_id(&asked.task)));
     let Some(text) = text else {
         let (call, mut wait) = (mcp.call_to(agent), Wait::new(mcp, agent, 0.0));
-        let failure = wait.follow(&call, read).await.err();
+        let failure = wait.follow(&call, read.into()).await.err();
         let window = Window {
             note: "The user was shown the agent's question, and gave no answer.",
             ..Window::default()
@@ -98,7 +98,7 @@ pub(super) async fn go_on(
     // The model has not seen what the task held before its question, and a follow-up's stream need not repeat it.
     if asked.has_artifacts && failure.is_none() {
         wait = Wait::new(mcp, agent, 0.0);
-        failure = wait.follow(&mcp.call_to(agent), read).await.err();
+        failure = wait.follow(&mcp.call_to(agent), read.into()).await.err();
     }
     let window = Window {
         note: "The agent asked the user a question, and the user answered it.",

@@ -120,6 +120,6 @@ pub(super) async fn send<'a>(
         send.configuration.get_or_insert_default().return_immediately = true;
         Request::SendMessage(send)
     };
-    let failure = wait.follow(&call, request).await.err();
+    let failure = wait.follow(&call, request.into()).await.err();
     (call, wait, failure)
 }

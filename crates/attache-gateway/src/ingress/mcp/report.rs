@@ -207,16 +207,17 @@ fn of_task(agent: &str, task: &Task, window: &Window, page: &mut Page) -> Result
             json!(ids)
         ));
     }
-    let answer = with("delegate", json!({"text": "YOUR ANSWER"}));
+    let answer = || with("delegate", json!({"text": "YOUR ANSWER"}));
     match task.state() {
         TaskState::InputRequired => {
-            next.push(format!("To answer the agent, {answer}."));
+            next.push(format!("To answer the agent, {}.", answer()));
             if asks_with_data(task) {
                 next.push("If its question is data, reply in 'parts' in place of 'text', with the data and the part metadata that it expects.".into());
             }
         }
         TaskState::AuthRequired if !answer::awaits_approval(task) => next.push(format!(
-            "The agent needs an authorization: show your user its message, and once that is done, {answer}."
+            "The agent needs an authorization: show your user its message, and once that is done, {}.",
+            answer()
         )),
         TaskState::Completed if !answer::has_content(task) => next.push("The agent gives no answer for it.".into()),
         state if state.is_terminal() => {}

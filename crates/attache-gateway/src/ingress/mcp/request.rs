@@ -178,7 +178,7 @@ impl McpRequest {
         &self,
         agent: &str,
         call: &Call,
-        request: Request,
+        request: Box<Request>,
         answer_within: Option<Duration>,
     ) -> Result<Reply, Error> {
         let (operation, request) =

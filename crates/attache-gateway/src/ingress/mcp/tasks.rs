@@ -54,7 +54,7 @@ pub(super) async fn get(mcp: &McpRequest, given: OneTask) -> Result<McpResult, E
         Request::GetTask(GetTaskRequest::default().with_id(given.task_id))
     };
     let (call, mut wait) = (Call::from_headers(headers), Wait::new(mcp, agent, given.wait_seconds));
-    let failure = wait.follow(&call, request).await.err();
+    let failure = wait.follow(&call, request.into()).await.err();
     let window = Window { artifact: given.artifact_id, offset: given.offset, ..Window::default() };
     Ok(ask_or_report(mcp, agent, wait, failure, &window, &call))
 }
@@ -70,7 +70,7 @@ pub(super) async fn cancel(mcp: &McpRequest, given: OneTask) -> McpResult {
     let (agent, call) = (&given.agent, mcp.call_to(&given.agent));
     let request = Request::CancelTask(CancelTaskRequest::default().with_id(given.task_id));
     let mut wait = Wait::new(mcp, agent, 0.0);
-    let failure = wait.follow(&call, request).await.err();
+    let failure = wait.follow(&call, request.into()).await.err();
     let window = Window { after_cancel: true, ..Window::default() };
     report::answer(mcp, agent, wait.into_answer(), failure, &window, &call)
 }
@@ -128,7 +128,7 @@ async fn list_at(mcp: &McpRequest, agent: &str, given: &Listing) -> (Result<Valu
         .with_page_size(given.page_size.unwrap_or(DEFAULT_PAGE_SIZE))
         .with_page_token(&given.page_token);
     let call = mcp.call_to(agent);
-    let page = mcp.ask(agent, &call, Request::ListTasks(request), None).await.map(|reply| {
+    let page = mcp.ask(agent, &call, Request::ListTasks(request).into(), None).await.map(|reply| {
         let Reply::One(Response::Tasks(page)) = reply else { return Value::Null };
         let tasks = page.tasks.iter().map(|task| {
             json!({

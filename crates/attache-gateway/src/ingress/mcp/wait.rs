@@ -55,7 +55,7 @@ impl<'a> Wait<'a> {
     }
 
     /// Makes the call, and takes in what comes of it until the task settles or the time is up.
-    pub(super) async fn follow(&mut self, call: &Call, request: Request) -> Result<(), Error> {
+    pub(super) async fn follow(&mut self, call: &Call, request: Box<Request>) -> Result<(), Error> {
         let mcp = self.mcp;
         // The gateway cannot name the task of a follow-up or under `--no-fill`, and without the agent's
         // first word there is nothing to return. So that is waited for even past the deadline.
@@ -81,7 +81,7 @@ impl<'a> Wait<'a> {
                 Reply::One(Response::Task(task)) => self.said.answer = Some(Answer::Task(task)),
                 Reply::One(_) => {}
             }
-            self.poll(call).await
+            Box::pin(self.poll(call)).await
         };
         let followed = tokio::select! {
             // The stream comes first, so that its receipt has the reason for its end.
@@ -184,7 +184,7 @@ struct Reads<'a> {
 }
 
 impl TaskSource for Reads<'_> {
-    async fn ask(&self, request: Request) -> Result<Reply, Failure> {
+    async fn ask(&self, request: Box<Request>) -> Result<Reply, Failure> {
         let again = Call::from_headers(self.call.received().0.clone());
         let again = self.call.extensions().iter().fold(again, Call::with_extension);
         self.mcp.ask(self.agent, &again, request, None).await.map_err(Failure::after_sending)

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 use std::pin::pin;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use attache_protocol::{Error, StreamResponse};
@@ -47,6 +47,8 @@ pub(super) struct Feed {
     drained: Notify,
     /// Each subscriber holds a receiver, so the producer can tell when there is none.
     pub(super) subscribers: watch::Sender<()>,
+    /// Whether a subscriber's caller gets the ids of events, and so may come back with one.
+    pub(super) may_be_resumed: AtomicBool,
     held_by_all: Arc<AtomicUsize>,
 }
 
@@ -99,6 +101,7 @@ impl Feed {
             grown: Notify::new(),
             drained: Notify::new(),
             subscribers: watch::Sender::new(()),
+            may_be_resumed: AtomicBool::new(false),
             held_by_all: Arc::clone(&session.tasks().feeds.held),
         })
     }

@@ -1,6 +1,7 @@
 //! Fills a feed. Each event passes the response stages before any subscriber can read it.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use attache_protocol::{Error, ErrorKind, Event, StreamResponse};
@@ -51,8 +52,10 @@ impl Producer {
             if let Err(error) = &outcome {
                 sending.fail(&Failure::after_sending(error.clone()));
             }
-            let is_worth_keeping =
-                outcome.is_ok() && session.fills_gaps() && !feed.memory_is_short();
+            let is_worth_keeping = outcome.is_ok()
+                && session.fills_gaps()
+                && feed.may_be_resumed.load(Ordering::Relaxed)
+                && !feed.memory_is_short();
             feed.end(outcome);
             drop((session, sending));
             let Some(key) = key else { return };

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use attache_protocol::*;
 use attache_store::TaskRecord;
@@ -33,7 +34,9 @@ struct Cursor {
 }
 
 impl Cursor {
-    fn new(feed: Arc<Feed>, next: u64, in_step: bool) -> Self {
+    fn new(session: &Session, feed: Arc<Feed>, next: u64, in_step: bool) -> Self {
+        // A call through MCP, or one of the gateway's own, has no dialect.
+        feed.may_be_resumed.fetch_or(session.call().dialect().is_some(), Ordering::Relaxed);
         Self {
             snapshot_at: feed.next_number(),
             _registration: feed.subscribers.subscribe(),
@@ -80,7 +83,7 @@ impl Subscriber {
         sending: Sending,
     ) -> Box<Self> {
         let feed = Feed::new(session);
-        let subscriber = Self::new(session, Some(Cursor::new(Arc::clone(&feed), 0, true)));
+        let subscriber = Self::new(session, Some(Cursor::new(session, Arc::clone(&feed), 0, true)));
         let (session, shown) = (session.clone(), path.has_rules().then(Box::default));
         Producer { feed, session, follower, first, path, shown, sending, key: None }.start();
         subscriber
@@ -121,7 +124,7 @@ impl Subscriber {
             .tasks()
             .feeds
             .find(&session.key(id), |feed| feed.id == feed_id && feed.continues_from(next))?;
-        let mut subscriber = Self::new(session, Some(Cursor::new(feed, next, true)));
+        let mut subscriber = Self::new(session, Some(Cursor::new(session, feed, next, true)));
         subscriber.progress.task_id = id.into();
         Some(subscriber)
     }
@@ -290,7 +293,7 @@ impl Subscriber {
         let (feeds, key) = (&session.tasks().feeds, session.key(&id));
         let running = feeds.find(&key, Feed::is_running).map(|feed| {
             let next = feed.next_number();
-            Cursor::new(feed, next, false)
+            Cursor::new(&self.session, feed, next, false)
         });
         let task = get_task(&session, &id, None).await?;
         // A new feed follows on from the task as the agent has it, not as rules have left it.
@@ -309,9 +312,9 @@ impl Subscriber {
         let session = follower.source().clone();
         let feed = Feed::new(&session);
         self.cursor = Some(match feeds.list_unless_running(key.clone(), &feed) {
-            Some(other) => Cursor::new(other, 0, false),
+            Some(other) => Cursor::new(&self.session, other, 0, false),
             None => {
-                let cursor = Cursor::new(Arc::clone(&feed), 0, false);
+                let cursor = Cursor::new(&self.session, Arc::clone(&feed), 0, false);
                 let mut shown = path.has_rules().then(Box::<Progress>::default);
                 shown.iter_mut().for_each(|shown| shown.note_task(&task));
                 let (follower, sending, key) = (*follower, Sending::default(), Some(key));

@@ -97,7 +97,7 @@ async fn read(
     if !own.state().is_terminal()
         && !get.id.is_empty()
         && let Ok(Reply::One(Response::Task(now))) =
-            session.ask_agent(Request::GetTask(get.clone())).await
+            session.ask_agent(Request::GetTask(get.clone()).into()).await
         && may_have_moved_on(&own, &now)
     {
         return Ok(Some(now));

@@ -25,7 +25,7 @@ pub(crate) async fn manage_push(session: &Session, request: Request) -> Result<R
     let response = if session.fills_gaps() {
         keep_configs(session, request).await?
     } else {
-        session.ask_once(request).await?
+        session.ask_once(request.into()).await?
     };
     Ok(match response {
         Response::PushConfig(config) => Response::PushConfig(without_credentials(config)),

@@ -77,7 +77,7 @@ impl Notifier {
 
     async fn store_receipt(&self, receipt: Receipt) -> Result<(), Error> {
         self.telemetry.end(&receipt, self.registry.get(&receipt.agent).is_some(), None);
-        let entry = Entry { receipt: Some(receipt), ..Entry::default() };
+        let entry = Entry { receipt: Some(receipt.into()), ..Entry::default() };
         self.tasks.store.append(entry).await.map_err(store_failed)
     }
 }
