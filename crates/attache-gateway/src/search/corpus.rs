@@ -1,6 +1,6 @@
 //! The documents that are searched, kept in step with the registry: one for each entry, or one for each tool.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Weak};
 
 use super::embeddings::Vector;
@@ -31,7 +31,8 @@ pub(super) struct Corpus {
     unit: Unit,
     /// The count of the registry's changes that it has taken on.
     pub(super) changes: Option<u64>,
-    pub(super) groups: HashMap<String, Group>,
+    /// In the order of their names, which is the order of equal matches.
+    pub(super) groups: BTreeMap<String, Group>,
     pub(super) index: Index,
     /// By the number of the document.
     pub(super) vectors: Vec<Option<Vector>>,

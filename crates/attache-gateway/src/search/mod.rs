@@ -137,7 +137,6 @@ impl Search {
         by_meaning.iter().for_each(|similarities| merge(&mut scores, similarities));
         hits.iter_mut().zip(scores).for_each(|(hit, score)| hit.score = score);
         hits.retain(|hit| text.is_empty() || hit.score > 0.0);
-        hits.sort_unstable_by(|a, b| (&a.entry.name, a.place).cmp(&(&b.entry.name, b.place)));
         hits.sort_by_cached_key(|hit| std::cmp::Reverse((hit.score.to_bits(), hit.entry.tier())));
         (hits, if by_meaning.is_some() { Ranking::WordsAndMeaning } else { Ranking::Words })
     }

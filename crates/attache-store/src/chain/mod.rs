@@ -227,8 +227,14 @@ struct Block {
 
 impl Block {
     fn load(db: &mut Db, number: i64) -> Result<Option<Self>> {
-        let sql = "SELECT earlier, previous, chain, lines FROM blocks WHERE number = ?1";
-        let Some(row) = db.first(sql, params![number])? else { return Ok(None) };
+        Self::load_within(db, number, (i64::MIN, i64::MAX))
+    }
+
+    /// `None` also if all its receipts are earlier or all are later than these times.
+    fn load_within(db: &mut Db, number: i64, (since, until): (i64, i64)) -> Result<Option<Self>> {
+        let sql = "SELECT earlier, previous, chain, lines FROM blocks
+            WHERE number = ?1 AND newest >= ?2 AND oldest <= ?3";
+        let Some(row) = db.first(sql, params![number, since, until])? else { return Ok(None) };
         let text = lz4_flex::decompress_size_prepended(row.bytes("lines")?)
             .map_err(StoreError::damaged)?;
         Ok(Some(Self {

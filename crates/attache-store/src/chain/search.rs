@@ -101,14 +101,22 @@ impl Search<'_> {
         task.as_deref().map(Label::Task).or(error.as_deref().map(Label::Error)).or(by_name)
     }
 
+    /// The filter's times in milliseconds.
+    fn times(&self) -> (i64, i64) {
+        let ReceiptFilter { since, until, .. } = self.filter;
+        (
+            since.map_or(i64::MIN, |time| time.unix_millis()),
+            until.map_or(i64::MAX, |time| time.unix_millis()),
+        )
+    }
+
     /// The first and the last block that may hold a match, if any may.
     fn range(&self, db: &mut Db) -> Result<Option<(i64, i64)>> {
         let ReceiptFilter { since, until, .. } = self.filter;
         if since.is_none() && until.is_none() {
             return Ok(Some((first_block(db)?, Head::read(db)?.blocks.min(self.from.block))));
         }
-        let since = since.map_or(i64::MIN, |time| time.unix_millis());
-        let until = until.map_or(i64::MAX, |time| time.unix_millis());
+        let (since, until) = self.times();
         // `+ 0` makes the planner use the index on time, and not walk the primary key.
         let sql = "SELECT MIN(number + 0) AS first, MAX(number + 0) AS last FROM blocks
             WHERE newest >= ?1 AND oldest <= ?2";
@@ -135,7 +143,10 @@ impl Search<'_> {
             if number < first {
                 return Ok(Some(()));
             }
-            let Some(block) = Block::load(db, number)? else { return Ok(None) };
+            // A long call is stored far from its start, so the range has blocks of other times too.
+            let Some(block) = Block::load_within(db, number, self.times())? else {
+                return Ok(None);
+            };
             let lines: Vec<_> = (block.earlier + 1..).zip(block.text.lines()).collect();
             for (seq, line) in lines.into_iter().rev().filter(|(seq, _)| self.from.is_after(*seq)) {
                 let place = Place { seq, open_id: String::new(), block: number };

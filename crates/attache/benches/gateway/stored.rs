@@ -54,6 +54,7 @@ async fn fill(data: &Path, model: &Receipt) -> Result<Receipt> {
     let early = append().await?;
     let child = || Receipt {
         id: Uuid::now_v7().to_string(),
+        time: Timestamp::now(),
         root: Some(early.id.clone()),
         parent: Some(early.id.clone()),
         depth: Some(1),
