@@ -25,6 +25,8 @@ pub(crate) struct Entry {
     routing: Result<Routing, Error>,
     /// What an MCP server has in place of `routing`.
     offers: Option<Box<Offers>>,
+    /// Kept here because a search asks it of every entry.
+    is_probed: bool,
 }
 
 impl Entry {
@@ -39,7 +41,9 @@ impl Entry {
         let tools = record.current.as_ref().filter(|fetched| fetched.kind == AgentKind::Mcp);
         let listing = tools.and_then(|fetched| Listing::read(&fetched.version.text).ok());
         let offers = listing.map(|listing| Box::new(Offers::new(name, &spec, listing)));
-        Self { name: name.into(), spec, record, state, cache: Cache::default(), routing, offers }
+        let (name, cache) = (name.into(), Cache::default());
+        let entry = Self { name, spec, record, state, cache, routing, offers, is_probed: false };
+        Self { is_probed: entry.selected_probe().is_some_and(Evidence::passed), ..entry }
     }
 
     /// An agent that has been read and not probed.
@@ -167,7 +171,7 @@ impl Entry {
     }
 
     pub(crate) fn is_probed(&self) -> bool {
-        self.selected_probe().is_some_and(Evidence::passed)
+        self.is_probed
     }
 
     pub(crate) fn capabilities(&self) -> Capabilities {
