@@ -17,7 +17,7 @@ use crate::tasks::{FirstSend, Reservation, Session, Subscriber, wrong_answer};
 /// How long an agent has to name its task for a caller that does not want to wait at all.
 const LEAST_WAIT_FOR_ID: Duration = Duration::from_secs(1);
 
-/// What a send asks of its answer.
+/// What a send asks of its answer. The whole configuration would make the future of every send larger.
 #[derive(Default)]
 struct Wanted {
     accepted_output_modes: Vec<String>,

@@ -109,7 +109,11 @@ impl Relayed {
         let method = self.subscriber.method();
         let task = &self.subscriber.progress;
         if task.state == TaskState::Canceled && recorder.receipt.is_send() {
-            cancel_beneath_later(&self.calls, *recorder.receipt.clone(), task.task_id.clone());
+            cancel_beneath_later(
+                &self.calls,
+                recorder.receipt.as_ref().clone(),
+                task.task_id.clone(),
+            );
         }
         let state = CallState {
             permit: self.permit.take(),

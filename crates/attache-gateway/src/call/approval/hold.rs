@@ -119,7 +119,7 @@ impl Hold {
         let Self { rules, envelope } = self;
         let mut receipt = Receipt {
             on_behalf_of: recorder.on_behalf_of.get().cloned(),
-            ..*recorder.receipt.clone()
+            ..Receipt::clone(&recorder.receipt)
         };
         state.findings.write_in(&mut receipt);
         let wait = rules.iter().map(|rule| rule.expiry()).min().unwrap_or_default();
