@@ -1,5 +1,6 @@
 """Starts the attache binary and the official SDKs' agents and clients, all on loopback."""
 
+import itertools
 import json
 import os
 import socket
@@ -19,6 +20,11 @@ ENV = HERE / ".env"
 BINDINGS = ("JSONRPC", "HTTP+JSON", "GRPC")
 START_SECONDS = 90
 RUN_SECONDS = 240
+
+# Linux gives ports from 32768 up to any socket, which could take one before its server starts.
+# Each of pytest's workers therefore has a thousand lower ones to itself.
+FIRST_PORT = 12000 + 1000 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+PORTS = itertools.cycle(range(FIRST_PORT, FIRST_PORT + 1000))
 
 # No proxy may see this traffic, and no setting of the developer's may change it.
 ENVIRONMENT = {
@@ -67,12 +73,17 @@ def output_of(command: Command) -> str:
     return result.stdout
 
 
+def is_free(port: int) -> bool:
+    with socket.socket() as probe:
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError:
+            return False
+    return True
+
+
 def free_ports(count: int) -> list[int]:
-    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [one.getsockname()[1] for one in sockets]
-    for one in sockets:
-        one.close()
-    return ports
+    return list(itertools.islice(filter(is_free, PORTS), count))
 
 
 @contextmanager
